@@ -1,0 +1,62 @@
+"""Step through ONNX graph optimisation, one checked rewrite at a time."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from workbench.errors import FeedError, ModelError, RuleError, StaleError, TraceError, WorkbenchError
+
+if TYPE_CHECKING:
+    from workbench.rules.rewrite import Rewrite, rule
+    from workbench.rules.sites import Blocker, Proposal
+    from workbench.rules.terms import Constant, Scalar, either, like, op
+    from workbench.rules.visit import visit
+    from workbench.session.explanation import Explanation
+    from workbench.session.history import Step
+    from workbench.session.session import Session, replay
+
+# Imported on first use, so that the worker and `workbench --help` start without onnx.
+_HOMES = {
+    "rules.rewrite": ("Rewrite", "rule"),
+    "rules.sites": ("Blocker", "Proposal"),
+    "rules.terms": ("Constant", "Scalar", "either", "like", "op"),
+    "rules.visit": ("visit",),
+    "session.explanation": ("Explanation",),
+    "session.history": ("Step",),
+    "session.session": ("Session", "replay"),
+}
+
+__all__ = [
+    "Blocker",
+    "Constant",
+    "Explanation",
+    "FeedError",
+    "ModelError",
+    "Proposal",
+    "Rewrite",
+    "RuleError",
+    "Scalar",
+    "Session",
+    "StaleError",
+    "Step",
+    "TraceError",
+    "WorkbenchError",
+    "either",
+    "like",
+    "op",
+    "replay",
+    "rule",
+    "visit",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("examples", "testing"):
+        return import_module(f"workbench.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"workbench.{home}"), name)
+    raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

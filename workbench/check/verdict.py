@@ -1,0 +1,89 @@
+"""What a check found."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+class Verdict(enum.StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    UNCHECKED = "unchecked"
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How one output compares, at the element that comes closest to its tolerance or goes furthest past it."""
+
+    name: str
+    error: float = 0.0
+    tolerance: float = 0.0
+    index: tuple[int, ...] = ()
+    expected: Any = None
+    found: Any = None
+    #: What differs, where it is not the size of a float: the shape, the type, an integer.
+    mismatch: str = ""
+    #: Whether the old side itself gives other results from run to run.
+    random: bool = False
+
+    @property
+    def agrees(self) -> bool:
+        return not self.mismatch and self.error <= self.tolerance
+
+    @property
+    def severity(self) -> float:
+        """The error as a share of the tolerance."""
+        if self.mismatch or (self.error and not self.tolerance):
+            return float("inf")
+        return self.error and self.error / self.tolerance
+
+    def __str__(self) -> str:
+        if self.random:
+            return f"{self.name!r} differs from run to run"
+        if self.mismatch:
+            return f"{self.name!r} {self.mismatch}"
+        if self.agrees:
+            return f"{self.name!r} agrees within {self.error:.2g} (tolerance {self.tolerance:.2g})"
+        return (
+            f"{self.name!r} is off by {self.error:.2g} (tolerance {self.tolerance:.2g}): "
+            f"at {list(self.index)} {self.expected:.7g} became {self.found:.7g}"
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Check:
+    """The verdict on a step or a model. "pass" means that onnxruntime ran both sides and they agreed."""
+
+    verdict: Verdict
+    reason: str = ""
+    #: Each output's worst comparison.
+    outputs: tuple[Difference, ...] = ()
+    #: The inputs on which it failed, by value name.
+    counterexample: Mapping[str, Any] | None = field(default=None, compare=False)
+    #: How many inputs both sides ran on.
+    runs: int = 0
+    #: For a step: the check of the changed nodes alone, and that of the whole model, where each was made.
+    region: Check | None = None
+    model: Check | None = None
+
+    @property
+    def error(self) -> float | None:
+        """The largest error among the outputs; None where nothing was compared."""
+        return max((output.error for output in self.outputs if not output.random), default=None)
+
+    def __repr__(self) -> str:
+        return f"{self.verdict}: {self.reason}"
+
+
+def combined(region: Check | None, model: Check | None) -> Check:
+    """A step's verdict: it fails if either part does, and passes if one does and neither fails."""
+    parts = [part for part in (region, model) if part]
+    failed = [part for part in parts if part.verdict is Verdict.FAIL]
+    passed = [part for part in reversed(parts) if part.verdict is Verdict.PASS]
+    deciding = (failed or passed or parts)[0]
+    return Check(
+        deciding.verdict, deciding.reason, deciding.outputs, deciding.counterexample, deciding.runs, region, model
+    )

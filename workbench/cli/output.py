@@ -1,0 +1,34 @@
+"""What commands print, and where they may write."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from workbench.errors import WorkbenchError
+from workbench.render.text import printable
+
+
+def emit(arguments: argparse.Namespace, data: Callable[[], dict[str, Any]], text: Callable[[], str]) -> None:
+    """Print a result in the form that was asked for, in whatever the terminal can encode."""
+    result = json.dumps(data(), indent=1) if arguments.json else printable(text())
+    encoding = sys.stdout.encoding or "utf-8"
+    if not encoding.lower().startswith("utf"):
+        result = result.replace("→", "->")
+    print(result.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def require_writable(*paths: str | None) -> None:
+    """Refuse now what could not be saved after the work is done."""
+    given = [Path(path).expanduser() for path in paths if path]
+    for path in given:
+        if path.is_dir() or not path.absolute().parent.is_dir():
+            raise WorkbenchError(
+                f"Cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}."
+            )
+    if len({path.resolve() for path in given}) < len(given):
+        raise WorkbenchError("Two of the files to write have the same path. Give each its own.")

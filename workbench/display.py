@@ -1,0 +1,33 @@
+"""The one door from records to their displays. It imports late, so that batch use loads none of them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class Shown:
+    """A record with a static picture in notebooks."""
+
+    def _repr_html_(self) -> str | None:
+        from workbench.render.static import to_html
+
+        return to_html(self)
+
+
+def live(subject: object, **options: Any) -> Any:
+    """The MIME bundle of a live view, with a static one for readers without a kernel."""
+    from workbench.widgets.show import bundle
+
+    return bundle(subject, **options)
+
+
+def text(subject: object) -> str:
+    from workbench.render.text import to_text
+
+    return to_text(subject)
+
+
+def report(session: object) -> str:
+    from workbench.render.report import to_report
+
+    return to_report(session)

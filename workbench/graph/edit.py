@@ -1,0 +1,293 @@
+"""Drafts a patch: names and places new nodes, redirects readers, and sweeps up what is orphaned."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from onnx import ModelProto, NodeProto, helper
+
+from workbench.errors import RuleError
+from workbench.graph import infer, operators
+from workbench.graph.facts import Fact, constant_fact
+from workbench.graph.model import Model
+from workbench.graph.nodes import Graph, Initializer, Node, Value
+from workbench.graph.patch import Patch
+from workbench.graph.read import read_node
+from workbench.graph.tensors import Tensor
+
+
+class Edit:
+    """A patch in the making. The model does not change until the finished patch is applied."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._ids = itertools.count(model.next_id)
+        self._removed: dict[int, Node] = {}
+        self._added: dict[int, Node] = {}
+        self._initializers: dict[Value, Initializer] = {}
+        self._dropped: dict[Value, Initializer] = {}
+        self._facts: dict[Value, Fact] = {}
+        self._made: dict[Value, int] = {}
+        #: The value that stands for each one that has lost its readers or its name.
+        self._moved: dict[Value, Value] = {}
+        self._equals: list[tuple[Value, Value]] = []
+        self._suspects: list[Value] = []
+        self._names: set[str] = set()
+        self._header: ModelProto | None = None
+
+    @property
+    def header(self) -> ModelProto:
+        """The new header, to change in place: IR version, opsets, functions and `graph.input`."""
+        if self._header is None:
+            self._header = ModelProto()
+            self._header.CopyFrom(self.model.header)
+        return self._header
+
+    def import_domain(self, domain: str, version: int) -> None:
+        if domain not in self.model.opsets and all(entry.domain != domain for entry in self.header.opset_import):
+            self.header.opset_import.add(domain=domain, version=version)
+
+    def fact(self, value: Value) -> Fact:
+        """What will be known about a value once the patch is applied."""
+        return self._facts.get(value) or value.fact
+
+    def fresh_name(self, stem: str) -> str:
+        """A name that the model has never had. It depends only on the model's state, so runs repeat."""
+        name = f"{stem}_{next(self._ids)}"
+        while self.model.names[name] or name in self.model.loaded_names or name in self._names:
+            name += "_"
+        self._names.add(name)
+        return name
+
+    def constant(self, tensor: Tensor, graph: Graph, stem: str = "constant") -> Value:
+        """A new initializer that nodes in `graph` can read."""
+        # Before IR version 4 an initializer has to be listed as an input, and a body's inputs are fixed.
+        home = graph if self.model.header.ir_version >= 4 else self.model.main
+        return self._store(home.slot(self.fresh_name(stem)), tensor)
+
+    def _store(self, value: Value, tensor: Tensor) -> Value:
+        self._initializers[value] = Initializer(value, tensor, next(self._ids))
+        self._facts[value] = constant_fact(tensor)
+        return value
+
+    def add(
+        self,
+        proto: NodeProto,
+        inputs: Sequence[Value | None],
+        outputs: Sequence[Value | None],
+        at: Node,
+        origins: frozenset[int] | None = None,
+    ) -> Node:
+        """A new node in the place of `at`, after those already added there. The edit takes over the proto.
+
+        An output may be a fresh value or one whose producer is removed; see `take_over`.
+        """
+        inputs = [value and self._moved.get(value, value) for value in inputs]
+        for value in filter(None, inputs):
+            self._require_visible(value, at)
+        proto.input[:] = [value.name if value else "" for value in inputs]
+        proto.output[:] = [value.name if value else "" for value in outputs]
+        known = {value.name: value for value in inputs if value}
+
+        def find(name: str) -> Value | None:
+            return known.get(name) or self._find(at.graph, name)
+
+        node = read_node(proto, at.graph, self._ids, (*at.position, next(self._ids)), find, origins or at.origins)
+        self._added[node.id] = node
+        given = [self.fact(value) if value else Fact() for value in inputs]
+        for value, fact in zip(node.outputs, infer.outputs(node, given)):
+            if value:
+                self._facts[value], self._made[value] = fact, node.id
+        return node
+
+    def _find(self, graph: Graph, name: str) -> Value | None:
+        own = graph.values.get(name)
+        return own if own in self._facts else graph.find(name) or self._find_new(graph.parent, name)
+
+    def _find_new(self, graph: Graph | None, name: str) -> Value | None:
+        return self._find(graph, name) if graph else None
+
+    def _require_visible(self, value: Value, at: Node) -> None:
+        if value in self._facts:
+            return
+        producer = value.raw_producer
+        if not (value.defined and value.graph.encloses(at.graph)) or (producer and producer.order >= at.order):
+            raise RuleError(f"the replacement reads {value.name!r}, which does not exist yet at {at.label!r}")
+
+    def remove(self, node: Node) -> None:
+        """Take a node out. Whatever still reads its outputs needs a new definition of them."""
+        self._added.pop(node.id, None)
+        if node.id in self.model.nodes:
+            self._removed[node.id] = self.model.nodes[node.id]
+            self._suspects += node.reads
+
+    def drop(self, value: Value) -> None:
+        """Take out whatever defines this value, if nothing needs it once the patch is applied."""
+        self._suspects.append(value)
+
+    def claim(self, old: Value, new: Value) -> None:
+        """Have the check test that a value of the old graph equals one of the new."""
+        self._equals.append((old, new))
+
+    def claim_nothing(self) -> None:
+        """Leave the check to a run of the whole model."""
+        self._equals.clear()
+
+    def take_over(self, value: Value) -> Value:
+        """Free a value's name from its producer, so that a new node or constant can define it."""
+        producer = value.raw_producer
+        assert producer is not None
+        current = self._current(producer)
+        spare = value.graph.slot(self.fresh_name("unused"))
+        self._rewire(current, outputs=tuple(spare if output is value else output for output in current.outputs))
+        self._made[spare] = producer.id
+        self._suspects.append(spare)
+        self.claim(value, value)
+        return value
+
+    def set_constant(self, value: Value, tensor: Tensor) -> None:
+        """Define a computed value as a constant, under the same name."""
+        producer = value.raw_producer
+        assert producer is not None
+        self.take_over(value)
+        if value.exits or (self.model.header.ir_version < 4 and value.graph.parent):
+            self.add(helper.make_node("Constant", [], [], value=tensor.inline()), [], [value], producer)
+        else:
+            self._store(value, tensor)
+
+    def alias(self, old: Value, new: Value) -> None:
+        """Make whatever reads `old` read `new`. An output keeps its name, if need be through an Identity."""
+        producer = old.raw_producer
+        new = self._moved.get(new, new)
+        if producer is not None:
+            self._require_visible(new, producer)
+        self._moved[old] = new if not old.exits else old
+        if not old.exits:
+            self._redirect(old, new)
+            self.claim(old, new)
+        elif self.can_rename(new, old):
+            self.take_over(old)
+            maker = self._added[self._made[new]] if new in self._made else new.raw_producer
+            assert maker is not None
+            maker = self._current(maker)
+            self._rewire(maker, outputs=tuple(old if output is new else output for output in maker.outputs))
+            self._made[old], self._facts[old] = maker.id, self.fact(new)
+            self._redirect(new, old)
+            self._moved[new] = old
+        else:
+            assert producer is not None
+            self.add(helper.make_node("Identity", [], []), [new], [self.take_over(old)], producer)
+
+    def can_rename(self, value: Value, to: Value) -> bool:
+        """Whether a value can take an output's name, which saves an Identity."""
+        computed = value in self._made or value.producer is not None
+        return computed and value.graph is to.graph and not value.is_output and self.model.names[to.name] == 1
+
+    def inherit(self, node: Node, origins: Iterable[int]) -> None:
+        """Let a node that stays stand for these loaded nodes too."""
+        self._rewire(self._current(node), origins=node.origins.union(origins))
+
+    def disown(self, node: Node) -> None:
+        """Let a node that stays stand for itself alone, since a copy takes its part."""
+        self._rewire(self._current(node), origins=frozenset((next(self._ids),)))
+
+    def rewire(self, node: Node, inputs: Sequence[Value | None]) -> None:
+        """Give a node other inputs. It keeps its id."""
+        self._suspects += node.operands
+        self._rewire(self._current(node), inputs=tuple(inputs))
+
+    def _current(self, node: Node) -> Node:
+        return self._added.get(node.id, node)
+
+    def _rewire(self, node: Node, **changes: object) -> None:
+        if node.id in self.model.nodes:
+            if node.id in self._removed and node.id not in self._added:
+                return
+            self._removed[node.id] = self.model.nodes[node.id]
+        self._added[node.id] = replace(node, **changes)  # type: ignore[arg-type]
+
+    def _redirect(self, old: Value, new: Value) -> None:
+        drafted = [node for node in self._added.values() if old in node.inputs] if self._made else []
+        for reader in [*old.raw_readers.values(), *drafted]:
+            current = self._current(reader)
+            self._rewire(current, inputs=tuple(new if value is old else value for value in current.inputs))
+        self._suspects.append(old)
+
+    def finish(self) -> Patch:
+        self._sweep()
+        equals = tuple((old, self._moved.get(new, new)) for old, new in self._equals)
+        header = (self.model.header, self._header) if self._header not in (None, self.model.header) else None
+        return Patch(
+            tuple(sorted(self._removed.values(), key=lambda node: node.order)),
+            tuple(self._added.values()),
+            tuple(self._dropped.values()),
+            tuple(self._initializers.values()),
+            (header[0], header[1]) if header and header[1] else None,
+            (self.model.next_id, next(self._ids)),
+            equals,
+            self._facts,
+        )
+
+    def _sweep(self) -> None:
+        """Remove the nodes and constants that nothing reads any more."""
+        change: Counter[Value] = Counter()
+        for node in self._removed.values():
+            change.subtract(_uses(node))
+        for node in self._added.values():
+            change.update(_uses(node))
+
+        def unused(value: Value) -> bool:
+            return len(value.raw_readers) + len(value.exits) + change[value] <= 0
+
+        def is_gone(value: Value) -> bool:
+            return unused(value) and value not in self._initializers and self._made.get(value) not in self._added
+
+        suspects = [*self._suspects, *self._made, *self._initializers]
+        while suspects:
+            value = suspects.pop()
+            if not unused(value) or value.is_input:
+                continue
+            key = self._made.get(value, _maker_id(value))
+            if value in self._initializers:
+                del self._initializers[value]
+            elif key is None:
+                if value.initializer:
+                    self._dropped[value] = value.initializer
+            elif key in self._added or (key in self.model.nodes and key not in self._removed):
+                node = self._added.get(key) or self.model.nodes[key]
+                if all(map(unused, node.results)):
+                    self.remove(node)
+                    change.subtract(_uses(node))
+                    suspects += node.reads
+        self._equals = [(old, new) for old, new in self._equals if old is not new or not is_gone(new)]
+        # A change inside a body that goes as a whole would be made twice.
+        gone = [body for node in self._removed.values() if node.id not in self._added for body in node.bodies]
+        for records in (self._removed, self._added) if gone else ():
+            for key in [key for key, node in records.items() if any(body.encloses(node.graph) for body in gone)]:
+                del records[key]
+
+
+def _maker_id(value: Value) -> int | None:
+    return value.raw_producer.id if value.raw_producer else None
+
+
+def _uses(node: Node) -> list[Value]:
+    """One entry for each count that the node adds to a value's uses."""
+    if not node.bodies:
+        return list(set(node.operands))
+    inside = list(node.walk())
+    exits = [value for inner in inside for body in inner.bodies for value in body.outputs]
+    return [value for inner in inside for value in set(inner.operands)] + exits
+
+
+def copy_of(node: Node) -> NodeProto:
+    """A copy of a node's proto to build a like node from."""
+    proto = NodeProto()
+    proto.CopyFrom(node.proto)
+    proto.domain = operators.standard(proto.domain)
+    if not node.proto.HasField("domain"):
+        proto.ClearField("domain")
+    return proto

@@ -1,0 +1,268 @@
+"""A loaded model with its indexes, kept current as patches are applied."""
+
+from __future__ import annotations
+
+import hashlib
+import heapq
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+from onnx import ModelProto
+
+from workbench.errors import StaleError
+from workbench.graph import infer, operators
+from workbench.graph.external import DataFolder
+from workbench.graph.facts import Fact, constant_fact, input_fact
+from workbench.graph.nodes import Graph, Initializer, Node, Value, operand_key
+from workbench.graph.patch import Patch
+from workbench.graph.read import read_graph
+
+
+class Model:
+    """The loaded proto is never changed: the records beside it say what the model is now."""
+
+    #: In `touched`: the header has changed, which any site may depend on.
+    EVERYTHING = "everything"
+
+    def __init__(self, proto: ModelProto, folder: DataFolder | None = None) -> None:
+        self.proto, self.folder = proto, folder or DataFolder(None)
+        #: What passes have read, and what patches have changed: a value's definition, `(value,)` for its readers,
+        #: the key of a group of alike nodes, or a new record's node id. Whoever wants to know clears them.
+        self.seen: set[Hashable] = set()
+        self.touched: set[Hashable] = set()
+        #: Every live node and graph, bodies included.
+        self.nodes: dict[int, Node] = {}
+        self.graphs: dict[tuple[int, int], Graph] = {}
+        self.by_op: defaultdict[str, dict[int, Node]] = defaultdict(dict)
+        #: In how many graphs each value name is defined.
+        self.names: Counter[str] = Counter()
+        #: Axis names that feeds have shown to stand for several sizes.
+        self.unrelated_axes: frozenset[str] = frozenset()
+        #: Stands for the present state: the patch that led to it.
+        self.state: object = self
+        self._earlier_states: list[object] = []
+        self._alike: defaultdict[Hashable, dict[int, Node]] = defaultdict(dict)
+        self._alike_keys: dict[int, Hashable] = {}
+
+        self.header = ModelProto(
+            ir_version=proto.ir_version, opset_import=proto.opset_import, functions=proto.functions
+        )
+        self.header.graph.input.extend(proto.graph.input)
+        self.opsets = _opsets(self.header)
+        self.main = Graph(self, proto.graph, None, (-1, 0))
+        ids = itertools.count()
+        read_graph(self.main, ids, lambda _: None)
+        self.next_id = next(ids)
+        self._attach_graph(self.main)
+        self._extents = list(self.folder.extents)
+        self.loaded_names = frozenset(self.names) | {node.proto.name for node in self.nodes.values()}
+        self._read_header()
+
+    @property
+    def opset(self) -> int:
+        return self.opsets.get("", 0)
+
+    @property
+    def node_count(self) -> int:
+        """Nodes other than Constant, those in bodies included."""
+        return len(self.nodes) - len(self.by_op["Constant"])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Stands for the model as it was loaded, external data included."""
+        digest = hashlib.sha256(self.proto.SerializeToString(deterministic=True))
+        for extent in self._extents:
+            digest.update(extent.read())
+        return digest.hexdigest()
+
+    def ordered(self) -> list[Node]:
+        return sorted(self.nodes.values(), key=lambda node: node.order)
+
+    def alike(self, node: Node) -> Collection[Node]:
+        """The nodes, this one among them, that have its operator and like operands, or compute the same sizes."""
+        key = self._alike_keys.get(node.id)
+        self.seen.add(key)
+        return self._alike[key].values() if key is not None else (node,)
+
+    def separate_axes(self, names: Iterable[str]) -> None:
+        """Stop taking input axes with these names for equal."""
+        self.unrelated_axes |= set(names)
+        self._read_header()
+
+    def apply(self, patch: Patch) -> None:
+        """Make the change, at the cost of its size. A stale patch is refused."""
+        self._change(patch)
+        self._earlier_states.append(self.state)
+        self.state = patch
+
+    def revert(self, patch: Patch) -> None:
+        """Take back the patch that was applied last."""
+        if self.state is not patch:
+            raise StaleError("Only the latest patch can be taken back.")
+        self._change(patch.inverse())
+        self.state = self._earlier_states.pop()
+
+    @contextmanager
+    def trying(self, patch: Patch) -> Iterator[None]:
+        """The model with the patch applied, for the length of a `with` block."""
+        self.apply(patch)
+        try:
+            yield
+        finally:
+            self.revert(patch)
+
+    def _change(self, patch: Patch) -> None:
+        fresh = (
+            patch.next_id[0] == self.next_id
+            and all(node.alive for node in patch.removed)
+            and all(item.value.initializer is item for item in patch.removed_initializers)
+            and (patch.header is None or patch.header[0] is self.header)
+        )
+        if not fresh:
+            raise StaleError("The graph has changed since this patch was made.")
+        for node in patch.removed:
+            del node.graph.nodes[node.id]
+            self._detach(node)
+        for item in patch.removed_initializers:
+            del item.value.graph.initializers[item.value.name]
+            self._set_initializer(item.value, None)
+        for item in patch.added_initializers:
+            item.value.graph.initializers[item.value.name] = item
+            self._set_initializer(item.value, item)
+        for node in patch.added:
+            node.graph.nodes[node.id] = node
+            self._attach(node)
+        self.next_id = patch.next_id[1]
+        if patch.header:
+            self.header = patch.header[1]
+            self._read_header()
+        else:
+            readers = [node for item in patch.added_initializers for node in item.value.raw_readers.values()]
+            self._infer([*patch.added, *readers])
+
+    def _set_initializer(self, value: Value, item: Initializer | None) -> None:
+        value.initializer = item
+        self.names[value.name] += 1 if item else -1
+        self.touched.add(value)
+        if item and not value.is_input:
+            value.raw_fact = constant_fact(item.tensor) if item.tensor else Fact()
+
+    def _attach(self, node: Node) -> None:
+        self.nodes[node.id] = self.by_op[node.op][node.id] = node
+        self.touched.add(node.id)
+        for value in node.operands:
+            value.raw_readers[node.id] = node
+            self.touched.add((value,))
+        for value in node.results:
+            value.raw_producer = node
+            self.names[value.name] += 1
+            self.touched.add(value)
+        for body in node.bodies:
+            self._attach_graph(body)
+
+    def _attach_graph(self, graph: Graph) -> None:
+        self.graphs[graph.id] = graph
+        for value in graph.inputs:
+            value.is_input = True
+            self.names[value.name] += 1
+        for item in graph.initializers.values():
+            self._set_initializer(item.value, item)
+        for node in graph.nodes.values():
+            self._attach(node)
+        for value in graph.outputs:
+            value.exits += (graph,)
+            self.touched.add((value,))
+
+    def _detach(self, node: Node) -> None:
+        del self.nodes[node.id], self.by_op[node.op][node.id]
+        self._file(node, None)
+        for value in node.operands:
+            value.raw_readers.pop(node.id, None)
+            self.touched.add((value,))
+        for value in node.results:
+            value.raw_producer = None
+            self.names[value.name] -= 1
+            self.touched.add(value)
+        for body in node.bodies:
+            del self.graphs[body.id]
+            self.names.subtract([*(value.name for value in body.inputs), *body.initializers])
+            for inner in body.nodes.values():
+                self._detach(inner)
+            for value in body.outputs:
+                value.exits = tuple(graph for graph in value.exits if graph is not body)
+                self.touched.add((value,))
+
+    def _file(self, node: Node, key: Hashable) -> None:
+        """Put the node in a group of alike nodes, or with None in no group."""
+        old = self._alike_keys.get(node.id)
+        if old == key:
+            return
+        if old is not None:
+            del self._alike[old][node.id], self._alike_keys[node.id]
+            if not self._alike[old]:
+                del self._alike[old]
+            self.touched.add(old)
+        if key is not None:
+            self._alike[key][node.id], self._alike_keys[node.id] = node, key
+            self.touched.add(key)
+
+    def _read_header(self) -> None:
+        self.opsets = _opsets(self.header)
+        self.touched.add(self.EVERYTHING)
+        main = self.main
+        for value in main.inputs:
+            value.is_input = False
+        # Before IR version 4 every initializer had to be listed as an input, and was a constant all the same.
+        constants = {tensor.name for tensor in self.proto.graph.initializer} if self.proto.ir_version < 4 else set()
+        declared = [info for info in self.header.graph.input if info.name not in constants]
+        main.inputs = tuple(main.slot(info.name) for info in declared)
+        for value, info in zip(main.inputs, declared):
+            value.is_input, value.raw_fact = True, input_fact(info.type, info.name, self.unrelated_axes)
+        for item in main.initializers.values():
+            if item.tensor and not item.value.is_input and item.value.raw_fact.tensor is not item.tensor:
+                item.value.raw_fact = constant_fact(item.tensor)
+        for node in main.ordered():
+            self.settle(node)
+
+    def settle(self, node: Node) -> list[Value]:
+        """Work out the facts of a node's outputs, and give those that changed."""
+        facts, changed = infer.outputs(node), []
+        if len(facts) == 1 and facts[0].is_symbolic:
+            self._file(node, facts[0])
+        else:
+            self._file(node, (node.op, *map(operand_key, node.inputs)) if node.op != "Constant" else None)
+        for value, fact in zip(node.outputs, facts):
+            if value is not None and fact != value.raw_fact:
+                value.raw_fact = fact
+                changed.append(value)
+        self.touched.update(changed)
+        return changed
+
+    def _infer(self, nodes: Iterable[Node]) -> None:
+        """Settle these nodes, and whatever reads a fact that changes. A body is settled through its owner."""
+        heap: list[tuple[tuple[int, ...], int]] = []
+        queued: set[int] = set()
+
+        def push(node: Node) -> None:
+            while (owner := node.graph.owner) is not None:
+                node = owner
+            if node.id not in queued:
+                queued.add(node.id)
+                heapq.heappush(heap, (node.position, node.id))
+
+        for node in nodes:
+            push(node)
+        while heap:
+            for value in self.settle(self.nodes[heapq.heappop(heap)[1]]):
+                for reader in value.raw_readers.values():
+                    push(reader)
+                for graph in value.exits:
+                    if graph.owner is not None:
+                        push(graph.owner)
+
+
+def _opsets(header: ModelProto) -> dict[str, int]:
+    return {operators.standard(entry.domain): entry.version for entry in header.opset_import}

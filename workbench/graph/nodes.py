@@ -1,0 +1,350 @@
+"""Nodes, values and graphs, as passes read them. Only `Model.apply` changes them."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from onnx import GraphProto, NodeProto
+
+from workbench.graph import operators
+from workbench.graph.dtypes import Array, numpy_type
+from workbench.graph.facts import Fact
+from workbench.graph.sizes import Shape
+from workbench.graph.tensors import Tensor
+
+if TYPE_CHECKING:
+    from workbench.graph.model import Model
+
+_NOTHING = Fact()
+
+
+class Unknown(enum.Enum):
+    """What `Node.attribute` gives for an attribute that is an input, and is computed at run time."""
+
+    UNKNOWN = "computed at run time"
+
+    def __repr__(self) -> str:
+        return self.value
+
+
+UNKNOWN = Unknown.UNKNOWN
+
+
+class Value:
+    """A name in one graph.
+
+    Its properties note that they were read, which is how a session knows the sites that a step can affect.
+    The fields that start with `raw_` are the same things, read unnoticed.
+    """
+
+    __slots__ = (
+        "_seen",
+        "exits",
+        "graph",
+        "initializer",
+        "is_input",
+        "name",
+        "raw_fact",
+        "raw_producer",
+        "raw_readers",
+    )
+
+    def __init__(self, graph: Graph, name: str) -> None:
+        self.graph, self.name, self._seen = graph, name, graph.model.seen
+        self.initializer: Initializer | None = None
+        #: Whether the caller, or for a body its operator, can set it.
+        self.is_input = False
+        #: The graphs that have it as an output, once for each time that they list it.
+        self.exits: tuple[Graph, ...] = ()
+        self.raw_fact = _NOTHING
+        self.raw_producer: Node | None = None
+        self.raw_readers: dict[int, Node] = {}
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {self.raw_fact}"
+
+    @property
+    def defined(self) -> bool:
+        return self.raw_producer is not None or self.initializer is not None or self.is_input
+
+    @property
+    def fact(self) -> Fact:
+        self._seen.add(self)
+        return self.raw_fact
+
+    @property
+    def producer(self) -> Node | None:
+        self._seen.add(self)
+        return self.raw_producer
+
+    @property
+    def readers(self) -> list[Node]:
+        """The nodes that read it, those inside If, Loop and Scan bodies included, oldest first."""
+        self._seen.add((self,))
+        return [self.raw_readers[key] for key in sorted(self.raw_readers)]
+
+    @property
+    def uses(self) -> int:
+        """How many nodes read it, and how many times it is an output."""
+        self._seen.add((self,))
+        return len(self.raw_readers) + len(self.exits)
+
+    @property
+    def is_output(self) -> bool:
+        self._seen.add((self,))
+        return bool(self.exits)
+
+    @property
+    def element(self) -> int:
+        """The element type as ONNX numbers it; 0 where unknown."""
+        return self.fact.element
+
+    @property
+    def dtype(self) -> np.dtype[Any] | None:
+        return numpy_type(self.element) if self.element else None
+
+    @property
+    def shape(self) -> Shape | None:
+        """The sizes, each an int or a symbolic size; None where even the rank is unknown."""
+        return self.fact.shape
+
+    @property
+    def rank(self) -> int | None:
+        shape = self.fact.shape
+        return None if shape is None else len(shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.fact.tensor is not None
+
+    @property
+    def constant(self) -> Array | None:
+        """The data of an initializer that callers cannot override, or of a Constant, also behind a Cast or Identity."""
+        tensor = self.fact.tensor
+        return None if tensor is None else tensor.array
+
+    @property
+    def scalar(self) -> float | None:
+        """The number in a constant of one element."""
+        tensor = self.fact.tensor
+        number = tensor.array.item() if tensor is not None and tensor.size == 1 else None
+        return number if isinstance(number, int | float) else None
+
+    def source(self, *ops: str) -> Node | None:
+        """The producer, if it is one of these operators."""
+        node = self.producer
+        return node if node is not None and node.op in ops else None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Initializer:
+    """A value's stored data. A sparse one has no tensor, and is never taken for a constant."""
+
+    value: Value
+    tensor: Tensor | None
+    position: int
+
+
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
+class Node:
+    """One operator application. A node that is only rewired keeps its id, and gets a new record."""
+
+    id: int
+    graph: Graph
+    #: The operator, with its domain in front unless that is the standard one.
+    op: str
+    inputs: tuple[Value | None, ...]
+    outputs: tuple[Value | None, ...]
+    #: Holds the name and attributes. Its own inputs, outputs and bodies may be out of date.
+    proto: NodeProto
+    #: Sorts the nodes of a graph so that each comes after those that it reads.
+    position: tuple[int, ...]
+    #: The ids of the loaded nodes that this one stands for.
+    origins: frozenset[int]
+    bodies: tuple[Graph, ...] = ()
+    #: What is worked out from the proto once.
+    memo: dict[str, Any] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        reads = ", ".join(value.name if value else "" for value in self.inputs)
+        return f"{', '.join(value.name for value in self.results)} = {self.op}({reads})"
+
+    @property
+    def label(self) -> str:
+        """The node's name, or a stable label for a node without one."""
+        return self.proto.name or f"{self.proto.op_type}#{self.id}"
+
+    @property
+    def operands(self) -> list[Value]:
+        """The inputs that are given."""
+        return [value for value in self.inputs if value is not None]
+
+    @property
+    def results(self) -> list[Value]:
+        """The outputs that have a name."""
+        return [value for value in self.outputs if value is not None]
+
+    @property
+    def input(self) -> Value:
+        """The first input."""
+        return self.operands[0]
+
+    @property
+    def output(self) -> Value:
+        """The first output."""
+        return self.results[0]
+
+    @property
+    def order(self) -> tuple[tuple[int, ...], ...]:
+        """Sorts nodes across graphs: a body's come right after the node that owns it."""
+        owner = self.graph.owner
+        return (self.position,) if owner is None else (*owner.order, (self.graph.id[1],), self.position)
+
+    @property
+    def alive(self) -> bool:
+        return self.graph.model.nodes.get(self.id) is self
+
+    @property
+    def signature(self) -> operators.Signature | None:
+        domain = operators.standard(self.proto.domain)
+        return operators.signature(domain, self.proto.op_type, self.graph.model.opsets.get(domain, 0))
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """The attributes as written, bodies aside."""
+        if "attributes" not in self.memo:
+            written = (a for a in self.proto.attribute if a.type and a.type not in (a.GRAPH, a.GRAPHS))
+            self.memo["attributes"] = {a.name: operators.decode(a) for a in written}
+        result: dict[str, Any] = self.memo["attributes"]
+        return result
+
+    @property
+    def bare(self) -> bytes:
+        """The operator and its attributes, serialised."""
+        if "bare" not in self.memo:
+            proto, domain = self.proto, operators.standard(self.proto.domain)
+            alone = NodeProto(
+                op_type=proto.op_type, domain=domain, overload=proto.overload or None, attribute=proto.attribute
+            )
+            self.memo["bare"] = alone.SerializeToString()
+        result: bytes = self.memo["bare"]
+        return result
+
+    def operand(self, key: int | str) -> Value | None:
+        """The input at a position, or with a name in the specification, if it is given."""
+        if isinstance(key, str):
+            names = self.signature.inputs if self.signature else ()
+            key = names.index(key) if key in names else len(self.inputs)
+        return self.inputs[key] if key < len(self.inputs) else None
+
+    def attribute(self, name: str) -> Any:
+        """An attribute, however it is spelled: written, left at its default, or given as a constant input.
+
+        Axes count from the front where the rank is known. None means absent, and UNKNOWN a computed input.
+        """
+        found, spec = self.attributes.get(name), self.signature
+        if found is None and spec is not None:
+            if name not in spec.inputs:
+                older = operators.RENAMED.get((self.op, name), name)
+                found = self.attributes.get(older, spec.defaults.get(older))
+            elif (value := self.operand(name)) is not None:
+                if (data := value.constant) is None:
+                    return UNKNOWN
+                found = tuple(data.ravel().tolist()) if data.ndim or name == "axes" else data.item()
+        if name == "perm" and found is None and self.input.rank is not None:
+            return tuple(reversed(range(self.input.rank)))
+        return self.from_front(name, found)
+
+    def from_front(self, name: str, found: Any) -> Any:
+        """A value for an attribute, with negative axes counted from the front if the rank is known."""
+        if name in ("axis", "axes") and found is not None and self.operands:
+            rank = self.input.rank
+            if rank is not None and self.op in ("Unsqueeze", "OneHot"):
+                rank += len(found) if name == "axes" else 1
+            if rank is not None and isinstance(found, tuple):
+                return tuple(axis + rank * (axis < 0) for axis in found)
+            if rank is not None and isinstance(found, int):
+                return found + rank * (found < 0)
+        return found
+
+    def walk(self) -> Iterator[Node]:
+        """This node, and every node inside its bodies."""
+        yield self
+        for body in self.bodies:
+            for node in body.nodes.values():
+                yield from node.walk()
+
+    @property
+    def reads(self) -> list[Value]:
+        """The inputs, and the outer values that its bodies capture."""
+        if not self.bodies:
+            return self.operands
+        found = self.operands
+        for body in self.bodies:
+            used = [value for node in body.nodes.values() for value in node.reads] + list(body.outputs)
+            found += [value for value in used if value.graph is not body]
+        return list(dict.fromkeys(found))
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether the same inputs provably give the same outputs. Unknown operators are not trusted to."""
+        if self.op == "Dropout":
+            return not self.attribute("training_mode") and self.attribute("is_test") != 0
+        if self.op in operators.RANDOM or self.signature is None:
+            return False
+        return all(node.is_pure for body in self.bodies for node in body.nodes.values())
+
+
+class Graph:
+    """The main graph, or the body of an If, Loop or Scan."""
+
+    def __init__(self, model: Model, proto: GraphProto, parent: Graph | None, key: tuple[int, int]) -> None:
+        self.model, self.proto, self.parent = model, proto, parent
+        #: The id of the node that owns it and its place among that node's bodies; (-1, 0) for the main graph.
+        self.id = key
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.nodes: dict[int, Node] = {}
+        self.initializers: dict[str, Initializer] = {}
+        self.values: dict[str, Value] = {}
+        self.inputs: tuple[Value, ...] = ()
+        self.outputs: tuple[Value, ...] = ()
+        #: The names that it defined when it was read.
+        self.loaded_names: frozenset[str] = frozenset()
+        #: Its nodes in the order of the file, if that was not an order in which they can run.
+        self.stored_order: tuple[Node, ...] = ()
+
+    @property
+    def owner(self) -> Node | None:
+        return self.model.nodes.get(self.id[0])
+
+    def slot(self, name: str) -> Value:
+        """This graph's own value of that name, defined or not."""
+        if name not in self.values:
+            self.values[name] = Value(self, name)
+        return self.values[name]
+
+    def find(self, name: str) -> Value | None:
+        """The value that a name means here: this graph's, or else an enclosing graph's."""
+        value = self.values.get(name)
+        if value is not None and value.defined:
+            return value
+        return self.parent.find(name) if self.parent else None
+
+    def encloses(self, other: Graph | None) -> bool:
+        """Whether `other` is this graph or lies inside it."""
+        while other is not None and other is not self:
+            other = other.parent
+        return other is self
+
+    def ordered(self) -> list[Node]:
+        return sorted(self.nodes.values(), key=lambda node: node.position)
+
+
+def operand_key(value: Value | None) -> Hashable:
+    """Equal for operands that may be the same thing: one value, or constants that look alike."""
+    tensor = value.raw_fact.tensor if value else None
+    return value if tensor is None else tensor.sketch

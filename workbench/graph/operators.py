@@ -1,0 +1,102 @@
+"""What the operator specification says: schemas, defaults, and the families that passes share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from onnx import AttributeProto, TensorProto, defs, helper, numpy_helper
+
+#: Functions of one element of the first input. Further inputs are scalars.
+ACTIVATIONS = frozenset(
+    {"Celu", "Clip", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Relu", "Selu", "Shrink"}
+    | {"Sigmoid", "Softplus", "Softsign", "Swish", "Tanh", "ThresholdedRelu"}
+)
+#: The activations, and the other functions of one element that keep its type.
+UNARY = ACTIVATIONS | (
+    {"Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "BitwiseNot", "Ceil", "Cos", "Cosh", "Erf", "Exp"}
+    | {"Floor", "Log", "Neg", "Not", "Reciprocal", "Round", "Sign", "Sin", "Sinh", "Sqrt", "Tan"}
+)
+COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
+#: Functions of one element of each input, which broadcast against each other.
+BROADCASTING = COMPARISONS | (
+    {"Add", "And", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Div", "Max", "Mean", "Min", "Mod", "Mul"}
+    | {"Or", "Pow", "Sub", "Sum", "Where", "Xor"}
+)
+#: Operators that keep the elements in order and change only the shape.
+RESHAPES = frozenset({"Flatten", "Reshape", "Squeeze", "Unsqueeze"})
+REDUCTIONS = frozenset(
+    {"ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin"}
+    | {"ReduceProd", "ReduceSum", "ReduceSumSquare"}
+)
+RANDOM = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+QUANTISERS = frozenset({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"})
+
+#: Attributes that took another name when they became inputs.
+RENAMED = {("Pad", "constant_value"): "value", ("TopK", "K"): "k"}
+
+
+@dataclass(frozen=True)
+class Signature:
+    """One version of an operator."""
+
+    schema: defs.OpSchema
+    since: int
+    inputs: tuple[str, ...]
+    #: The type variable, or the fixed type, of each input.
+    input_types: tuple[str, ...]
+    #: Each attribute's default, or None.
+    defaults: dict[str, Any]
+
+    def input_type(self, index: int) -> str:
+        return self.input_types[min(index, len(self.input_types) - 1)]
+
+    def allows(self, index: int, element: int) -> bool:
+        kind = self.input_type(index)
+        allowed = [c.allowed_type_strs for c in self.schema.type_constraints if c.type_param_str == kind]
+        return f"tensor({TensorProto.DataType.Name(element).lower()})" in (allowed[0] if allowed else [kind])
+
+
+@cache
+def signature(domain: str, op_type: str, opset: int) -> Signature | None:
+    """The operator as it is at an opset, or None where it does not exist."""
+    try:
+        schema = defs.get_schema(op_type, opset, domain)
+    except (defs.SchemaError, TypeError):
+        return None
+    defaults = {
+        name: decode(a.default_value) if a.default_value.type else None for name, a in schema.attributes.items()
+    }
+    names, types = tuple(i.name for i in schema.inputs), tuple(i.type_str for i in schema.inputs)
+    return Signature(schema, schema.since_version, names, types, defaults)
+
+
+@cache
+def ever_attributes(op: str) -> frozenset[str]:
+    """The names that are attributes of a standard operator at some opset, even if they are inputs at others."""
+    versions = filter(None, (signature("", op, opset) for opset in range(1, defs.onnx_opset_version() + 1)))
+    renamed = {name for owner, name in RENAMED if owner == op}
+    return frozenset(name for version in versions for name in version.defaults) | renamed
+
+
+def decode(attribute: AttributeProto) -> Any:
+    """An attribute as plain Python: numbers, text, tuples of them, or an array."""
+    value = helper.get_attribute_value(attribute)
+    if isinstance(value, list):
+        return tuple(item.decode(errors="surrogateescape") if isinstance(item, bytes) else item for item in value)
+    if isinstance(value, TensorProto):
+        return numpy_helper.to_array(value)
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+
+
+def standard(domain: str) -> str:
+    """The domain, with the standard one's two spellings made one."""
+    return "" if domain == "ai.onnx" else domain
+
+
+def qualified(domain: str, op_type: str) -> str:
+    """The name that passes know an operator by. It has its domain in front, unless that is the standard one."""
+    return f"{domain}.{op_type}" if standard(domain) else op_type

@@ -1,0 +1,1 @@
+"""The shipped passes, one family a file. `catalogue` has their order."""

@@ -1,0 +1,73 @@
+"""Activations that exporters spell out."""
+
+from __future__ import annotations
+
+import math
+
+from workbench.graph.dtypes import Array
+from workbench.graph.nodes import Value
+from workbench.rules.rewrite import Rewrite, rule
+from workbench.rules.terms import Constant, Scalar, Term, op
+
+microsoft = op["com.microsoft"]
+
+
+@rule
+def gelu_tanh(x: Term) -> Rewrite:
+    """Fuse the tanh approximation of GELU into one node.
+
+    Any order and grouping of the operands will do, and x may have any number of other readers. The constants may be
+    rounded, but the exponent is 3 exactly, and no inner value may be read from outside.
+    """
+    c, k = math.sqrt(2 / math.pi), 0.044715
+    arguments = [c * (x + k * x**3), c * x * (1 + k * x**2), c * x + c * k * x**3, x * (c + c * k * x**2)]
+    return Rewrite(
+        find=[0.5 * x * (1 + op.Tanh(argument)) for argument in arguments],
+        replace=op.Gelu(x, approximate="tanh"),
+        onnxruntime=microsoft.FastGelu(x),
+    )
+
+
+@rule
+def gelu_erf(x: Term) -> Rewrite:
+    """Fuse the exact GELU into one node.
+
+    x may be divided by the root of 2 or multiplied by its inverse, and the factors may be grouped in any way.
+    """
+    return Rewrite(
+        find=0.5 * x * (1 + op.Erf(x / math.sqrt(2))),
+        replace=op.Gelu(x),
+        onnxruntime=microsoft.Gelu(x),
+    )
+
+
+@rule
+def bias_gelu(x: Term, bias: Constant) -> Rewrite:
+    """With target="onnxruntime", let its Gelu or FastGelu add the bias that comes before it.
+
+    The bias must be a constant vector as long as the last axis.
+    """
+
+    def fits(x: Value, bias: Array) -> bool | None:
+        """A bias as long as the last axis."""
+        return bias.shape == x.shape[-1:] if x.shape else None
+
+    def fused(x: Value, bias: Array, root: Value) -> Term:
+        return microsoft.BiasGelu(x, bias) if root.source("com.microsoft.Gelu") else microsoft.FastGelu(x, bias)
+
+    return Rewrite(find=[microsoft.Gelu(x + bias), microsoft.FastGelu(x + bias)], where=fits, replace=fused)
+
+
+@rule
+def hard_swish(x: Term) -> Rewrite:
+    """Fuse `x * HardSigmoid(x)` or `x * Clip(x + 3, 0, 6) / 6` into HardSwish."""
+    return Rewrite(
+        find=[x * op.HardSigmoid(x, alpha=1 / 6, beta=0.5), x * op.Clip(x + 3, min=0.0, max=6.0) / 6],
+        replace=op.HardSwish(x),
+    )
+
+
+@rule
+def swish(x: Term, alpha: Scalar = 1.0) -> Rewrite:  # type: ignore[assignment]
+    """Fuse `x * Sigmoid(alpha * x)`, also known as SiLU, into Swish."""
+    return Rewrite(find=x * op.Sigmoid(alpha * x), replace=op.Swish(x, alpha=alpha))

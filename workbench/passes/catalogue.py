@@ -1,0 +1,98 @@
+"""The shipped passes, in the order in which they are tried."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Sequence
+
+from workbench.errors import WorkbenchError
+from workbench.passes import (
+    activations,
+    attention,
+    chains,
+    cleanup,
+    conv,
+    duplicates,
+    folding,
+    gemm,
+    layout,
+    moves,
+    no_ops,
+    norms,
+    shapes,
+)
+from workbench.rules.protocol import Pass
+
+PASSES: tuple[Pass, ...] = (
+    # First what hides a pattern, or keeps its inner values in use.
+    cleanup.inline_functions,
+    cleanup.dead_code,
+    cleanup.constant_if,
+    # A constant target takes all its arithmetic with it, which would otherwise be folded piece by piece.
+    shapes.reshape_target,
+    shapes.fold_shapes,
+    folding.fold_constants,
+    no_ops.remove_identity,
+    no_ops.remove_cast,
+    no_ops.remove_no_op,
+    shapes.merge_sizes,
+    chains.merge_casts,
+    # Then the fusions, before anything else takes one of their nodes.
+    activations.gelu_tanh,
+    activations.gelu_erf,
+    activations.bias_gelu,
+    activations.hard_swish,
+    activations.swish,
+    norms.skip_layer_norm,
+    norms.layer_norm,
+    norms.rms_norm,
+    no_ops.neutral_arithmetic,
+    duplicates.merge_duplicates,
+    no_ops.sum_to_add,
+    layout.merge_transposes,
+    chains.merge_reshapes,
+    layout.merge_layout,
+    attention.attention,
+    attention.attention_groups,
+    attention.attention_heads,
+    chains.merge_slices,
+    chains.merge_concats,
+    chains.merge_clips,
+    moves.squeeze_activation,
+    layout.move_transpose,
+    layout.sink_transposes,
+    conv.pad_conv,
+    conv.pad_pool,
+    conv.conv_bn,
+    conv.conv_mul,
+    conv.conv_add,
+    gemm.unflatten_matmul,
+    gemm.matmul_add,
+    gemm.transpose_gemm,
+    # Last what saves nothing by itself, and the tidying up.
+    moves.move_cast,
+    moves.move_activation,
+    shapes.simplify_sizes,
+    duplicates.merge_constants,
+    cleanup.unused_initializers,
+)
+
+
+def resolve(passes: Sequence[str | Pass] | None, own: Sequence[Pass] = ()) -> tuple[Pass, ...]:
+    """The passes for names and for the user's own. A name means one of `own` before a shipped one."""
+    if passes is None:
+        return PASSES
+    known = {owner.name: owner for owner in (*PASSES, *own)}
+    chosen: dict[str, Pass] = {}
+    for item in [passes] if isinstance(passes, str | Pass) or callable(passes) else passes:
+        if isinstance(item, str) and item not in known:
+            nearest = "".join(
+                f" Did you mean {name!r}?" for name in difflib.get_close_matches(item.lower(), known, 1, 0.4)
+            )
+            raise WorkbenchError(f"There is no pass {item!r}.{nearest} `workbench passes` lists them.")
+        owner = known[item] if isinstance(item, str) else item
+        if not isinstance(owner, Pass):
+            raise WorkbenchError(f"{item!r} is no pass. Decorate a function with @rule or @visit to make one.")
+        if chosen.setdefault(owner.name, owner) is not owner:
+            raise WorkbenchError(f"Two different passes are named {owner.name!r}. Rename one.")
+    return tuple(chosen.values())

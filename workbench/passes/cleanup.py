@@ -1,0 +1,136 @@
+"""Takes out what nothing needs, and opens up what hides nodes from the other passes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from onnx import AttributeProto, FunctionProto, NodeProto
+
+from workbench.graph import operators
+from workbench.graph.edit import Edit
+from workbench.graph.nodes import Node, Value
+from workbench.graph.read import body_protos
+from workbench.graph.splice import constants, splice
+from workbench.graph.write import write_node
+from workbench.rules.chains import origin_of
+from workbench.rules.protocol import Context
+from workbench.rules.sites import Blocker, Kind
+from workbench.rules.visit import Answer, Draft, Remote, visit, visit_model
+
+
+@visit()
+def dead_code(node: Node, context: Context) -> Answer:
+    """Remove a node whose outputs nothing reads, with whatever only it needed.
+
+    A value that a body captures, or that is an output, counts as read.
+    """
+    if any(value.uses for value in node.results):
+        return None
+    edit = Edit(context.model)
+    edit.remove(node)
+    return Draft(edit)
+
+
+@visit_model(restless=True)
+def unused_initializers(context: Context) -> Answer:
+    """Remove the initializers that nothing reads. One that is also an input stays, since callers may feed it."""
+    stored = (item.value for graph in context.model.graphs.values() for item in graph.initializers.values())
+    unused = [value for value in stored if not value.uses and not value.is_input]
+    edit = Edit(context.model)
+    for value in unused:
+        edit.drop(value)
+    return Draft(edit, f"remove {len(unused)} unused initializer{'s' * (len(unused) > 1)}") if unused else None
+
+
+@visit("If")
+def constant_if(node: Node, context: Context) -> Answer:
+    """Replace an If whose condition is known by the branch that it takes.
+
+    The branch's nodes and initializers move out under fresh names, so they clash with nothing.
+    """
+    condition = node.input.fact.content
+    if not condition or not isinstance(condition[0], int):
+        blocker = Blocker(Kind.NOT_CONSTANT, node, "a condition that is known", origin_of(node.input), node.input)
+        return blocker if node.input.initializer else Remote([blocker])
+    names = [attribute.name for attribute in node.proto.attribute if attribute.HasField("g")]
+    branch = node.bodies[names.index("then_branch" if condition[0] else "else_branch")]
+    tensors = {name: item.tensor for name, item in branch.initializers.items() if item.tensor}
+    if len(tensors) < len(branch.initializers):
+        return Blocker(Kind.GUARD, node, "a branch without sparse initializers", "one")
+    edit = Edit(context.model)
+    protos = [write_node(inner, NodeProto()) for inner in branch.ordered()]
+    splice(edit, node, protos, constants(edit, node, tensors), [value.name for value in branch.outputs])
+    return Draft(edit, f"keep the {'then' if condition[0] else 'else'} branch")
+
+
+def _calls(node: NodeProto, function: FunctionProto) -> bool:
+    return (node.domain, node.op_type, node.overload) == (function.domain, function.name, function.overload)
+
+
+def _nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for body in body_protos(node):
+            yield from _nested(body.node)
+
+
+def _bind(nodes: Iterable[NodeProto], settings: Mapping[str, AttributeProto]) -> None:
+    """Put the caller's attributes where a function's nodes refer to them."""
+    for node in _nested(nodes):
+        for attribute in [attribute for attribute in node.attribute if attribute.ref_attr_name]:
+            name, setting = attribute.name, settings.get(attribute.ref_attr_name)
+            if setting is None:
+                node.attribute.remove(attribute)
+            else:
+                attribute.CopyFrom(setting)
+                attribute.name = name
+
+
+def _recursive(function: FunctionProto, functions: Iterable[FunctionProto]) -> bool:
+    reached = [function]
+    for caller in reached:
+        for callee in functions:
+            if any(_calls(node, callee) for node in _nested(caller.node)):
+                if callee == function:
+                    return True
+                reached += [callee] * (callee not in reached)
+    return False
+
+
+@visit()
+def inline_functions(node: Node, context: Context) -> Answer:
+    """Replace a call of a local function by the function's body, and drop the function after its last call.
+
+    It holds back where the function was written for an opset at which one of its operators means something else.
+    """
+    model = context.model
+    function = (
+        next((f for f in model.header.functions if _calls(node.proto, f)), None) if node.signature is None else None
+    )
+    if function is None:
+        return None
+    if _recursive(function, model.header.functions):
+        return Blocker(Kind.GUARD, node, "a function that does not call itself", "one that does")
+    edit = Edit(model)
+    versions = {operators.standard(entry.domain): entry.version for entry in function.opset_import}
+    for inner in _nested(function.node):
+        domain = operators.standard(inner.domain)
+        edit.import_domain(domain, versions.get(domain, 1))
+        ours, theirs = (
+            operators.signature(domain, inner.op_type, v.get(domain, 1)) for v in (versions | model.opsets, versions)
+        )
+        if theirs and (ours is None or ours.since != theirs.since):
+            return Blocker(
+                Kind.OPSET,
+                node,
+                f"a {inner.op_type} of opset {model.opsets[domain]}",
+                f"one of opset {versions[domain]}",
+            )
+    body = FunctionProto.FromString(function.SerializeToString())
+    _bind(body.node, {attribute.name: attribute for attribute in (*function.attribute_proto, *node.proto.attribute)})
+    known: dict[str, Value | None] = {name: node.operand(index) for index, name in enumerate(function.input)}
+    splice(edit, node, body.node, known, function.output)
+    called = any(_calls(other.proto, function) for other in model.by_op[node.op].values() if other is not node)
+    if not called and not any(_calls(inner, function) for f in model.header.functions for inner in _nested(f.node)):
+        edit.header.functions.remove(function)
+    return Draft(edit, f"inline {function.name}")

@@ -1,0 +1,116 @@
+"""What is computed or stored twice."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto
+
+from workbench.graph.edit import Edit
+from workbench.graph.nodes import Node, Value
+from workbench.graph.read import body_protos
+from workbench.graph.write import write_node
+from workbench.rules.protocol import Context
+from workbench.rules.sites import Blocker, Kind
+from workbench.rules.terms import formula
+from workbench.rules.visit import Answer, Draft, visit, visit_model
+
+
+def _same_operand(a: Value | None, b: Value | None) -> bool:
+    first, second = a and a.fact.tensor, b and b.fact.tensor
+    return a is b or (first is not None and second is not None and first.identity == second.identity)
+
+
+def _bits(setting: Any) -> Hashable:
+    """Tells 0.0 from -0.0, and finds NaN equal to itself."""
+    return (setting.dtype, setting.shape, setting.tobytes()) if isinstance(setting, np.ndarray) else repr(setting)
+
+
+def _difference(first: Node, other: Node) -> Blocker | None:
+    """What keeps two nodes with the same operator and operands apart."""
+    if not first.is_pure:
+        return Blocker(Kind.GUARD, other, "an operator that always gives the same", f"{other.op}, which may not")
+    if len(first.outputs) != len(other.outputs):
+        return Blocker(
+            Kind.ATTRIBUTE, other, f"{len(first.outputs)} outputs, like {first.label}", str(len(other.outputs))
+        )
+    if any(theirs and theirs.uses and not ours for ours, theirs in zip(first.outputs, other.outputs)):
+        return Blocker(Kind.WIRING, other, f"only outputs that {first.label} has too", "another one")
+    for name in sorted({*first.attributes, *other.attributes}) if first.bare != other.bare else ():
+        ours, theirs = first.attribute(name), other.attribute(name)
+        if _bits(ours) != _bits(theirs):
+            return Blocker(
+                Kind.ATTRIBUTE, other, f"{name}={formula(ours)}, like {first.label}", f"{name}={formula(theirs)}"
+            )
+    if first.bodies and body_protos(write_node(first, NodeProto())) != body_protos(write_node(other, NodeProto())):
+        return Blocker(Kind.ATTRIBUTE, other, f"the same body as {first.label}", "another")
+    return None
+
+
+def _twins(a: Node, b: Node) -> bool:
+    return (
+        a.op == b.op
+        and a.graph is b.graph
+        and len(a.inputs) == len(b.inputs)
+        and all(map(_same_operand, a.inputs, b.inputs))
+    )
+
+
+@visit()
+def merge_duplicates(node: Node, context: Context) -> Answer:
+    """Make one node of those that compute the same thing, so that common sequences merge.
+
+    Constants are the same when their dtype, shape and bits are, whatever their names; attributes count by value,
+    defaults included. Random operators, training Dropout and unknown operators are never merged. Where both results
+    are outputs, an Identity keeps the second name.
+    """
+    group = context.model.alike(node)
+    if len(group) < 2:
+        return None
+    earlier = (other for other in group if other.position < node.position and _twins(node, other))
+    unlike = None
+    for other in earlier:
+        if (unlike := _difference(other, node)) is None:
+            return None
+    later = [other for other in group if other.position > node.position and _twins(node, other)]
+    copies = [o for o in later if _difference(node, o) is None and not (o.op == "Identity" and o.output.is_output)]
+    if not copies:
+        return unlike
+    edit = Edit(context.model)
+    for other in sorted(copies, key=lambda other: other.position):
+        for ours, theirs in zip(node.outputs, other.outputs):
+            if ours and theirs:
+                edit.alias(theirs, ours)
+    edit.inherit(node, (origin for other in copies for origin in other.origins))
+    return Draft(edit, f"merge {len(copies) + 1} {node.proto.op_type} nodes")
+
+
+@visit_model(restless=True)
+def merge_constants(context: Context) -> Answer:
+    """Store equal constants once, be they initializers or Constant nodes.
+
+    Equal means the same dtype, shape and bits. An initializer that callers can override is never shared, and the
+    weights of a DequantizeLinear stay its own, as runtimes expect.
+    """
+    edit, merged = Edit(context.model), 0
+    for graph in context.model.graphs.values():
+        stored = [item.value for item in sorted(graph.initializers.values(), key=lambda item: item.position)]
+        stored += [node.output for node in graph.ordered() if node.op == "Constant" and node.results]
+        lookalikes: defaultdict[Hashable, list[Value]] = defaultdict(list)
+        for value in stored:
+            if (tensor := value.raw_fact.tensor) and value.raw_readers and not value.exits:
+                if tensor.size == 1 or not any(
+                    reader.op == "DequantizeLinear" for reader in value.raw_readers.values()
+                ):
+                    lookalikes[tensor.sketch].append(value)
+        for group in lookalikes.values():
+            first: dict[Hashable, Value] = {}
+            for value in group if len(group) > 1 else ():
+                kept = first.setdefault(value.raw_fact.tensor and value.raw_fact.tensor.identity, value)
+                if kept is not value:
+                    edit.alias(value, kept)
+                    merged += 1
+    return Draft(edit, f"remove {merged} duplicate constant{'s' * (merged > 1)}") if merged else None

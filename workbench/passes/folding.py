@@ -1,0 +1,141 @@
+"""Computes ahead of time what does not depend on the inputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import TensorProto
+
+from workbench.errors import WorkbenchError
+from workbench.graph import operators, sizes
+from workbench.graph.dtypes import NATIVE, numpy_type
+from workbench.graph.edit import Edit
+from workbench.graph.nodes import Node, Value
+from workbench.graph.tensors import Tensor
+from workbench.rules.chains import origin_of
+from workbench.rules.protocol import Context
+from workbench.rules.sites import Blocker, Kind
+from workbench.rules.visit import Answer, Draft, Remote, visit
+
+#: Folding may make a constant this many bytes larger than those that it is computed from, and no more.
+MAX_GROWTH = 2**20
+_STORABLE = NATIVE | {TensorProto.STRING, TensorProto.BFLOAT16}
+
+
+def known_tensor(value: Value) -> Tensor | None:
+    """The value's data, where inference alone has found it."""
+    fact, shape = value.fact, sizes.static(value.shape)
+    if (
+        fact.tensor is None
+        and shape is not None
+        and fact.content is not None
+        and all(isinstance(n, int) for n in fact.content)
+    ):
+        return Tensor(np.array(fact.content, numpy_type(fact.element)).reshape(shape))
+    return fact.tensor
+
+
+def _folds(node: Node | None) -> bool:
+    return (
+        node is not None
+        and node.op != "Constant"
+        and bool(node.results)
+        and all(value.fact.fixed for value in node.results)
+    )
+
+
+def _expression(node: Node) -> list[Node]:
+    """The constant nodes that are connected to this one through computed values."""
+    found = {node}
+    for member in (todo := [node]):
+        for other in [
+            *(value.producer for value in member.reads),
+            *(r for value in member.results for r in value.readers),
+        ]:
+            if other is not None and other not in found and other.graph is node.graph and _folds(other):
+                found.add(other)
+                todo.append(other)
+    return sorted(found, key=lambda member: member.position)
+
+
+def _why_not(node: Node) -> Answer:
+    if node.op == "Constant" or node.op in operators.QUANTISERS:
+        return None
+    loose = [value for value in node.reads if not value.fact.fixed]
+    if not loose:
+        found = (
+            "a random one"
+            if node.op in operators.RANDOM or node.op == "Dropout"
+            else "one that may not, or a vast result"
+        )
+        return Blocker(Kind.GUARD, node, "an operator that always gives the same", found)
+    blockers = [Blocker(Kind.NOT_CONSTANT, node, "a constant", origin_of(value), value) for value in loose]
+    return blockers if all(value.initializer for value in loose) else Remote(blockers)
+
+
+def _bytes(value: Value) -> int:
+    return math.prod(sizes.static(value.shape) or ()) * (numpy_type(value.element).itemsize if value.element else 1)
+
+
+def _too_large(value: Value, size: int, limit: int) -> Blocker:
+    return Blocker(Kind.GUARD, value.producer, f"a result of at most {limit:,} bytes", f"{size:,}", value)
+
+
+def _results(members: Sequence[Node], limit: int) -> tuple[list[Value], list[Blocker]]:
+    """The values to store: those read from outside or, where one cannot be stored, those that it is computed from."""
+    inside, wanted, blockers = set(members), [], []
+    for node in reversed(members):
+        used = [value for value in node.results if value.is_output or any(r not in inside for r in value.readers)]
+        faults = [_too_large(value, _bytes(value), limit) for value in used if _bytes(value) > limit]
+        odd = [value for value in used if value.fact.container or (value.element and value.element not in _STORABLE)]
+        faults += [Blocker(Kind.DTYPE, node, "a plain tensor as the result", str(value.fact), value) for value in odd]
+        if faults:
+            inside.remove(node)
+            blockers += faults
+        else:
+            wanted += used
+    return wanted[::-1], blockers
+
+
+def _needed(members: Sequence[Node], wanted: Sequence[Value]) -> list[Node]:
+    needs, nodes = set(wanted), []
+    for node in reversed(members):
+        if needs.intersection(node.results):
+            nodes.append(node)
+            needs.update(value for value in node.reads if known_tensor(value) is None)
+    return nodes[::-1]
+
+
+@visit()
+def fold_constants(node: Node, context: Context) -> Answer:
+    """Compute a whole constant expression with onnxruntime, and store its results.
+
+    It never folds random or unknown operators, an initializer that callers can override, or QuantizeLinear and
+    DequantizeLinear. It holds back where a result would outgrow its sources by more than 1 MiB, and where
+    onnxruntime fails or crashes.
+    """
+    if not _folds(node):
+        return _why_not(node)
+    if any(_folds(value.producer) for value in node.reads) or (members := _expression(node))[0] is not node:
+        return None
+    made = {value for member in members for value in member.results}
+    sources = {value for member in members for value in member.reads if value not in made and value.fact.fixed}
+    limit = sum(map(_bytes, sources)) + MAX_GROWTH
+    wanted, blockers = _results(members, limit)
+    tensors = {value: known_tensor(value) for value in wanted}
+    if missing := [value for value, tensor in tensors.items() if tensor is None]:
+        if outer := [value for value in sources if known_tensor(value) is None]:
+            return Blocker(Kind.NOT_CONSTANT, node, "a stored constant", origin_of(outer[0]), outer[0])
+        try:
+            tensors |= dict(zip(missing, map(Tensor, context.runtime.evaluate(_needed(members, missing), missing))))
+        except WorkbenchError as error:
+            return Blocker(Kind.GUARD, node, "an expression that onnxruntime can compute", str(error))
+    edit = Edit(context.model)
+    for value, tensor in tensors.items():
+        assert tensor is not None
+        if tensor.nbytes > limit:
+            return _too_large(value, tensor.nbytes, limit)
+        edit.set_constant(value, tensor)
+    return Draft(edit) if tensors else blockers or None

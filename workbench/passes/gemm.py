@@ -1,0 +1,76 @@
+"""Matrix products, in the spelling that takes the fewest nodes."""
+
+from __future__ import annotations
+
+from workbench.graph import sizes
+from workbench.graph.dtypes import FLOATS, type_name
+from workbench.graph.facts import show
+from workbench.graph.nodes import Node, Value
+from workbench.passes.norms import ABSENT
+from workbench.rules.rewrite import Rewrite, rule
+from workbench.rules.sites import Blocker, Kind
+from workbench.rules.terms import Term, either, like, op
+from workbench.rules.visit import Answer, visit
+
+
+@rule
+def matmul_add(a: Term, b: Term, c: Term) -> Rewrite:
+    """Fuse a product of two matrices and an Add into Gemm.
+
+    Gemm broadcasts its addend one way only, so the addend must not enlarge the product.
+    """
+
+    def matrices(a: Value, b: Value) -> bool:
+        return a.rank == b.rank == 2
+
+    def addend_fits(product: Value, c: Value) -> Blocker | bool:
+        if product.element not in FLOATS:
+            return Blocker(Kind.DTYPE, product.producer, "floats", type_name(product.element))
+        return sizes.fits(c.shape, product.shape) or Blocker(
+            Kind.SHAPE, None, f"an addend that fits {show(product.shape)}", show(c.shape), c
+        )
+
+    return Rewrite(
+        find=op.MatMul(a, b).named("product") + c, only=matrices, where=addend_fits, replace=op.Gemm(a, b, c)
+    )
+
+
+@visit("Gemm", "MatMul", exact=False)
+def transpose_gemm(node: Node) -> Answer:
+    """Let Gemm transpose an operand itself. A MatMul of two matrices becomes a Gemm for that."""
+    operands = node.operands[:2]
+    if any(value.rank != 2 or value.element not in FLOATS for value in operands):
+        return None
+    flags = {}
+    for index, name in enumerate(("transA", "transB")):
+        transpose = operands[index].source("Transpose")
+        if transpose and transpose.attribute("perm") == (1, 0):
+            operands[index], flags[name] = transpose.input, int(not node.attribute(name))
+    if not flags:
+        return None
+    return like(node, *operands, **flags) if node.op == "Gemm" else op.Gemm(*operands, **flags)
+
+
+@rule
+def unflatten_matmul(x: Term, w: Term, flat: Term, shape: Term, c: Term = ABSENT) -> Rewrite:
+    """Drop the Reshapes that flatten the leading axes for a matrix product and bring them back, since MatMul needs neither.
+
+    The first must keep the last axis, and the second restore the others.
+    """
+
+    def restores(x: Value, w: Value, c: Value | None, rows: Value, root: Value) -> bool:
+        if not (x.shape and w.shape and rows.shape and root.shape) or (rows.rank, w.rank) != (2, 2):
+            return False
+        return (
+            rows.shape[1] == x.shape[-1]
+            and root.shape == (*x.shape[:-1], w.shape[1])
+            and (c is None or c.shape == w.shape[1:])
+        )
+
+    rows = op.Reshape(x, flat).shared().named("rows")
+    product = either(op.Gemm(rows, w, c, transA=0, transB=0, alpha=1.0, beta=1.0), op.MatMul(rows, w))
+    return Rewrite(
+        find=op.Reshape(product, shape),
+        only=restores,
+        replace=lambda x, w, c: op.MatMul(x, w) if c is None else op.MatMul(x, w) + c,
+    )

@@ -1,0 +1,150 @@
+"""Moves elementwise operators past those that only rearrange, so that like operators meet and cancel."""
+
+from __future__ import annotations
+
+from workbench.graph import operators, sizes
+from workbench.graph.dtypes import FLOATS, INTEGERS
+from workbench.graph.facts import show
+from workbench.graph.nodes import UNKNOWN, Node, Value
+from workbench.rules.chains import origin_of
+from workbench.rules.sites import Blocker, Kind, escape
+from workbench.rules.terms import Operand, like
+from workbench.rules.visit import Answer, Remote, visit
+
+_REARRANGING = ("Reshape", "Squeeze", "Unsqueeze", "Slice")
+#: Runtimes run an activation as part of one of these, also after a bias or a BatchNormalization.
+_FUSING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "Hardmax")
+
+
+def _swapped(first: Node, second: Node, blockers: list[Blocker | None]) -> Answer:
+    """The two nodes in the other order. Other readers of the value between them must keep seeing it."""
+    standing = list(filter(None, [escape(first.output, [second]), *blockers]))
+    return standing or like(first, like(second, first.input))
+
+
+def _above(node: Node, *ops: str) -> Node | None:
+    source = node.input.source(*ops)
+    return source if source and source.graph is node.graph and not source.output.fact.fixed else None
+
+
+@visit("Cast", *_REARRANGING)
+def move_cast(node: Node) -> Answer:
+    """Sink a Cast to a float type below Reshape, Squeeze, Unsqueeze and Slice; lift one to an integer type above them.
+
+    A Cast treats each element alone, so it commutes with them; and each kind moves one way only, so a run ends.
+    It holds back where the value between has another reader, and where rising above a Slice would cast more elements
+    without meeting another Cast.
+    """
+    if node.op != "Cast":
+        cast = _above(node, "Cast")
+        return _swapped(cast, node, []) if cast and cast.output.element in FLOATS else None
+    shaper = _above(node, *_REARRANGING)
+    if shaper is None or node.output.element not in INTEGERS:
+        return None
+    top = shaper
+    while (higher := _above(top, *_REARRANGING)) and higher.output.uses == 1:
+        top = higher
+    wasteful = shaper.op == "Slice" and not top.input.source("Cast")
+    guard = Blocker(
+        Kind.GUARD, shaper, "a move that adds no work", "a Slice, above which the Cast would convert more elements"
+    )
+    return _swapped(shaper, node, [guard if wasteful else None])
+
+
+def _scalar_slope(node: Node) -> bool:
+    return node.op != "PRelu" or node.operands[1].shape in ((), (1,))
+
+
+def _fuses_with(activation: Node) -> Node | None:
+    source = activation.input.producer
+    if source and source.op in ("Add", "BatchNormalization", "DequantizeLinear"):
+        return next(filter(None, (value.source(*_FUSING) for value in source.operands)), None)
+    return activation.input.source(*_FUSING)
+
+
+@visit(*_REARRANGING)
+def move_activation(node: Node) -> Answer:
+    """Sink an elementwise activation below Reshape, Squeeze, Unsqueeze and Slice.
+
+    Softmax is not elementwise, and stays. It also holds back where the activation's result has another reader, and
+    where the move would part it from a Conv, Gemm or MatMul that runtimes fuse it with.
+    """
+    activation = _above(node, *operators.ACTIVATIONS, "PRelu", *_ALONG_AN_AXIS)
+    if activation is None:
+        return None
+    if activation.op in _ALONG_AN_AXIS:
+        return Blocker(
+            Kind.OPERATOR, activation, "an elementwise activation", f"{activation.op}, which works along an axis"
+        )
+    blockers: list[Blocker | None] = []
+    if not _scalar_slope(activation) or (
+        activation.op == "PRelu" and activation.operands[1].rank and not node.output.rank
+    ):
+        slope = activation.operands[1]
+        blockers.append(Blocker(Kind.SHAPE, activation, "one slope for all elements", show(slope.shape), slope))
+    if partner := _fuses_with(activation):
+        found = f"that runtimes fuse it with the {partner.op} {partner.label}"
+        blockers.append(Blocker(Kind.GUARD, activation, "an activation that is free to move", found))
+    return _swapped(activation, node, blockers)
+
+
+def _dropped_axes(squeeze: Node) -> object:
+    axes, shape = squeeze.attribute("axes"), sizes.static(squeeze.input.shape)
+    if not axes and shape is not None:
+        return tuple(axis for axis, size in enumerate(shape) if size == 1)
+    return axes
+
+
+def _axes_blocker(squeeze: Node, unsqueeze: Node) -> Blocker | None:
+    dropped, added = _dropped_axes(squeeze), unsqueeze.attribute("axes")
+    for node, axes in ((squeeze, dropped), (unsqueeze, added)):
+        if axes is UNKNOWN and (value := node.operand("axes")):
+            return Blocker(Kind.NOT_CONSTANT, node, "constant axes", origin_of(value), value)
+    if not isinstance(dropped, tuple):
+        return Blocker(Kind.SHAPE, squeeze, "axes, or a static shape", show(squeeze.input.shape), squeeze.input)
+    if sorted(dropped) != sorted(added):
+        return Blocker(Kind.ATTRIBUTE, unsqueeze, f"axes={list(dropped)}, like {squeeze.label}", f"axes={list(added)}")
+    return None
+
+
+def _realigns(slope: Value, squeeze: Node) -> bool:
+    """Whether a slope, which lines up from the last axis, reaches past an axis that was squeezed out."""
+    axes, rank = _dropped_axes(squeeze), squeeze.input.rank
+    if slope.shape is None or not isinstance(axes, tuple) or (rank is None and any(axis >= 0 for axis in axes)):
+        return slope.shape not in ((), (1,))
+    reach = len(slope.shape) - next((axis for axis, size in enumerate(slope.shape) if size != 1), len(slope.shape))
+    return any(reach >= ((rank or 0) - axis if axis >= 0 else -axis) for axis in axes)
+
+
+@visit("Unsqueeze")
+def squeeze_activation(node: Node) -> Answer:
+    """Replace `Unsqueeze(act(Squeeze(x)))` by `act(x)`, for any chain of elementwise activations.
+
+    The two must name the same axes, negative or not, as attribute or input. Softmax stays, as does a PRelu whose
+    slope would line up with other axes.
+    """
+    chain, top = [], node
+    while above := _above(top, *operators.UNARY, "PRelu", *_ALONG_AN_AXIS):
+        chain.append(top := above)
+    squeeze = _above(top, "Squeeze")
+    if squeeze is None or not chain:
+        found = top.input.producer.op if top.input.producer else origin_of(top.input)
+        return Remote([Blocker(Kind.OPERATOR, top, "a Squeeze and an activation before it", found)]) if chain else None
+    blockers = [_axes_blocker(squeeze, node)]
+    result: Operand = squeeze.input
+    for activation in reversed(chain):
+        blockers.append(escape(activation.output, [*chain, node]))
+        if activation.op in _ALONG_AN_AXIS:
+            blockers.append(
+                Blocker(
+                    Kind.OPERATOR,
+                    activation,
+                    "an elementwise activation",
+                    f"{activation.op}, which works along an axis",
+                )
+            )
+        elif activation.op == "PRelu" and _realigns(slope := activation.operands[1], squeeze):
+            blockers.append(Blocker(Kind.SHAPE, activation, "a slope that keeps its axes", show(slope.shape), slope))
+        result = like(activation, result)
+    return list(filter(None, blockers)) or result

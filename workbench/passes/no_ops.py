@@ -1,0 +1,152 @@
+"""Nodes that give back their input."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from workbench.graph import operators, shape_rules, sizes
+from workbench.graph.dtypes import type_name
+from workbench.graph.edit import Edit
+from workbench.graph.facts import Fact, show
+from workbench.graph.nodes import UNKNOWN, Node, Value
+from workbench.rules.chains import origin_of
+from workbench.rules.protocol import Context
+from workbench.rules.sites import Blocker, Kind
+from workbench.rules.terms import op
+from workbench.rules.visit import Answer, Remote, visit
+
+
+def _unless(same: bool, node: Node, kind: Kind, expected: str, found: str) -> Answer:
+    return node.input if same else Remote([Blocker(kind, node, expected, found)])
+
+
+@visit("Identity", "Dropout")
+def remove_identity(node: Node, context: Context) -> Answer:
+    """Remove an Identity, or a Dropout that is not training.
+
+    It holds back where a Dropout's mask is used or its training flag is no constant, and where an Identity is all
+    that gives an output its name.
+    """
+    if node.op == "Identity":
+        if node.output.is_output and not Edit(context.model).can_rename(node.input, node.output):
+            return Remote([Blocker(Kind.GUARD, node, "an Identity that can go", "one that gives an output its name")])
+        return node.input
+    flag = node.operand("training_mode")
+    if flag is not None and node.attribute("training_mode") is UNKNOWN:
+        return Blocker(Kind.NOT_CONSTANT, node, "a constant training flag", origin_of(flag), flag)
+    if not node.is_pure:
+        return Blocker(Kind.ATTRIBUTE, node, "training_mode=False", "training_mode=True")
+    for mask in filter(None, node.outputs[1:]):
+        if mask.uses:
+            return Blocker(Kind.ESCAPES, node, "a mask that is not used", f"that {mask.name!r} is", mask)
+    return node.input
+
+
+@visit("Cast", "CastLike")
+def remove_cast(node: Node) -> Answer:
+    """Remove a Cast or CastLike to the type that the value already has. A CastLike to a known type becomes a Cast."""
+    source, target = node.input.element, node.output.element
+    if node.op == "CastLike" and target and source != target and not node.output.is_constant:
+        return op.Cast(node.input, to=target, **node.attributes)
+    return _unless(source == target != 0, node, Kind.DTYPE, f"an input of {type_name(target)}", type_name(source))
+
+
+def _keeps_shape(node: Node) -> bool:
+    return node.input.shape is not None and node.input.shape == node.output.shape
+
+
+def _slice_keeps_all(node: Node) -> bool:
+    given = [value.fact if value else Fact() for value in node.inputs]
+    starts, ends = (shape_rules.numbers(node, given, name) for name in ("starts", "ends"))
+    steps = shape_rules.numbers(node, given, "steps", ())
+    if steps is None or any(step != 1 for step in steps):
+        return False
+    to_the_end = ends is not None and all(isinstance(end, int) and end >= shape_rules.FAR for end in ends)
+    return _keeps_shape(node) or (to_the_end and starts is not None and all(start == 0 for start in starts))
+
+
+def _all(found: object, wanted: int) -> bool:
+    return isinstance(found, tuple) and all(item == wanted for item in found)
+
+
+_CHANGES_NOTHING: dict[str, Callable[[Node], bool]] = {
+    **dict.fromkeys([*operators.RESHAPES, "Expand", "Tile"], _keeps_shape),
+    "Slice": _slice_keeps_all,
+    "Pad": lambda node: _all(node.attribute("pads"), 0),
+    "Transpose": lambda node: (perm := node.attribute("perm")) is not None and list(perm) == sorted(perm),
+    "Split": lambda node: len(node.outputs) == 1,
+    **dict.fromkeys(["Concat", "Max", "Mean", "Min"], lambda node: len(node.operands) == 1),
+}
+
+
+@visit(*_CHANGES_NOTHING)
+def remove_no_op(node: Node) -> Answer:
+    """Remove a Reshape, Expand, Slice, Pad, Concat, Transpose or the like that leaves every element where it is.
+
+    Equal shapes prove that only for operators that keep the order, so a Transpose or a backward Slice of a square
+    stays. Two unknown sizes never count as equal. A Concat also loses its empty operands.
+    """
+    if node.op == "Concat" and (axis := node.attribute("axis")) is not None and axis >= 0:
+        filled = [value for value in node.operands if not value.shape or value.shape[axis] != 0]
+        if 0 < len(filled) < len(node.operands):
+            return op.Concat(*filled, axis=axis) if filled[1:] else filled[0]
+    found = f"one from {show(node.input.shape)} to {show(node.output.shape)}"
+    return _unless(_CHANGES_NOTHING[node.op](node), node, Kind.SHAPE, f"a {node.op} that moves nothing", found)
+
+
+#: For each operator: its neutral element, and whether that may stand first too.
+_NEUTRAL = {
+    "Add": (0, True),
+    "Sub": (0, False),
+    "Mul": (1, True),
+    "Div": (1, False),
+    "Pow": (1, False),
+    "And": (1, True),
+    "Or": (0, True),
+}
+
+
+def _filled_with(value: Value, number: int) -> bool:
+    data = value.constant
+    return data is not None and data.size > 0 and data.flat[0] == number and bool(np.all(data == number))
+
+
+@visit(*_NEUTRAL, "Where", exact=False)
+def neutral_arithmetic(node: Node) -> Answer:
+    """Remove `x + 0`, `x - 0`, `x * 1`, `x / 1`, `x ** 1`, their logical kin, and a Where with a constant condition.
+
+    The constant must be exactly neutral, and must not broadcast x to a larger shape. The one change in the numbers is
+    that `-0.0 + 0` stays negative.
+    """
+    if node.op == "Where":
+        condition, *choices = node.operands
+        pairs = [(choices[1 - n], [condition, choices[n]]) for n in (0, 1) if _filled_with(condition, n)]
+    else:
+        number, commutes = _NEUTRAL[node.op]
+        orders = (node.operands, node.operands[::-1])[: 1 + commutes]
+        pairs = [(kept, [other]) for kept, other in orders if _filled_with(other, number)]
+    for kept, others in pairs:
+        if all(sizes.fits(other.shape, kept.shape) for other in others):
+            return kept
+    if pairs:
+        kept, others = pairs[0]
+        return Blocker(
+            Kind.SHAPE, node, f"operands that fit inside {show(kept.shape)}", show(others[-1].shape), others[-1]
+        )
+    return None
+
+
+@visit("Sum")
+def sum_to_add(node: Node) -> Answer:
+    """Write a Sum of two inputs as an Add, and remove a Sum of one.
+
+    Both broadcast alike, and more runtimes and fusions know Add. A Sum of three or more stays, since it would take
+    several nodes.
+    """
+    if len(node.operands) != len(node.inputs):
+        return Blocker(Kind.WIRING, node, "that every input is given", "an empty one")
+    if len(node.operands) > 2:
+        return Blocker(Kind.GUARD, node, "a Sum of one or two inputs", f"{len(node.operands)} inputs")
+    return op.Add(*node.operands) if len(node.operands) == 2 else node.input

@@ -1,0 +1,191 @@
+"""Layer and RMS normalisation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from workbench.graph import sizes
+from workbench.graph.dtypes import holds_all, numpy_type, type_name
+from workbench.graph.facts import show
+from workbench.graph.nodes import Value
+from workbench.rules.rewrite import Rewrite, rule
+from workbench.rules.sites import Blocker, Kind
+from workbench.rules.terms import Operand, Scalar, Term, either, op
+
+#: The default of a variable that may be absent.
+ABSENT: Any = None
+
+
+def _means(axes: Term) -> list[Callable[[Term], Term]]:
+    return [lambda t: op.ReduceMean(t, axes=axes, keepdims=1), op.GlobalAveragePool]
+
+
+def _axes(x: Value, mean: Value) -> tuple[int, ...]:
+    """The axes that a mean is taken over, from the front."""
+    node, rank = mean.producer, x.rank
+    assert node is not None and rank is not None
+    if node.op == "GlobalAveragePool":
+        return tuple(range(2, rank))
+    return tuple(sorted(node.attribute("axes") or (() if node.attribute("noop_with_empty_axes") else range(rank))))
+
+
+def normalised_axes(x: Value, mean: Value) -> Blocker | bool:
+    """The operators normalise the last axes. One other axis can be transposed there."""
+    if not x.shape:
+        return Blocker(Kind.SHAPE, mean.producer, "an input of known rank", show(x.shape), x)
+    axes, rank = _axes(x, mean), len(x.shape)
+    if not axes or (len(axes) > 1 and axes != tuple(range(rank - len(axes), rank))):
+        return Blocker(Kind.ATTRIBUTE, mean.producer, "the last axes, or a single one", f"axes={list(axes)}")
+    if sizes.static(tuple(x.shape[axis] for axis in axes)) is None:
+        return Blocker(Kind.SHAPE, mean.producer, "static sizes on the normalised axes", show(x.shape), x)
+    return True
+
+
+def affine_fits(x: Value, mean: Value, scale: Value | None, bias: Value | None = None) -> Blocker | bool:
+    """Scale and bias vary along the normalised axes alone, and do not enlarge the result."""
+    if normalised_axes(x, mean) is not True or x.shape is None:
+        return True
+    axes = _axes(x, mean)
+    room = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
+    for value in filter(None, (scale, bias)):
+        as_it_is = axes[-1] == len(room) - 1 and value.shape == room[axes[0] :]
+        if not as_it_is and not (value.is_constant and sizes.fits(value.shape, room)):
+            return Blocker(Kind.SHAPE, None, f"a scale and a bias that fit {show(room)}", show(value.shape), value)
+    return True
+
+
+def computed_wider(x: Value, wide: Value | None) -> Blocker | bool:
+    """Casts inside the pattern only raise the precision, which the operators do by themselves."""
+    if wide is None or holds_all(wide.element, x.element):
+        return True
+    return Blocker(
+        Kind.DTYPE, wide.producer, f"a Cast to a type that holds {type_name(x.element)}", type_name(wide.element)
+    )
+
+
+def _norm(
+    operator: Callable[..., Term], x: Value, mean: Value, epsilon: float, scale: Value | None, bias: Value | None = None
+) -> Term:
+    assert x.shape is not None
+    axes, rank = _axes(x, mean), len(x.shape)
+    room = tuple(size if axis in axes and isinstance(size, int) else 1 for axis, size in enumerate(x.shape))
+    shape = tuple(room[axis] for axis in axes)
+
+    def spread(value: Value | None) -> Operand:
+        if value is None or value.constant is None or (value.shape == shape and axes[-1] == rank - 1):
+            return value
+        return np.broadcast_to(value.constant, room).reshape(shape)
+
+    operands = (np.ones(shape, numpy_type(x.element)) if scale is None else spread(scale), spread(bias))
+    # The default is to compute in float32, which a float64 model must not.
+    precision = {"stash_type": TensorProto.DOUBLE} if x.element == TensorProto.DOUBLE and operator is not _layer else {}
+    if axes[-1] == rank - 1:
+        return operator(x, *operands, axis=-len(axes), epsilon=epsilon, **precision)
+    perm = [axis for axis in range(rank) if axis not in axes] + list(axes)
+    normed = operator(op.Transpose(x, perm=perm), *operands, axis=-1, epsilon=epsilon, **precision)
+    return op.Transpose(normed, perm=np.argsort(perm).tolist())
+
+
+_layer, _rms = op.LayerNormalization, op.RMSNormalization
+
+
+def _layer_norms(x: Term, axes: Term, epsilon: Term, scale: Term, bias: Term) -> list[Term]:
+    spellings = []
+    for mean in _means(axes):
+        centre = mean(x).named("mean")
+        d = x - centre
+        wide = op.Cast(d).named("wide")
+        shifted, raw = mean(d**2) - mean(d) ** 2, mean(x**2) - centre**2
+        variance = either(mean(d**2), op.Max(shifted, 0), shifted, op.Max(raw, 0), raw)
+        factor = (scale / op.Sqrt(variance + epsilon)).named("factor")
+        spellings += [
+            d / op.Sqrt(variance + epsilon) * scale + bias,
+            op.Cast(wide / op.Sqrt(mean(wide**2) + epsilon)) * scale + bias,
+            x * factor + (bias - centre * factor),
+        ]
+    return spellings
+
+
+@rule
+def layer_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT, bias: Term = ABSENT) -> Rewrite:
+    """Fuse a layer normalisation into one node.
+
+    It knows PyTorch's form, also with Casts to a wider type, the variance as `E[d*d] - E[d]^2` that Keras and Flax
+    write, the mean as GlobalAveragePool, and a single axis that is not the last, which it wraps in Transposes.
+    The means must keep their axes, and scale and bias must not enlarge the result.
+    """
+    return Rewrite(
+        find=_layer_norms(x, axes, epsilon, scale, bias),
+        where=[normalised_axes, affine_fits, computed_wider],
+        replace=lambda x, mean, epsilon, scale, bias: _norm(_layer, x, mean, epsilon, scale, bias),
+    )
+
+
+@rule
+def rms_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT) -> Rewrite:
+    """Fuse a root-mean-square normalisation into one node.
+
+    The root may divide or be inverted, and float16 data may be cast to float32 and back. The mean must keep its
+    axes, and the scale must not enlarge the result.
+    """
+
+    def root_mean_square(t: Term) -> Term:
+        return op.Sqrt(op.ReduceMean(t**2, axes=axes, keepdims=1).named("mean") + epsilon)
+
+    def uncentred(x: Value) -> bool:
+        """Centred data makes it a layer normalisation."""
+        difference = (cast.input if (cast := x.source("Cast")) else x).source("Sub")
+        mean = difference and difference.operands[1].source("ReduceMean", "GlobalAveragePool")
+        return not (difference and mean and mean.input is difference.input)
+
+    wide = op.Cast(x).named("wide")
+    return Rewrite(
+        find=[
+            x / root_mean_square(x) * scale,
+            op.Cast(wide / root_mean_square(wide)) * scale,
+            op.Cast(op.Cast(x) / root_mean_square(wide)) * scale,
+        ],
+        only=uncentred,
+        where=[normalised_axes, lambda x, mean, scale: affine_fits(x, mean, scale), computed_wider],
+        replace=lambda x, mean, epsilon, scale: _norm(_rms, x, mean, epsilon, scale),
+    )
+
+
+@rule
+def skip_layer_norm(x: Term, skip: Term, axes: Term, epsilon: Scalar, scale: Term, bias: Term = ABSENT) -> Rewrite:
+    """With target="onnxruntime", fuse a residual Add and the layer normalisation of its sum into SkipLayerNormalization.
+
+    Both addends must have the same shape, of rank 3, and nothing else may read the sum.
+    """
+
+    def last_axis_of_equals(
+        x: Value, skip: Value, mean: Value | None, scale: Value, bias: Value | None, root: Value
+    ) -> Blocker | bool:
+        if x.rank != 3 or x.shape != skip.shape or x.shape is None:
+            return Blocker(
+                Kind.SHAPE, None, "two addends of one shape, of rank 3", f"{show(x.shape)} and {show(skip.shape)}", x
+            )
+        node = root.source("LayerNormalization")
+        found = _axes(x, mean) if mean else tuple(range(node.attribute("axis"), 3)) if node else ()
+        if found != (2,):
+            return Blocker(Kind.ATTRIBUTE, None, "the last axis", f"axes={list(found)}")
+        odd = [value for value in (scale, bias) if value and value.shape != x.shape[2:]]
+        return not odd or Blocker(
+            Kind.SHAPE, None, f"a scale and a bias of {show(x.shape[2:])}", show(odd[0].shape), odd[0]
+        )
+
+    total = x + skip
+    d = total - op.ReduceMean(total, axes=axes, keepdims=1).named("mean")
+    return Rewrite(
+        find=[
+            op.LayerNormalization(total, scale, bias, epsilon=epsilon),
+            d / op.Sqrt(op.ReduceMean(d**2, axes=axes, keepdims=1) + epsilon) * scale + bias,
+        ],
+        where=last_axis_of_equals,
+        replace=None,
+        onnxruntime=op["com.microsoft"].SkipLayerNormalization(x, skip, scale, bias, epsilon=epsilon),
+    )

@@ -1,0 +1,231 @@
+"""Raising the opset, node by node, so that whatever needs no change keeps its identity."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+
+import numpy as np
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, defs, helper, numpy_helper, version_converter
+
+from workbench.errors import WorkbenchError
+from workbench.graph import operators
+from workbench.graph.dtypes import numpy_type, type_name
+from workbench.graph.edit import Edit
+from workbench.graph.facts import Fact, to_type
+from workbench.graph.nodes import Node, Value
+from workbench.graph.read import body_protos
+from workbench.graph.splice import constants, splice
+from workbench.graph.tensors import Tensor
+from workbench.rules.protocol import Context, Pass
+from workbench.rules.sites import Blocked, Blocker, Kind
+from workbench.rules.visit import Answer, Draft, ModelVisitor
+
+_SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
+#: Later versions of these only take more types.
+_WIDENED = frozenset({"Constant", "Identity", "If", "Loop", "Shape", "Size", "Transpose", "Gather", "Concat"})
+
+
+class _Unsound(Exception):
+    """Says why a node cannot be converted."""
+
+
+def raise_opset(wanted: int) -> Pass:
+    if not isinstance(wanted, int) or not 1 <= wanted <= defs.onnx_opset_version():
+        raise WorkbenchError(
+            f"There is no opset {wanted!r}: the installed onnx knows 1 to {defs.onnx_opset_version()}."
+        )
+
+    def raise_opset(context: Context) -> Answer:
+        """Raise the model's opset, so that newer operators can be used.
+
+        Each node whose operator has changed is respelled by onnx's version converter. It holds back, and the opset
+        stays, where a node would compute something else or lose its onnxruntime kernel.
+        """
+        return _raised(context, wanted) if 0 < context.model.opset < wanted else None
+
+    return ModelVisitor(raise_opset)
+
+
+def _raised(context: Context, wanted: int) -> Answer:
+    model, edit = context.model, Edit(context.model)
+    blockers: dict[str, Blocker] = {}
+    for node in model.ordered():
+        try:
+            if "." not in node.op and node.op not in blockers:
+                _raise_node(node, wanted, edit, context)
+        except _Unsound as error:
+            blockers[node.op] = Blocker(
+                Kind.OPSET, node, f"a {node.op} that can be taken to opset {wanted}", str(error)
+            )
+    header = edit.header
+    for function in header.functions:
+        for entry in function.opset_import:
+            if not operators.standard(entry.domain) and entry.version < wanted:
+                try:
+                    nodes = list(_raise_function(function.node, entry.version, wanted))
+                except _Unsound as error:
+                    blockers[function.name] = Blocker(
+                        Kind.OPSET,
+                        None,
+                        f"a function {function.name!r} that can be taken to opset {wanted}",
+                        str(error),
+                    )
+                    break
+                del function.node[:]
+                function.node.extend(nodes)
+                entry.version = wanted
+    if blockers:
+        raise Blocked(*blockers.values())
+    for entry in header.opset_import:
+        entry.version = entry.version if operators.standard(entry.domain) else wanted
+    header.ir_version = max(header.ir_version, helper.find_min_ir_version_for([helper.make_opsetid("", wanted)], True))
+    edit.claim_nothing()
+    return Draft(edit, f"opset {model.opset} → {wanted}")
+
+
+def _changes(op: str, old: int, new: int) -> bool:
+    before, after = operators.signature("", op, old), operators.signature("", op, new)
+    return before is not None and op not in _WIDENED and (after is None or before.since != after.since)
+
+
+def _raise_node(node: Node, wanted: int, edit: Edit, context: Context) -> None:
+    opset, given = context.model.opset, [value.fact if value else Fact() for value in node.inputs]
+    result = [node]
+    if _changes(node.op, opset, wanted):
+        _require_same_meaning(node, opset, wanted)
+        if (
+            node.op in _SOFTMAXES
+            and opset < 13 <= wanted
+            and node.attribute("axis") in (-1, (node.input.rank or 0) - 1)
+        ):
+            converted: GraphProto | None = GraphProto(node=[helper.make_node(node.op, ["i0"], ["o0"], axis=-1)])
+        elif node.bodies:
+            converted = None
+        else:
+            typing = tuple(
+                Fact(
+                    f.element,
+                    f.shape and tuple(n if isinstance(n, int) else -1 for n in f.shape),
+                    container=f.container,
+                )
+                if v
+                else None
+                for v, f in zip(node.inputs, given)
+            )
+            converted = _convert(node.bare, typing, tuple(map(bool, node.outputs)), opset, wanted)
+        if converted is not None:
+            result = _put(node, converted, edit, wanted)
+    for new in result if node.op != "Constant" else ():
+        facts = [edit.fact(value) if value else Fact() for value in new.inputs]
+        if context.runtime.has_kernel(new, facts, wanted) is False and context.runtime.has_kernel(node, given):
+            types = "".join(f" for {type_name(fact.element)}" for fact in given[:1])
+            raise _Unsound(f"that onnxruntime has no {new.op} kernel{types} there; try a lower opset")
+
+
+def _require_same_meaning(node: Node, old: int, new: int) -> None:
+    """The cases that the converter passes over in silence."""
+    if node.op == "Scan" and old < 9:
+        raise _Unsound("the batched form of opset 8")
+    if node.op == "GroupNormalization" and old < 21 <= new:
+        raise _Unsound("a scale for each group, where later opsets have one for each channel")
+    if node.op == "Dropout" and old < 12 <= new and any(mask.uses for mask in node.results[1:]):
+        raise _Unsound("that its mask is used, which later opsets define differently")
+    if node.op == "Resize" and old < 11 and node.attribute("mode") == "nearest":
+        scales = node.operands[1].constant
+        if scales is None or (scales < 1).any():
+            raise _Unsound("that it may shrink an axis, which later opsets round differently")
+    if node.attributes.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn" and new >= 13:
+        raise _Unsound("the mode tf_half_pixel_for_nn, which later opsets lack")
+
+
+@lru_cache(maxsize=1024)
+def _convert(
+    bare: bytes, given: tuple[Fact | None, ...], outputs: tuple[bool, ...], old: int, new: int
+) -> GraphProto | None:
+    """One node at the new opset, reading i0, i1... and giving o0, o1...; None where it stays as it is."""
+    node = NodeProto.FromString(bare)
+    node.input.extend(f"i{index}" if fact else "" for index, fact in enumerate(given))
+    node.output.extend(f"o{index}" if used else "" for index, used in enumerate(outputs))
+    model = ModelProto(
+        ir_version=7, opset_import=[helper.make_opsetid("", old)], graph=GraphProto(name="one", node=[node])
+    )
+    for name, fact in zip(node.input, given):
+        if fact:
+            declared = model.graph.input.add(
+                name=name, type=to_type(fact if fact.element or fact.container else Fact(1))
+            )
+            for dim in declared.type.tensor_type.shape.dim:
+                if dim.dim_value < 0:
+                    dim.Clear()
+    model.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in node.output if name)
+    try:
+        graph = version_converter.convert_version(model, new).graph
+    except Exception as error:
+        raise _Unsound(
+            f"that onnx's converter refuses it: {str(error).rpartition('failed: ')[2].strip()[:200]}"
+        ) from None
+
+    def essence(proto: NodeProto) -> object:
+        return proto.op_type, list(proto.input), sorted(a.SerializeToString() for a in proto.attribute)
+
+    return None if len(graph.node) == 1 and essence(graph.node[0]) == essence(node) else graph
+
+
+def _put(node: Node, converted: GraphProto, edit: Edit, wanted: int) -> list[Node]:
+    arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in converted.initializer}
+    arrays |= {n.output[0]: operators.decode(n.attribute[0]) for n in converted.node if n.op_type == "Constant"}
+    protos = [NodeProto.FromString(n.SerializeToString()) for n in converted.node if n.op_type != "Constant"]
+    for proto in protos:
+        proto.name = node.proto.name if len(protos) == 1 or proto.op_type == node.op else ""
+        spec = operators.signature("", proto.op_type, wanted)
+        for index, name in enumerate(proto.input):
+            # The converter makes float32 bounds and fill values, whatever the data's type.
+            if spec and name in arrays and spec.input_type(index) == spec.input_type(0) and node.input.element:
+                with np.errstate(over="ignore"):
+                    arrays[name] = arrays[name].astype(numpy_type(node.input.element))
+    known: dict[str, Value | None] = {f"i{index}": value for index, value in enumerate(node.inputs)}
+    known |= constants(edit, node, {name: Tensor(np.asarray(array)) for name, array in arrays.items()})
+    return splice(edit, node, protos, known, [f"o{index}" for index in range(len(node.outputs))], keep_names=True)
+
+
+def _raise_function(nodes: Iterable[NodeProto], old: int, new: int) -> Iterator[NodeProto]:
+    """A function's nodes at the new opset. Their types are not known, so only the plain cases are converted."""
+    for node in nodes:
+        inner = [n for body in body_protos(node) for n in body.node]
+        if inner and list(_raise_function(inner, old, new)) != inner:
+            raise _Unsound(f"a {node.op_type} whose body would change; inline the function first")
+        graph = None
+        if not operators.standard(node.domain) and not inner and _changes(node.op_type, old, new):
+            graph = _convert_untyped(node, old, new)
+        if graph is None:
+            yield NodeProto.FromString(node.SerializeToString())
+            continue
+        names = {f"i{i}": name for i, name in enumerate(node.input)} | {
+            f"o{i}": name for i, name in enumerate(node.output)
+        }
+        stored = [helper.make_node("Constant", [], [tensor.name], value=tensor) for tensor in graph.initializer]
+        for proto in [*stored, *(NodeProto.FromString(n.SerializeToString()) for n in graph.node)]:
+            for side in (proto.input, proto.output):
+                side[:] = [name and names.get(name, f"{node.output[0]}{name}") for name in side]
+            yield proto
+
+
+def _convert_untyped(node: NodeProto, old: int, new: int) -> GraphProto | None:
+    referring: Sequence[AttributeProto] = [attribute for attribute in node.attribute if attribute.ref_attr_name]
+    before, after = operators.signature("", node.op_type, old), operators.signature("", node.op_type, new)
+    assert before is not None
+    typed = node.op_type in ("Clip", "Pad", "Resize", "Upsample", "GroupNormalization", *_SOFTMAXES)
+    if referring or typed:
+        same = (
+            after is not None
+            and before.inputs == after.inputs[: len(before.inputs)]
+            and before.defaults.items() <= after.defaults.items()
+        )
+        if not same or node.op_type in ("GroupNormalization", "GridSample", "RoiAlign", "Split"):
+            raise _Unsound(f"a {node.op_type} whose conversion depends on its caller; inline the function first")
+        return None
+    bare = NodeProto(op_type=node.op_type, attribute=node.attribute).SerializeToString()
+    return _convert(
+        bare, tuple(Fact() if name else None for name in node.input), tuple(map(bool, node.output)), old, new
+    )

@@ -1,0 +1,204 @@
+"""The arithmetic by which exporters compute shapes at run time. Dynamic axes stay dynamic."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from onnx import TensorProto
+
+from workbench.graph.dtypes import numpy_type
+from workbench.graph.edit import Edit
+from workbench.graph.facts import show
+from workbench.graph.nodes import Node, Value
+from workbench.graph.sizes import Dim
+from workbench.passes.folding import known_tensor
+from workbench.rules.build import Builder
+from workbench.rules.protocol import Context
+from workbench.rules.sites import Blocked, Blocker, Kind
+from workbench.rules.terms import Operand, op
+from workbench.rules.visit import Answer, Draft, Remote, visit
+
+_MAX_SOURCES = 48
+
+
+def constant_target(old: Sequence[Dim] | None, new: Sequence[Dim | None]) -> list[int] | None:
+    """A constant Reshape target from one shape to another, where 0 copies a size and -1 or None is the rest.
+
+    -1 cannot be worked out beside a size of 0, so it is brought in only where the other sizes are static.
+    """
+    target = [
+        size if isinstance(size, int) else 0 if old is not None and tuple(old[axis : axis + 1]) == (size,) else -1
+        for axis, size in enumerate(new)
+    ]
+    if target.count(-1) > 1 or 0 in new or (0 in target and -1 in target and -1 not in new):
+        return None
+    return target
+
+
+@visit("Reshape")
+def reshape_target(node: Node) -> Answer:
+    """Replace a Reshape's computed target by a constant, in which 0 copies a size and -1 takes the rest.
+
+    It holds back where two sizes would be left to -1, and where a new -1 would stand beside a copied size, since an
+    empty batch would then fail.
+    """
+    data, target = node.operands
+    wanted, result = target.fact.content, node.output.shape
+    if target.fact.fixed or result is None:
+        return None
+    if wanted is not None and 0 in wanted and node.attribute("allowzero"):
+        return Blocker(Kind.ATTRIBUTE, node, "allowzero=0", "allowzero=1 with a size of 0")
+    # Where the target has a -1 that inference has worked out, either spelling may be the one that can be constant.
+    spellings = [result, [-1 if asked == -1 else size for asked, size in zip(wanted or (), result)]]
+    if wanted is not None and -1 in wanted:
+        spellings.append(
+            [
+                size if isinstance(size, int) or size == own else -1
+                for size, own in zip(result, (*(data.shape or ()), *[None] * len(result)))
+            ]
+        )
+    for spelling in spellings if wanted is not None and wanted.count(None) <= 1 else ():
+        if (constant := constant_target(data.shape, spelling)) is not None:
+            return op.Reshape(data, np.array(constant, np.int64))
+    found = f"{show(data.shape)} to {show(result)}"
+    return Remote(
+        [Blocker(Kind.SHAPE, node, "a target whose dynamic sizes can be copied or left to -1", found, target)]
+    )
+
+
+def _is_last(value: Value) -> bool:
+    """Whether something reads it that is not itself such arithmetic. The rest go with the last."""
+    followed = (
+        content is not None and None not in content
+        for r in value.readers
+        for content in [r.results[0].fact.content if r.results else None]
+    )
+    return value.is_output or not all(followed)
+
+
+@visit()
+def fold_shapes(node: Node, context: Context) -> Answer:
+    """Replace shape arithmetic whose result inference knows, such as a static size from Shape and Gather, by that result.
+
+    Sizes come from the model's inputs alone. Declared shapes of inner values are not trusted.
+    """
+    fact = node.output.fact
+    if fact.content is None or fact.fixed or len(node.results) > 1:
+        return None
+    if (tensor := known_tensor(node.output)) is None:
+        return Remote([Blocker(Kind.SHAPE, node, "static sizes", str(list(fact.content)), node.output)])
+    if not node.output.is_output and all(
+        reader.results and known_tensor(reader.output) for reader in node.output.readers
+    ):
+        return None
+    edit = Edit(context.model)
+    edit.set_constant(node.output, tensor)
+    return Draft(edit)
+
+
+@visit()
+def merge_sizes(node: Node, context: Context) -> Answer:
+    """Compute a run-time size once, however many tensors it is read from.
+
+    Input axes of the same name are taken to be of the same size, as the specification says. Feeds that show
+    otherwise switch that off for the name.
+    """
+    if not node.output.fact.is_symbolic or len(node.outputs) > 1:
+        return None
+    group = context.model.alike(node)
+    if any(other.graph is node.graph and other.position < node.position for other in group):
+        return None
+    later = [other for other in group if other.graph is node.graph and other is not node and not other.output.is_output]
+    edit = Edit(context.model)
+    for other in sorted(later, key=lambda other: other.position):
+        edit.alias(other.output, node.output)
+    return Draft(edit, f"compute {list(node.output.fact.content or ())} once") if later else None
+
+
+def _sources(node: Node) -> list[Value]:
+    """The computed values with known elements that a node's result comes from, furthest first."""
+    found = list(node.operands)
+    for value in found:
+        if (
+            (producer := value.producer)
+            and value.fact.is_symbolic
+            and producer.op != "Shape"
+            and len(found) < _MAX_SOURCES
+        ):
+            found += [operand for operand in producer.operands if operand not in found]
+    return [value for value in reversed(found) if value.fact.is_symbolic]
+
+
+def _pick(wanted: Sequence[Dim | None], sources: Sequence[Value], scalar: bool, opset: int) -> Iterator[Operand]:
+    """Ways to get these run-time sizes from one source, with at most one node."""
+    for source in sources:
+        content = source.fact.content or ()
+        if tuple(wanted) == content and source.rank == (not scalar):
+            yield source
+    for source in sources:
+        content, producer = source.fact.content or (), source.producer
+        if source.rank == 1 and all(size in content for size in wanted):
+            indices = [content.index(size) for size in wanted]
+            yield op.Gather(source, np.array(indices[0] if scalar else indices, np.int64))
+            whole = producer.input.shape if producer and producer.op == "Shape" and opset >= 15 and not scalar else None
+            for start in range(len(whole or ())):
+                if producer and whole and whole[start : start + len(wanted)] == tuple(wanted):
+                    yield op.Shape(producer.input, start=start, end=start + len(wanted))
+
+
+def _respellings(value: Value, sources: Sequence[Value], opset: int) -> Iterator[Operand]:
+    content, dtype = value.fact.content or (), numpy_type(value.element)
+    yield from _pick(content, sources, value.rank == 0, opset)
+    numbers = [size for size in content if isinstance(size, int)]
+    if value.rank != 1 or len(content) < 2:
+        return
+    pieces: list[Operand] = []
+    for is_number, group in itertools.groupby(content, lambda size: isinstance(size, int)):
+        run = list(group)
+        whole = np.array(run, dtype) if is_number else next(_pick(run, sources, False, opset), None)
+        pieces += [whole] if whole is not None else [next(_pick([size], sources, False, opset), None) for size in run]
+    if len(pieces) > 1 and all(piece is not None for piece in pieces):
+        yield op.Concat(*pieces, axis=0)
+    for source in sources:
+        pool = [*(source.fact.content or ()), *numbers]
+        if source.rank == 1 and numbers and all(size in pool for size in content):
+            yield op.Gather(
+                op.Concat(source, np.array(numbers, dtype), axis=0),
+                np.array([pool.index(size) for size in content], np.int64),
+            )
+
+
+@visit()
+def simplify_sizes(node: Node, context: Context) -> Answer:
+    """Compute a list of run-time sizes with fewer nodes: one Gather from a Shape, say, for a Gather and an Unsqueeze a size.
+
+    Inference knows each element as a formula over the inputs' axes, so any way to the same formulas will do.
+    """
+    value = node.output
+    if (
+        not value.fact.is_symbolic
+        or value.rank not in (0, 1)
+        or value.element == TensorProto.BOOL
+        or node.op == "Shape"
+    ):
+        return None
+    if not _is_last(value) and value.uses < 2:
+        return None
+    sources = [source for source in _sources(node) if source.element == value.element]
+    best, most = None, 0
+    for term in itertools.islice(_respellings(value, sources, context.model.opset), 6):
+        edit = Edit(context.model)
+        try:
+            Builder(context, edit).replace({value: term})
+        except Blocked:
+            continue
+        patch = edit.finish()
+        gain = sum(old.op != "Constant" for old in patch.deleted) - len(patch.created)
+        if gain > most:
+            best, most = term, gain
+    # Whether a node can go depends on who else reads it.
+    for source in sources:
+        _ = source.uses
+    return best

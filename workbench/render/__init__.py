@@ -1,0 +1,1 @@
+"""Pictures, text and HTML from records. Nothing here needs a kernel or changes a model."""

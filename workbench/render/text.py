@@ -1,0 +1,125 @@
+"""Records as aligned text, for terminals and for `repr`."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import singledispatch
+
+from workbench.check.verdict import Verdict
+from workbench.rules.sites import Kind
+from workbench.session.explanation import Explanation, Site
+from workbench.session.history import Decision, Step
+from workbench.session.session import Run
+
+_LISTED = 3
+
+
+@singledispatch
+def to_text(subject: object) -> str:
+    return str(subject)
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelled out, so that a model's names cannot drive a terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return [(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths))).rstrip() for row in rows]
+
+
+def _some(items: Sequence[str]) -> str:
+    return ", ".join(items[:_LISTED]) + (f" and {len(items) - _LISTED:,} more" if items[_LISTED:] else "")
+
+
+def _group(sites: Sequence[Site]) -> Iterator[str]:
+    first = sites[0]
+    places = [site.anchor.label for site in sites if site.anchor]
+    yield f"  {count(len(sites), 'site')} blocked" + (f", at {_some(places)}" if places else "")
+    rows = [("", "kind", "node", "expected", "found")]
+    rows += [(f"{n}.", b.kind, b.node, b.expected, b.found) for n, b in enumerate(first.blockers, 1)]
+    yield from table(rows, "    ")
+    yield f"    remedy{' (verified)' if first.remedy else ''}: {first.advice}"
+    yield from (f"    {event.text}" for event in first.events)
+
+
+@to_text.register
+def _explanation(explanation: Explanation) -> str:
+    lines = []
+    for name in explanation.pass_names:
+        if explanation.at is None or name in explanation.asked or name not in explanation.events:
+            lines.append(explanation.headline(name))
+        for sites in explanation.groups(name):
+            lines += _group(sites)
+        enabled = [(site, event) for site in explanation.ready if site.pass_name == name for event in site.events]
+        history = [f"at {site.anchor.label}: {event.text}" for site, event in enabled if site.anchor]
+        history += [event.text for event in explanation.events.get(name, ())]
+        lines += [f"  {text}" for text in history[: 2 * _LISTED]]
+        lines += [f"  and {len(history) - 2 * _LISTED:,} more like these"] * (len(history) > 2 * _LISTED)
+    return (
+        printable("\n".join(lines))
+        or f"No pass has a site {f'at {explanation.at}' if explanation.at else 'in this graph'}."
+    )
+
+
+def steps_table(steps: Iterable[Step]) -> list[str]:
+    """How often each pass fired and with which verdicts, then each failure and why steps were not checked."""
+    accepted = [step for step in steps if step.decision is Decision.ACCEPT]
+    tallies: dict[str, Counter[Verdict]] = {}
+    for step in accepted:
+        tallies.setdefault(step.pass_name, Counter())[step.check.verdict] += 1
+    rows = [
+        (name, count(tally.total(), "step"), ", ".join(f"{n:,} {v}" for v, n in tally.items()))
+        for name, tally in tallies.items()
+    ]
+    lines = table(rows, "  ")
+    failed = [step for step in accepted if step.check.verdict is Verdict.FAIL]
+    lines += [
+        f"Step {step.number} ({step.pass_name}) failed and was {step.outcome}: {step.check.reason}"
+        for step in failed[:10]
+    ]
+    unchecked = Counter(step.check.reason for step in accepted if step.check.verdict is Verdict.UNCHECKED)
+    return lines + [f"{count(n, 'step')} unchecked: {reason}" for reason, n in unchecked.most_common(_LISTED)]
+
+
+@to_text.register
+def _run(run: Run) -> str:
+    head = f"{run.nodes_before:,} → {run.nodes_after:,} nodes in {count(len(run.steps), 'step')}; stopped because {run.stopped}."
+    return printable("\n".join([head, *steps_table(run.steps), f"Against the original: {run.check!r}"]))
+
+
+def blocked_summary(explanation: Explanation) -> list[str]:
+    """A line for each pass that has blocked sites, with the flag that frees those that only the opset blocks."""
+    rows, details = [], []
+    for name in explanation.pass_names:
+        sites = [site for site in explanation.blocked if site.pass_name == name]
+        freed = [site.blockers[0] for site in sites if len(site.blockers) == 1 and site.blockers[0].opset]
+        if freed:
+            flags = (
+                f"--opset {max(blocker.opset or 0 for blocker in freed)}"
+                + " or --target onnxruntime" * freed[0].other_target
+            )
+            rows.append(
+                (
+                    name,
+                    f"{count(len(freed), 'site')} blocked by the opset; {flags} frees {'them' if freed[1:] else 'it'}",
+                )
+            )
+        if others := [site for site in sites if site.blockers[0] not in freed]:
+            kinds = dict.fromkeys(blocker.kind for site in others for blocker in site.blockers)
+            rows.append((name, f"{count(len(others), 'site')} blocked ({', '.join(kinds)})"))
+        details += [
+            f"The opset stays. {b.message}"
+            for site in sites
+            if not site.anchor
+            for b in site.blockers
+            if b.kind is Kind.OPSET
+        ]
+    return table(rows, "  ") + details

@@ -1,0 +1,1 @@
+"""What a pass is, the pattern language, and the one matcher."""

@@ -1,0 +1,224 @@
+"""Turns a replacement formula into nodes, in the spelling of the model's opset, and holds back what cannot run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, NodeProto, TensorProto, checker, defs, helper, numpy_helper
+
+from workbench.errors import RuleError
+from workbench.graph import operators
+from workbench.graph.dtypes import FLOATS, numpy_type, type_name
+from workbench.graph.edit import Edit, copy_of
+from workbench.graph.facts import Fact, show
+from workbench.graph.nodes import Node, Value
+from workbench.graph.tensors import Tensor
+from workbench.rules.protocol import Context
+from workbench.rules.sites import Blocked, Blocker, Kind
+from workbench.rules.terms import Call, Named, Operand, Shared, Term, Variable, formula, walk
+
+
+def first_opset(op: str, after: int) -> int | None:
+    return next((n for n in range(after + 1, defs.onnx_opset_version() + 1) if operators.signature("", op, n)), None)
+
+
+def opset_blockers(replacement: Operand, opset: int, at: Node) -> list[Blocker]:
+    """One blocker, for the operator or attribute of the replacement that came last, if the opset lacks any."""
+    needs: dict[int, str] = {}
+    for call in walk(replacement):
+        if isinstance(call, Call) and "." not in call.op:
+            versions = range(opset, max(opset, defs.onnx_opset_version()) + 1)
+            needed = next((n for n in versions if _expressible(call, operators.signature("", call.op, n))), None)
+            if needed is None:
+                given = ", ".join([f"{len(call.operands)} inputs", *call.attributes])
+                raise RuleError(f"no version of {call.op} from opset {opset} on takes {given}")
+            needs[needed] = call.op
+    latest = max(needs, default=opset)
+    if latest == opset:
+        return []
+    return [Blocker(Kind.OPSET, at, f"opset {latest} or later, for {needs[latest]}", f"opset {opset}", opset=latest)]
+
+
+def _expressible(call: Call, spec: operators.Signature | None) -> bool:
+    if spec is None or sum(operand is not None for operand in call.operands) > spec.schema.max_input:
+        return False
+    return all(
+        value is None
+        or name in spec.inputs
+        or (operators.RENAMED.get((call.op, name), name) in spec.defaults and not isinstance(value, Value | Term))
+        or (isinstance(value, Variable) and name in spec.defaults)
+        for name, value in call.attributes.items()
+    )
+
+
+class Builder:
+    """Adds the nodes of replacements to an edit. `matched` are the nodes that they stand for."""
+
+    def __init__(
+        self, context: Context, edit: Edit, matched: Sequence[Node] = (), bindings: Mapping[str, Any] | None = None
+    ) -> None:
+        self.context, self.edit, self.matched, self.bindings = context, edit, matched, bindings or {}
+        self._built: dict[Term, Value] = {}
+
+    def replace(self, replacements: Mapping[Value, Operand]) -> None:
+        """Give each value a new definition. Raises Blocked where the result could not run or would differ in type."""
+        producers = {value: value.producer for value in replacements}
+        if None in producers.values():
+            raise RuleError("only a node's output can be replaced")
+        for old, at in sorted(((v, n) for v, n in producers.items() if n), key=lambda pair: pair[1].order):
+            term = self._resolved(replacements[old])
+            if blockers := opset_blockers(term, self.context.model.opset, at):
+                raise Blocked(*blockers)
+            before = old.fact
+            if isinstance(term, Call) and term not in self._built:
+                new = self._call(term, at, old)
+            elif isinstance(term, Value | Call):
+                new = term if isinstance(term, Value) else self._built[term]
+            else:
+                new = old
+                self.edit.set_constant(old, self._tensor(term, old.element))
+            after = self.edit.fact(new)
+            if new is not old:
+                self.edit.alias(old, new)
+            self._require_alike(before, after, at)
+
+    def _resolved(self, term: Any) -> Any:
+        while isinstance(term, Variable | Named | Shared):
+            if isinstance(term, Shared):
+                term = term.inner
+            elif term.name not in self.bindings:
+                raise RuleError(f"the replacement uses {term.name!r}, which this match does not bind")
+            else:
+                term = self.bindings[term.name]
+        return term
+
+    def _tensor(self, data: Any, element: int) -> Tensor:
+        """A new constant. Plain numbers and float arrays take the type that their place asks for."""
+        array = np.asarray(data)
+        if data is None or (array.dtype == object and element != TensorProto.STRING):
+            raise RuleError(f"{formula(data)} is no formula, value or constant")
+        if element and (
+            not isinstance(data, np.ndarray | np.generic) or (element in FLOATS and array.dtype.kind == "f")
+        ):
+            with np.errstate(over="ignore"):
+                array = array.astype(numpy_type(element))
+        elif not isinstance(data, np.ndarray | np.generic) and array.dtype.kind == "f":
+            array = array.astype(np.float32)
+        return Tensor(array)
+
+    def _call(self, call: Call, at: Node, output: Value | None = None) -> Value:
+        model = self.context.model
+        domain, _, op_type = call.op.rpartition(".")
+        if domain:
+            self.edit.import_domain(domain, 1)
+        spec = operators.signature(domain, op_type, model.opsets.get(domain, 1))
+        proto = copy_of(call.like) if call.like else NodeProto(op_type=op_type, domain=domain or None)
+        operands = [self._resolved(operand) for operand in call.operands]
+        for name, setting in call.attributes.items():
+            _place(name, self._resolved(setting), call.op, spec, proto, operands)
+        while operands and operands[-1] is None:
+            operands.pop()
+        inputs = self._inputs(operands, spec, at)
+        heir = call.like or next((node for node in self.matched if node.op == call.op), None)
+        scope = at.proto.name.rpartition("/")
+        if not (call.like and output and call.like is at):
+            proto.name = self.edit.fresh_name(scope[0] + scope[1] + op_type)
+        result = self.edit.take_over(output) if output else at.graph.slot(self.edit.fresh_name(op_type.lower()))
+        node = self.edit.add(proto, inputs, [result], at, heir.origins if heir else None)
+        self._require_runnable(node, spec, at)
+        self._built[call] = result
+        return result
+
+    def _inputs(self, operands: list[Any], spec: operators.Signature | None, at: Node) -> list[Value | None]:
+        for index, operand in enumerate(operands):
+            if isinstance(operand, Call):
+                operands[index] = self._built.get(operand) or self._call(operand, at)
+        kinds = [spec.input_type(index) if spec else "" for index in range(len(operands))]
+        typed = {
+            kind: self.edit.fact(value).element for kind, value in zip(kinds, operands) if isinstance(value, Value)
+        }
+        return [
+            operand
+            if operand is None or isinstance(operand, Value)
+            else self.edit.constant(self._tensor(operand, typed.get(kind, 0)), at.graph)
+            for kind, operand in zip(kinds, operands)
+        ]
+
+    def _require_runnable(self, node: Node, spec: operators.Signature | None, at: Node) -> None:
+        given = [self.edit.fact(value) if value else Fact() for value in node.inputs]
+        if spec is not None:
+            _require_valid(node, spec)
+            seen: dict[str, int] = {}
+            for index, fact in enumerate(given):
+                if fact.element and not spec.allows(index, fact.element):
+                    raise Blocked(Blocker(Kind.DTYPE, at, f"a type that {node.op} takes", type_name(fact.element)))
+                first = seen.setdefault(spec.input_type(index), fact.element) if fact.element else 0
+                if first != fact.element:
+                    found = f"{type_name(first)} and {type_name(fact.element)}"
+                    raise Blocked(Blocker(Kind.DTYPE, at, f"operands of one type for {node.op}", found))
+        types = [fact.element for fact in given]
+        if any(
+            old.op == node.op and [v.element if v else 0 for v in old.inputs] == types for old in (at, *self.matched)
+        ):
+            return
+        runtime = self.context.runtime
+        # A model that onnxruntime cannot run anyway is meant for another runtime.
+        if runtime.has_kernel(node, given) is False and all(
+            runtime.has_kernel(old, [value.fact if value else Fact() for value in old.inputs])
+            for old in (at, *self.matched)
+        ):
+            expected = f"a type that onnxruntime has a {node.proto.op_type} kernel for"
+            raise Blocked(Blocker(Kind.DTYPE, at, expected, type_name(given[0].element)))
+
+    def _require_alike(self, old: Fact, new: Fact, at: Node) -> None:
+        if old.element and new.element and old.element != new.element:
+            raise Blocked(Blocker(Kind.DTYPE, at, f"a result of type {type_name(new.element)}", type_name(old.element)))
+        # One-element constants of a higher rank broadcast, which a replacement without them would not.
+        widening = [
+            (node, value)
+            for node in self.matched
+            for value in (node.operands if node.op in operators.BROADCASTING and self.bindings else ())
+            if value.scalar is not None and (value.rank or 0) > (0 if new.shape is None else len(new.shape))
+        ]
+        if widening:
+            node, value = widening[0]
+            expected = f"a constant that cannot raise the rank of {show(new.shape)}"
+            raise Blocked(Blocker(Kind.SHAPE, node, expected, f"shape {show(value.shape)}", value))
+        if old.shape is not None and new.shape is not None:
+            differ = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(old.shape, new.shape))
+            if differ or len(old.shape) != len(new.shape):
+                raise Blocked(Blocker(Kind.SHAPE, at, f"a result of shape {show(new.shape)}", show(old.shape)))
+
+
+def _place(
+    name: str, setting: Any, op: str, spec: operators.Signature | None, proto: NodeProto, operands: list[Any]
+) -> None:
+    """Make a keyword an input or an attribute, as this version of the operator has it. None removes it."""
+    if spec is not None and name in spec.inputs:
+        index = spec.inputs.index(name)
+        operands += [None] * (index + 1 - len(operands))
+        operands[index] = np.array(setting, np.int64) if isinstance(setting, tuple | list) else setting
+        return
+    name = operators.RENAMED.get((op, name), name)
+    kept = [attribute for attribute in proto.attribute if attribute.name != name]
+    if setting is not None:
+        kind = AttributeProto.AttributeType.Value(spec.schema.attributes[name].type.name) if spec else None
+        if isinstance(setting, np.ndarray):
+            setting = numpy_helper.from_array(setting) if kind in (None, AttributeProto.TENSOR) else setting.tolist()
+        if kind == AttributeProto.FLOAT:
+            setting = float(setting)
+        kept.append(helper.make_attribute(name, setting, attr_type=kind))
+    del proto.attribute[:]
+    proto.attribute.extend(kept)
+
+
+def _require_valid(node: Node, spec: operators.Signature) -> None:
+    context = checker.C.CheckerContext()
+    context.ir_version = max(node.graph.model.header.ir_version, 4)
+    context.opset_imports = {spec.schema.domain: spec.since}
+    try:
+        checker.check_node(node.proto, context)
+    except checker.ValidationError as error:
+        raise RuleError(f"the replacement is no valid {node.op}: {str(error).splitlines()[0]}") from None

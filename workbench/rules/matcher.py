@@ -1,0 +1,361 @@
+"""The one matcher. With a budget of zero it fires rules; with more it explains, since a mismatch becomes a blocker."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.graph import operators
+from workbench.graph.dtypes import rounding
+from workbench.graph.facts import show
+from workbench.graph.nodes import UNKNOWN, Node, Value
+from workbench.rules.chains import INTERPOSERS, Leaf, interposed, origin_of, readings
+from workbench.rules.pattern import Chain, Pattern
+from workbench.rules.sites import Blocker, Kind
+from workbench.rules.terms import Call, Either, Named, Operand, Role, Shared, Term, Variable, formula, number
+
+RELATIVE_TOLERANCE = 1e-5
+#: A part that is missing altogether is further from the pattern than one that is wrong.
+_MISSING = 2
+_COMMUTATIVE = frozenset({"And", "Equal", "Max", "Min", "Or", "Xor"})
+
+
+class Alignment(NamedTuple):
+    """How a pattern lies on the graph, so far."""
+
+    bindings: dict[str, Any]
+    placed: dict[Term, Value]
+    nodes: tuple[Node, ...] = ()
+    #: The nodes that may have readers outside the pattern.
+    shared: tuple[Node, ...] = ()
+    blockers: tuple[Blocker, ...] = ()
+    cost: int = 0
+    #: How many operators, constants and repeated variables are as the pattern has them.
+    evidence: int = 0
+
+    def bound(self, name: str, value: Any) -> Alignment:
+        return self._replace(bindings={**self.bindings, name: value})
+
+    def credited(self) -> Alignment:
+        return self._replace(evidence=self.evidence + 1)
+
+    def covering(self, nodes: Sequence[Node], faults: int = 0) -> Alignment:
+        new = tuple(node for node in dict.fromkeys(nodes) if node not in self.nodes)
+        return self._replace(nodes=self.nodes + new, evidence=self.evidence + max(len(new) - faults, 0))
+
+
+def same_number(found: float, expected: float, element: int, count: int = 1) -> bool:
+    """Whole numbers match exactly; others within 1e-5, or the rounding of `count` constants of their type."""
+    if not math.isfinite(expected) or (expected == int(expected) and count <= 1):
+        return found == expected
+    return abs(found - expected) <= abs(expected) * max(RELATIVE_TOLERANCE, rounding(element) * count / 2)
+
+
+class Matcher:
+    """Aligns one pattern whose key operator lies on `anchor`."""
+
+    def __init__(self, pattern: Pattern, anchor: Node, budget: int) -> None:
+        self.pattern, self.anchor, self.budget = pattern, anchor, budget
+
+    def align(self, term: Operand, value: Value) -> Iterator[Alignment]:
+        return self._term(term, value, None, Alignment({}, {}))
+
+    def _fault(self, state: Alignment, blocker: Blocker, term: Operand, cost: int = 1) -> Iterator[Alignment]:
+        if any((known.kind, known.at) == (blocker.kind, blocker.at) for known in state.blockers):
+            yield state
+        elif state.cost + cost <= self.budget:
+            blocker = replace(blocker, term=term) if isinstance(term, Term) else blocker
+            yield state._replace(blockers=(*state.blockers, blocker), cost=state.cost + cost)
+
+    def _faults(self, state: Alignment, blockers: Sequence[Blocker], term: Operand) -> Alignment | None:
+        result: Alignment | None = state
+        for blocker in blockers:
+            result = result and next(self._fault(result, blocker, term), None)
+        return result
+
+    def _term(self, term: Operand, value: Value | None, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
+        if isinstance(term, Either):
+            for choice in term.choices:
+                yield from self._term(choice, value, reader, state)
+        elif value is None or term is None:
+            yield from self._absent(term, value, reader, state)
+        elif isinstance(term, Variable):
+            yield from self._variable(term, value, reader, state)
+        elif isinstance(term, Named):
+            yield from self._term(
+                term.inner, value, reader, state.bound(term.name, state.bindings.get(term.name, value))
+            )
+        elif isinstance(term, Shared):
+            for found in self._term(term.inner, value, reader, state):
+                yield found._replace(shared=found.shared + found.nodes[len(state.nodes) :])
+        elif not isinstance(term, Call):
+            yield from self._literal(term, value, reader, state)
+        elif state.placed.get(term) is value:
+            yield state
+        elif term in self.pattern.chains:
+            yield from self._chain(term, value, reader, state._replace(placed={**state.placed, term: value}))
+        else:
+            yield from self._call(term, value, reader, state._replace(placed={**state.placed, term: value}))
+
+    def _absent(self, term: Operand, value: Value | None, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
+        if value is None and term is None:
+            yield state
+        elif value is None and isinstance(term, Variable) and term.optional:
+            yield state.bound(term.name, term.default)
+        else:
+            expected = "no further input" if term is None else f"an input for {formula(term)}"
+            yield from self._fault(
+                state, Blocker(Kind.WIRING, reader, expected, repr(value.name) if value else "none"), term
+            )
+
+    def _literal(self, term: Any, value: Value, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
+        data, expected = value.constant, np.asarray(term)
+        if data is None:
+            blocker = Blocker(Kind.NOT_CONSTANT, reader, f"the constant {formula(term)}", origin_of(value), value)
+        elif (
+            data.size == expected.size
+            and (data.size == 1 or data.shape == expected.shape)
+            and all(same_number(a, b, value.element) for a, b in zip(data.ravel().tolist(), expected.ravel().tolist()))
+        ):
+            yield state.credited()
+            return
+        else:
+            blocker = Blocker(
+                Kind.CONSTANT, reader, formula(term), formula(data.item() if data.size == 1 else data), value
+            )
+        yield from self._fault(state, blocker, None)
+
+    def _variable(self, term: Variable, value: Value, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
+        if term.role is not Role.ANY and not value.is_constant:
+            blocker = Blocker(Kind.NOT_CONSTANT, reader, f"a constant for {term.name}", origin_of(value), value)
+            yield from self._fault(state, blocker, term)
+        elif term.role is Role.SCALAR and value.scalar is None:
+            blocker = Blocker(Kind.SHAPE, reader, f"one number for {term.name}", f"shape {show(value.shape)}", value)
+            yield from self._fault(state, blocker, term)
+        elif term.role is Role.SCALAR:
+            yield from self._setting(term, value.scalar, Kind.CONSTANT, reader, state)
+        elif term.name not in state.bindings:
+            yield state.bound(term.name, value)
+        elif _same_value(known := state.bindings[term.name], value):
+            yield state.credited()
+        elif state.cost < self.budget or state.blockers:
+            yield from self._other_value(term, known, value, reader, state)
+
+    def _other_value(
+        self, term: Variable, known: Any, value: Value, reader: Node | None, state: Alignment
+    ) -> Iterator[Alignment]:
+        """A variable's second value, which may be the first one but for a Cast or an Identity."""
+        ours, theirs = _ancestry(value), _ancestry(known) if isinstance(known, Value) else []
+        common = next((ancestor for ancestor in ours if ancestor in theirs), None)
+        if common is None:
+            expected = f"{term.name}, which is {formula(known)!r}"
+            yield from self._fault(state, Blocker(Kind.WIRING, reader, expected, repr(value.name), value), term)
+            return
+        between = [v.producer for v in ours[: ours.index(common)] + theirs[: theirs.index(common)] if v.producer]
+        if found := self._faults(state.bound(term.name, common), [interposed(node) for node in between], term):
+            yield found.covering(between, len(between)).credited()
+
+    def _setting(
+        self, term: Variable, found: Any, kind: Kind, node: Node | None, state: Alignment
+    ) -> Iterator[Alignment]:
+        """Bind a variable to a number or an attribute."""
+        if term.name not in state.bindings:
+            yield state.bound(term.name, found)
+        elif _same_setting(known := state.bindings[term.name], found):
+            yield state
+        else:
+            yield from self._fault(state, Blocker(kind, node, f"{term.name} {formula(known)}", formula(found)), term)
+
+    def _call(self, term: Call, value: Value, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
+        node, spare = value.producer, self.budget - state.cost
+        if node is not None and (node.output is not value or (reader is not None and node.graph is not reader.graph)):
+            node = None
+        placeable = node is not None and (term is not self.pattern.key or node is self.anchor)
+        if node and placeable and node.op == term.op:
+            states: Iterator[Alignment] = iter((state.covering([node]),))
+            for name, wanted in term.attributes.items():
+                states = self._attribute(term, name, wanted, node, states)
+            for found in states:
+                yield from self._operands(term, node, found)
+            return
+        if not spare and not state.blockers:
+            return
+        if node and reader and node.op in INTERPOSERS and not value.is_constant:
+            for found in self._fault(state.covering([node], 1), interposed(node), term):
+                yield from self._call(term, node.input, node, found)
+        needed = sum(not (part is None or (isinstance(part, Variable) and part.optional)) for part in term.operands)
+        if node and placeable and len(node.operands) >= needed and not value.is_constant:
+            for found in self._fault(state.covering([node], 1), Blocker(Kind.OPERATOR, node, term.op, node.op), term):
+                yield from self._operands(term, node, found)
+        if reader and term is not self.pattern.key and term.operands and spare >= _MISSING:
+            blocker = Blocker(
+                Kind.OPERATOR, reader, f"{term.op} before it", node.op if node else origin_of(value), value
+            )
+            for found in self._fault(state, blocker, term, _MISSING):
+                yield from self._term(term.operands[0], value, reader, found)
+
+    def _attribute(
+        self, term: Call, name: str, wanted: Any, node: Node, states: Iterator[Alignment]
+    ) -> Iterator[Alignment]:
+        found = node.attribute(name)
+        for state in states:
+            if found is UNKNOWN:
+                value = node.operand(name)
+                assert value is not None
+                blocker = Blocker(Kind.NOT_CONSTANT, node, f"constant {name}", origin_of(value), value)
+                yield from self._fault(state, blocker, term)
+            elif isinstance(wanted, Variable):
+                yield from self._setting(
+                    wanted, wanted.default if found is None else found, Kind.ATTRIBUTE, node, state
+                )
+            elif _same_setting(node.from_front(name, tuple(wanted) if isinstance(wanted, list) else wanted), found):
+                yield state
+            else:
+                blocker = Blocker(Kind.ATTRIBUTE, node, f"{name}={formula(wanted)}", f"{name}={formula(found)}")
+                yield from self._fault(state, blocker, term)
+
+    def _operands(self, term: Call, node: Node, state: Alignment) -> Iterator[Alignment]:
+        """Inputs that the pattern does not mention must be absent, unless they are attributes at some opset."""
+        names = node.signature.inputs if node.signature else ()
+        settings = operators.ever_attributes(node.op) | term.attributes.keys()
+        count = len(term.operands)
+        extra = [
+            value
+            for index, value in enumerate(node.inputs[count:], count)
+            if value and node.op == term.op and (index >= len(names) or names[index] not in settings)
+        ]
+        pairs = [*zip(term.operands, (*node.inputs, *[None] * count)), *((None, value) for value in extra)]
+        yield from self._pairs(pairs, node, state)
+        if term.op in _COMMUTATIVE and len(pairs) == 2:
+            yield from self._pairs([(pairs[0][0], pairs[1][1]), (pairs[1][0], pairs[0][1])], node, state)
+
+    def _pairs(
+        self, pairs: Sequence[tuple[Operand, Value | None]], node: Node, state: Alignment
+    ) -> Iterator[Alignment]:
+        if not pairs:
+            yield state
+            return
+        for found in self._term(*pairs[0], node, state):
+            yield from self._pairs(pairs[1:], node, found)
+
+    def _chain(self, term: Call, value: Value, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
+        chain = self.pattern.chains[term]
+        # A fault that is already counted costs nothing when it is met again.
+        for reading in readings(chain, value, reader, self.budget - state.cost + bool(state.blockers)):
+            start = self._faults(state, reading.blockers, term)
+            if start is not None:
+                start = start.covering(reading.nodes, len({blocker.at for blocker in reading.blockers}))
+                top = reading.nodes[0] if reading.nodes else reader
+                yield from self._items(term, chain, chain.items, reading.leaves, top, start)
+
+    def _items(
+        self,
+        term: Call,
+        chain: Chain,
+        items: Sequence[tuple[Operand, int]],
+        leaves: tuple[Leaf, ...],
+        top: Node | None,
+        state: Alignment,
+    ) -> Iterator[Alignment]:
+        if not items:
+            yield from self._numbers(term, chain, leaves, top, state)
+            return
+        item, sign = items[0]
+        needed = sum(not (isinstance(other, Variable) and other.optional) for other, _ in items)
+        if len(leaves) < needed:
+            return
+        for index, leaf in enumerate(leaves):
+            if leaf.sign == sign and leaf not in leaves[:index]:
+                for found in self._term(item, leaf.value, leaf.reader, state):
+                    yield from self._items(term, chain, items[1:], leaves[:index] + leaves[index + 1 :], top, found)
+        if isinstance(item, Variable) and item.optional:
+            yield from self._items(term, chain, items[1:], leaves, top, state.bound(item.name, item.default))
+
+    def _numbers(
+        self, term: Call, chain: Chain, leaves: tuple[Leaf, ...], top: Node | None, state: Alignment
+    ) -> Iterator[Alignment]:
+        """The operands that no item took must be numbers, and together make the coefficient."""
+        numbers = [(leaf, n) for leaf in leaves if (n := leaf.value.scalar) is not None and (n or leaf.sign > 0)]
+        others = [leaf for leaf in leaves if all(leaf is not known for known, _ in numbers)]
+        total = math.prod(n**leaf.sign for leaf, n in numbers) if chain.is_product else sum(n for _, n in numbers)
+        if len(others) > 1 or (others and state.cost == self.budget and not state.blockers):
+            return
+        if others:
+            yield from self._stray(term, chain, others[0], total, bool(numbers), state)
+        elif chain.scalar and numbers:
+            variable, sign = chain.scalar
+            own = total / chain.coefficient if chain.is_product else total - chain.coefficient
+            if own or sign > 0:
+                yield from self._setting(variable, own**sign, Kind.CONSTANT, top, state.credited())
+        elif chain.scalar and chain.scalar[0].optional:
+            yield state.bound(chain.scalar[0].name, chain.scalar[0].default)
+        elif not numbers:
+            if chain.coefficient == chain.neutral and not chain.scalar:
+                yield state
+            elif top is not None:
+                wanted = chain.scalar[0].name if chain.scalar else number(chain.coefficient)
+                blocker = Blocker(
+                    Kind.CONSTANT, top, f"{'a factor' if chain.is_product else 'an added'} {wanted}", "none"
+                )
+                yield from self._fault(state, blocker, term, _MISSING)
+        elif same_number(total, chain.coefficient, numbers[0][0].value.element, len(numbers)):
+            yield state.credited()
+        elif state.cost < self.budget or state.blockers:
+            leaf, found = numbers[0]
+            expected = _wanted_instead(chain, leaf, found, total)
+            yield from self._fault(
+                state, Blocker(Kind.CONSTANT, leaf.reader, number(expected), number(found), leaf.value), term
+            )
+
+    def _stray(
+        self, term: Call, chain: Chain, leaf: Leaf, total: float, has_numbers: bool, state: Alignment
+    ) -> Iterator[Alignment]:
+        """An operand that is neither an item nor a number: it stands for the number, or is one too many."""
+        value = leaf.value
+        complete = has_numbers if chain.scalar else same_number(total, chain.coefficient, value.element)
+        if complete and (has_numbers or value.shape not in ((), (1,))):
+            blocker = Blocker(Kind.WIRING, leaf.reader, "no further operand", repr(value.name), value)
+            yield from self._fault(state, blocker, term, _MISSING)
+            return
+        wanted = chain.scalar[0].name if chain.scalar else number(_wanted_instead(chain, leaf, chain.neutral, total))
+        if value.is_constant:
+            blocker = Blocker(Kind.CONSTANT, leaf.reader, wanted, formula(value.constant), value)
+        else:
+            blocker = Blocker(Kind.NOT_CONSTANT, leaf.reader, f"the constant {wanted}", origin_of(value), value)
+        # A whole tensor in a number's place is less likely to be meant as that number.
+        plausible = value.producer is None or value.shape is None or all(size == 1 for size in value.shape)
+        yield from self._fault(state, blocker, term, 1 if plausible else _MISSING)
+
+
+def _wanted_instead(chain: Chain, leaf: Leaf, found: float, total: float) -> float:
+    """The number that this leaf would need to be, for the chain's numbers to be right."""
+    if not chain.is_product:
+        return chain.coefficient - (total - found)
+    rest = total / found**leaf.sign if total else 1.0
+    return float((chain.coefficient / rest) ** leaf.sign) if chain.coefficient else 0.0
+
+
+def _ancestry(value: Value) -> list[Value]:
+    chain = [value]
+    while len(chain) < 4 and (node := chain[-1].source(*INTERPOSERS)):
+        chain.append(node.input)
+    return chain
+
+
+def _same_value(a: Any, b: Value) -> bool:
+    if a is b or not isinstance(a, Value):
+        return a is b
+    first, second = a.fact.tensor, b.fact.tensor
+    return (
+        first is not None and second is not None and first.sketch == second.sketch and first.identity == second.identity
+    )
+
+
+def _same_setting(a: Any, b: Any) -> bool:
+    if isinstance(a, float) and isinstance(b, int | float):
+        return same_number(b, a, 0)
+    return bool(np.array_equal(a, b))

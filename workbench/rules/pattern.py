@@ -1,0 +1,156 @@
+"""A formula made ready for matching: its sums and products as multisets, and the operator to find it by."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from workbench.errors import RuleError
+from workbench.graph import operators
+from workbench.rules.terms import Call, Either, Named, Operand, Role, Shared, Term, Variable, formula, walk
+
+PRODUCT_OPS = frozenset({"Mul", "Div", "Pow", "Reciprocal"})
+SUM_OPS = frozenset({"Add", "Sum"})
+#: Operators that say little about a site, the commonest first.
+_COMMON = (
+    "Sub",
+    "Neg",
+    "Identity",
+    "Cast",
+    "Unsqueeze",
+    "Reshape",
+    "Transpose",
+    "Squeeze",
+    "Concat",
+    "Gather",
+    "Slice",
+)
+_COMMON += ("Shape", "Expand", "Where", "Max", "Pow", "MatMul", "Gemm", "Conv", "Relu", "ReduceMean")
+_ONE_INPUT = operators.UNARY | {"Softmax", "LogSoftmax", "Hardmax", "Identity"}
+
+
+@dataclass(frozen=True)
+class Chain:
+    """A sum or product, whatever its order and grouping."""
+
+    is_product: bool
+    #: Each operand that is no number, with -1 for a divisor and 1 for the rest.
+    items: tuple[tuple[Operand, int], ...]
+    #: The sum or product of its numbers.
+    coefficient: float
+    #: The Scalar variable that stands for the numbers instead, and its sign.
+    scalar: tuple[Variable, int] | None
+    #: The exponents that its repeated operands can be written with.
+    powers: frozenset[int]
+    inverts: bool
+
+    @property
+    def neutral(self) -> float:
+        return 1.0 if self.is_product else 0.0
+
+
+def _is_power(call: Call) -> bool:
+    return call.op == "Pow" and isinstance(call.operands[1], int | float) and call.operands[1] in (2, 3, 4)
+
+
+def _family(term: Operand) -> bool | None:
+    """True for a product, False for a sum, None for the rest."""
+    if not isinstance(term, Call) or term.attributes:
+        return None
+    if term.op in ("Mul", "Div", "Reciprocal") or _is_power(term):
+        return True
+    return False if term.op == "Add" else None
+
+
+def _chain(call: Call, is_product: bool) -> Chain:
+    items: list[tuple[Operand, int]] = []
+    scalars: list[tuple[Variable, int]] = []
+    coefficient = 1.0 if is_product else 0.0
+    todo: list[tuple[Operand, int]] = [(call, 1)]
+    while todo:
+        term, sign = todo.pop()
+        if isinstance(term, int | float):
+            coefficient = coefficient * term**sign if is_product else coefficient + term
+        elif isinstance(term, Variable) and term.role is Role.SCALAR:
+            scalars.append((term, sign))
+        elif not isinstance(term, Call) or _family(term) is not is_product:
+            items.append((term, sign))
+        elif _is_power(term):
+            todo += [(term.operands[0], sign)] * int(term.operands[1])  # type: ignore[arg-type]
+        else:
+            signs = {"Div": (sign, -sign), "Reciprocal": (-sign,)}.get(term.op, (sign, sign))
+            todo += zip(term.operands, signs)
+    if len(scalars) > 1:
+        items, scalars = items + scalars, []
+    # Operators first, since they rule out the most; what may be absent last.
+    items.sort(key=lambda item: (isinstance(item[0], Variable), isinstance(item[0], Variable) and item[0].optional))
+    repeats = {sum(term is other for other, _ in items) for term, _ in items}
+    powers = frozenset(n for n in (2, 3, 4) if n <= max(repeats, default=0))
+    return Chain(
+        is_product, tuple(items), coefficient, scalars[0] if scalars else None, powers, any(s < 0 for _, s in items)
+    )
+
+
+class Pattern:
+    """One spelling of what a rule finds."""
+
+    def __init__(self, root: Operand) -> None:
+        if not isinstance(root, Term) or isinstance(root, Variable):
+            raise RuleError(f"`find` needs a formula with an operator in it, not {formula(root)}.")
+        self.root = root
+        terms = list(walk(root))
+        self.chains = {t: _chain(t, kind) for t in terms if isinstance(t, Call) and (kind := _family(t)) is not None}
+        self.names = {term.name for term in terms if isinstance(term, Variable | Named)}
+        calls = [term for term in terms if isinstance(term, Call)]
+        self.size = len(calls)
+        self.ops = frozenset().union(*map(self._ops, calls))
+        required = self._required(root)
+        #: The rarest operator that every match has. A pattern of arithmetic alone has none.
+        self.key = min((call for call in calls if call in required), key=_commonness, default=None)
+        self.root_ops = self._root_ops(root)
+        self.anchor_ops = frozenset({self.key.op}) if self.key else self.root_ops
+        self.is_rare = self.key is not None and self.key.op not in _COMMON
+        #: How many nodes can lie between the key and the root.
+        self.reach = (self._reach(root) or 0) if self.key else 0
+
+    @property
+    def lookalikes(self) -> frozenset[str]:
+        """The operators that may stand where the key should, in a near miss."""
+        if self.key is None:
+            return self.root_ops | {"Add", "Sub", "Mul", "Div", "Max", "Min"}
+        families = (_ONE_INPUT, operators.REDUCTIONS) if self.size > 1 else ()
+        return next((family for family in families if self.key.op in family), self.anchor_ops)
+
+    def _ops(self, call: Call) -> frozenset[str]:
+        if call not in self.chains:
+            return frozenset({call.op})
+        return PRODUCT_OPS if self.chains[call].is_product else SUM_OPS
+
+    def _required(self, term: Operand) -> set[Call]:
+        if isinstance(term, Either):
+            return set.intersection(*map(self._required, term.choices))
+        if not isinstance(term, Term) or isinstance(term, Shared):
+            return set()
+        own = {term} if isinstance(term, Call) and term not in self.chains else set()
+        return own.union(*map(self._required, term.parts))
+
+    def _root_ops(self, term: Operand) -> frozenset[str]:
+        if not isinstance(term, Call):
+            return frozenset().union(*map(self._root_ops, term.parts if isinstance(term, Term) else ()))
+        items = self.chains[term].items if term in self.chains else ()
+        needed = [item for item, _ in items if not (isinstance(item, Variable) and item.optional)]
+        return self._ops(term) | (self._root_ops(needed[0]) if len(needed) == 1 else frozenset())
+
+    def _reach(self, term: Operand) -> int | None:
+        if term is self.key:
+            return 0
+        if not isinstance(term, Term):
+            return None
+        chain = self.chains.get(term) if isinstance(term, Call) else None
+        parts = [item for item, _ in chain.items] if chain else term.parts
+        below = [reach for reach in map(self._reach, parts) if reach is not None]
+        own = len(chain.items) + 1 if chain else isinstance(term, Call)
+        return max(below) + own if below else None
+
+
+def _commonness(call: Call) -> int:
+    return len(_COMMON) - _COMMON.index(call.op) if call.op in _COMMON else 0

@@ -1,0 +1,98 @@
+"""What a session needs from a pass, and what it gives one."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from workbench import display
+from workbench.errors import RuleError, WorkbenchError
+from workbench.graph.dtypes import Array
+from workbench.graph.facts import Fact
+from workbench.graph.model import Model
+from workbench.graph.nodes import Node, Value
+from workbench.rules.sites import Blocked, Blocker, Finding
+
+
+class Target(enum.StrEnum):
+    """Which operators replacements may use."""
+
+    ONNX = "onnx"
+    ONNXRUNTIME = "onnxruntime"
+
+
+class Runtime(Protocol):
+    """What passes may ask onnxruntime."""
+
+    def has_kernel(self, node: Node, given: Sequence[Fact], opset: int | None = None) -> bool | None:
+        """Whether it can run the node on such inputs; None where it cannot tell."""
+
+    def evaluate(self, nodes: Sequence[Node], wanted: Sequence[Value]) -> list[Array]:
+        """The values of a constant expression. Raises WorkbenchError with the cause where it cannot run."""
+
+
+@dataclass(frozen=True)
+class Context:
+    model: Model
+    target: Target
+    runtime: Runtime
+
+
+class Pass(display.Shown, ABC):
+    """Looks at one site at a time, and never edits the graph."""
+
+    #: The operators that its sites are known by; None for any.
+    ops: frozenset[str] | None = None
+    #: Whether it has one site, the model as a whole.
+    whole_model = False
+
+    def __init__(self, function: Callable[..., Any], exact: bool, name: str | None = None) -> None:
+        self.function, self.exact = function, exact
+        self.name: str = name or function.__name__
+        self.doc = inspect.cleandoc(function.__doc__ or "")
+
+    def __repr__(self) -> str:
+        return f"<Pass {self.name}: {self.summary}>"
+
+    @property
+    def summary(self) -> str:
+        return " ".join(self.doc.split("\n\n")[0].split())
+
+    @property
+    def source(self) -> str:
+        try:
+            return inspect.getsource(self.function)
+        except (OSError, TypeError):
+            return ""
+
+    @abstractmethod
+    def look(self, node: Node | None, context: Context) -> Finding | None:
+        """The proposal at a node, or quickly something else. The node is None for a pass over the whole model."""
+
+    @property
+    def suspects(self) -> frozenset[str] | None:
+        """The operators at which `examine` may find something."""
+        return self.ops
+
+    def examine(self, node: Node | None, context: Context, waive: Collection[Blocker] = ()) -> Finding | None:
+        """As `look`, with every blocker of a near miss. With all of them waived it proposes, if it can."""
+        return self.look(node, context)
+
+    @contextmanager
+    def blamed(self, node: Node | None) -> Iterator[None]:
+        """Name this pass and the site in whatever its code raises."""
+        try:
+            yield
+        except Blocked:
+            raise
+        except Exception as error:
+            if isinstance(error, WorkbenchError) and not isinstance(error, RuleError):
+                raise
+            cause = str(error) if isinstance(error, RuleError) else f"{type(error).__name__}: {error}"
+            where = f"node {node.label!r}" if node else "the model"
+            raise RuleError(f"Pass {self.name!r} failed at {where}, and the graph is unchanged: {cause}") from error

@@ -1,0 +1,220 @@
+"""The language of patterns and replacements: formulas over variables and ONNX operators."""
+
+from __future__ import annotations
+
+import difflib
+import enum
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from onnx import defs
+
+from workbench import display
+from workbench.errors import RuleError
+from workbench.graph import operators
+from workbench.graph.dtypes import Array
+from workbench.graph.nodes import Node, Value
+
+#: A formula, a value of the graph, a new constant, or None for an input that is left out.
+Operand: TypeAlias = "Term | Value | Array | float | None"
+
+_INFIX = {"Add": ("+", 1), "Sub": ("-", 1), "Mul": ("*", 2), "Div": ("/", 2), "Pow": ("**", 3)}
+
+
+class Term(display.Shown):
+    """A formula. Arithmetic on terms makes larger terms."""
+
+    # Makes `array * term` a term, not an array of terms.
+    __array_ufunc__ = None
+
+    def __add__(self, other: Operand) -> Term:
+        return Call("Add", (self, other))
+
+    def __radd__(self, other: Operand) -> Term:
+        return Call("Add", (other, self))
+
+    def __sub__(self, other: Operand) -> Term:
+        return Call("Sub", (self, other))
+
+    def __rsub__(self, other: Operand) -> Term:
+        return Call("Sub", (other, self))
+
+    def __mul__(self, other: Operand) -> Term:
+        return Call("Mul", (self, other))
+
+    def __rmul__(self, other: Operand) -> Term:
+        return Call("Mul", (other, self))
+
+    def __truediv__(self, other: Operand) -> Term:
+        return Call("Div", (self, other))
+
+    def __rtruediv__(self, other: Operand) -> Term:
+        return Call("Div", (other, self))
+
+    def __pow__(self, other: Operand) -> Term:
+        return Call("Pow", (self, other))
+
+    def __neg__(self) -> Term:
+        return Call("Neg", (self,))
+
+    def named(self, name: str) -> Term:
+        """This term, with its value handed to guards and replacements under a name."""
+        return Named(name, self)
+
+    def shared(self) -> Term:
+        """This term, allowed to have readers outside the pattern. Its nodes stay as long as they do."""
+        return Shared(self)
+
+    @property
+    def parts(self) -> tuple[Operand, ...]:
+        return ()
+
+    def __repr__(self) -> str:
+        return formula(self)
+
+
+class Role(enum.Enum):
+    ANY = enum.auto()
+    CONSTANT = enum.auto()
+    SCALAR = enum.auto()
+
+
+class Constant(Term):
+    """Annotates a rule's parameter that must be a constant. Guards and replacements get its array."""
+
+
+class Scalar(Term):
+    """Annotates a rule's parameter that must be a constant of one element. They get its number."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Variable(Term):
+    """A rule's parameter. With a default it may be absent from the graph."""
+
+    name: str
+    role: Role = Role.ANY
+    optional: bool = False
+    default: Any = None
+
+    def __bool__(self) -> bool:
+        raise RuleError("A pattern variable has no value until it is matched. Put the condition in a guard: `where=`.")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Call(Term):
+    """An operator applied to operands."""
+
+    op: str
+    operands: tuple[Operand, ...]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    #: In a replacement: the node whose name and other attributes it takes.
+    like: Node | None = None
+
+    @property
+    def parts(self) -> tuple[Operand, ...]:
+        return self.operands
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Either(Term):
+    choices: tuple[Operand, ...]
+
+    @property
+    def parts(self) -> tuple[Operand, ...]:
+        return self.choices
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Named(Term):
+    name: str
+    inner: Term
+
+    @property
+    def parts(self) -> tuple[Operand, ...]:
+        return (self.inner,)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Shared(Term):
+    inner: Term
+
+    @property
+    def parts(self) -> tuple[Operand, ...]:
+        return (self.inner,)
+
+
+def either(*choices: Operand) -> Term:
+    """A pattern that matches any one of these."""
+    return Either(choices)
+
+
+def like(node: Node, *operands: Operand, **attributes: Any) -> Term:
+    """A replacement with the node's operator and attributes, and with these as its first inputs."""
+    return Call(node.op, (*operands, *node.inputs[len(operands) :]), attributes, node)
+
+
+@cache
+def _standard_operators() -> frozenset[str]:
+    return frozenset(schema.name for schema in defs.get_all_schemas() if not schema.domain)
+
+
+class Operators:
+    """`op.Relu(x)` is a standard operator, and `op["com.microsoft"].Gelu(x)` one of another domain.
+
+    A keyword is an attribute, or an input of that name: whichever the model's opset has.
+    """
+
+    def __init__(self, domain: str = "") -> None:
+        self._domain = operators.standard(domain)
+
+    def __getitem__(self, domain: str) -> Operators:
+        return Operators(domain)
+
+    def __getattr__(self, name: str) -> Callable[..., Term]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if not self._domain and name not in _standard_operators():
+            nearest = difflib.get_close_matches(name, _standard_operators(), 1, 0.5)
+            raise RuleError(f"ONNX has no operator {name!r}." + "".join(f" Did you mean {op!r}?" for op in nearest))
+        return lambda *operands, **attributes: Call(operators.qualified(self._domain, name), operands, attributes)
+
+
+op = Operators()
+
+
+def walk(term: Operand) -> Iterator[Term]:
+    """Each term in a formula once, the root first, with the variables that stand for attributes."""
+    seen, todo = set(), [term]
+    for current in todo:
+        if isinstance(current, Term) and id(current) not in seen:
+            seen.add(id(current))
+            yield current
+            todo += current.parts
+            todo += current.attributes.values() if isinstance(current, Call) else ()
+
+
+def number(value: float) -> str:
+    return str(value) if isinstance(value, int) else f"{value:.7g}"
+
+
+def formula(term: Any, binding: int = 0) -> str:
+    """A term as its author would write it."""
+    if isinstance(term, Variable | Value):
+        return term.name
+    if isinstance(term, Named | Shared):
+        return formula(term.inner, binding)
+    if isinstance(term, Either):
+        return f"either({', '.join(map(formula, term.choices))})"
+    if isinstance(term, Call) and term.op in _INFIX and len(term.operands) == 2:
+        sign, strength = _INFIX[term.op]
+        text = f"{formula(term.operands[0], strength)} {sign} {formula(term.operands[1], strength + 1)}"
+        return f"({text})" if strength < binding else text
+    if isinstance(term, Call):
+        keywords = (f"{name}={formula(value)}" for name, value in term.attributes.items())
+        return f"{term.op}({', '.join([*map(formula, term.operands), *keywords])})"
+    if isinstance(term, np.ndarray):
+        return str(term.tolist()) if term.size <= 8 else f"{term.dtype}{list(term.shape)}"
+    return number(term) if isinstance(term, float) else repr(term)

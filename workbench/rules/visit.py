@@ -1,0 +1,111 @@
+"""Passes without a pattern: a function that looks at one node, or at the whole model."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from workbench.errors import RuleError
+from workbench.graph.edit import Edit
+from workbench.graph.nodes import Node, Value
+from workbench.rules.build import Builder
+from workbench.rules.protocol import Context, Pass
+from workbench.rules.sites import Blocked, Blocker, Finding, Proposal
+from workbench.rules.terms import Operand
+
+
+@dataclass(frozen=True)
+class Draft:
+    """An answer that edits the graph in ways that no formula can say."""
+
+    edit: Edit
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Remote:
+    """Blockers at a node that hardly is a site, to be reported only to someone who asks about that node."""
+
+    blockers: Sequence[Blocker]
+
+
+#: None where the node is no site; blockers; the replacement of its output; or replacements of several values.
+Answer: TypeAlias = "Operand | Mapping[Value, Operand] | Blocker | list[Blocker] | Remote | Draft"
+
+
+class Visitor(Pass):
+    def __init__(
+        self, function: Callable[..., Answer], ops: Sequence[str], exact: bool, name: str | None = None
+    ) -> None:
+        super().__init__(function, exact, name)
+        self.ops = frozenset(ops) or None
+        self._wants_context = len(inspect.signature(function).parameters) > 1
+
+    def _answer(self, node: Node | None, context: Context) -> Any:
+        return self.function(node, context) if self._wants_context else self.function(node)
+
+    def look(self, node: Node | None, context: Context) -> Finding | None:
+        try:
+            answer = self._answer(node, context)
+            return None if answer is None else self._finding(node, answer, context)
+        except Blocked as blocked:
+            return self._blocked(node, blocked.blockers)
+        except Exception:
+            with self.blamed(node):
+                raise
+
+    def _finding(self, node: Node | None, answer: Any, context: Context) -> Finding:
+        if isinstance(answer, Remote):
+            return self._blocked(node, answer.blockers, near=False)
+        if isinstance(answer, Blocker) or (isinstance(answer, list) and answer and isinstance(answer[0], Blocker)):
+            return self._blocked(node, answer if isinstance(answer, list) else [answer])
+        if not isinstance(answer, Draft):
+            assert node is not None
+            if isinstance(answer, list | bool):
+                raise RuleError(f"it returned {answer!r}: return None, blockers, or a replacement")
+            replacements = answer if isinstance(answer, Mapping) else {node.output: answer}
+            answer = Draft(Edit(context.model))
+            Builder(context, answer.edit).replace(replacements)
+        patch = answer.edit.finish()
+        nodes = [old for old in patch.deleted if old.op != "Constant"]
+        nodes = nodes if node is None or node in nodes else [*nodes, node]
+        proposal = Proposal(
+            self.name, node, tuple(nodes), patch, self.exact, note=answer.note, state=context.model.state
+        )
+        return Finding(self.name, node, proposal.nodes, proposal)
+
+    def _blocked(self, node: Node | None, blockers: Sequence[Blocker], near: bool = True) -> Finding:
+        nodes = dict.fromkeys(filter(None, [*(blocker.at for blocker in blockers), node]))
+        return Finding(self.name, node, tuple(nodes), blockers=tuple(blockers), near=near)
+
+
+class ModelVisitor(Visitor):
+    """A pass with one site. Unless it is `restless`, it looks again only when the model's header changes."""
+
+    whole_model = True
+
+    def __init__(
+        self, function: Callable[[Context], Answer], exact: bool = True, restless: bool = False, name: str | None = None
+    ) -> None:
+        super().__init__(function, (), exact, name)
+        self.restless = restless
+
+    def _answer(self, node: Node | None, context: Context) -> Any:
+        return self.function(context)
+
+
+def visit(*ops: str, exact: bool = True) -> Callable[[Callable[..., Answer]], Pass]:
+    """Make a pass of a function that is given each node of these operators, or each node at all.
+
+    It returns None where the node is no site, a `Blocker` or a list of them, the replacement of the node's output,
+    or a dict of values and their replacements.
+    """
+    if not all(isinstance(op, str) for op in ops):
+        raise RuleError('`visit` takes the names of operators: write @visit("Relu"), or @visit() for every node.')
+    return lambda function: Visitor(function, ops, exact)
+
+
+def visit_model(restless: bool = False) -> Callable[[Callable[[Context], Answer]], Pass]:
+    return lambda function: ModelVisitor(function, restless=restless)

@@ -1,0 +1,1 @@
+"""Pending sites, decisions, history, explanations and traces."""

@@ -1,0 +1,142 @@
+"""Which sites are pending. After a step only the sites that read something it changed are looked at again."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+from workbench.graph.model import Model
+from workbench.graph.nodes import Node
+from workbench.rules.protocol import Context, Pass, Runtime
+from workbench.rules.sites import Proposal
+from workbench.rules.visit import ModelVisitor
+from workbench.session.history import History, site_keys
+
+_WHOLE = -1
+
+
+class _Queue:
+    """One pass's nodes that are ready or not yet looked at, in the order of the graph."""
+
+    def __init__(self, owner: Pass) -> None:
+        self.owner = owner
+        self.heap: list[tuple[Any, int]] = []
+        self.unseen: set[int] = set()
+        self.ready: dict[int, Proposal] = {}
+        #: Whether every node has to be queued before the next use.
+        self.reset = True
+
+    def push(self, node: Node | None) -> None:
+        key = node.id if node else _WHOLE
+        if not self.reset and key not in self.unseen:
+            self.unseen.add(key)
+            self.ready.pop(key, None)
+            heapq.heappush(self.heap, (node.order if node else (), key))
+
+    def refill(self, model: Model) -> None:
+        ops = self.owner.ops
+        nodes = model.nodes.values() if ops is None else [node for op in ops for node in model.by_op[op].values()]
+        self.heap = [((), _WHOLE)] if self.owner.whole_model else sorted((node.order, node.id) for node in nodes)
+        self.unseen, self.ready, self.reset = {key for _, key in self.heap}, {}, False
+
+
+class Agenda:
+    def __init__(self, history: History, runtime: Runtime, passes: Sequence[Pass]) -> None:
+        self.history, self.model, self.runtime = history, history.model, runtime
+        self.set_passes(passes)
+
+    def set_passes(self, passes: Sequence[Pass]) -> None:
+        self.passes = tuple(passes)
+        self._queues = [_Queue(owner) for owner in passes]
+        self._restless = [q for q in self._queues if isinstance(q.owner, ModelVisitor) and q.owner.restless]
+        self._by_op: dict[str, list[_Queue]] = {}
+        self._watchers: defaultdict[Hashable, set[tuple[_Queue, int]]] = defaultdict(set)
+
+    @property
+    def context(self) -> Context:
+        return Context(self.model, self.history.target, self.runtime)
+
+    def _queues_for(self, op: str) -> list[_Queue]:
+        if op not in self._by_op:
+            wanting = (
+                q for q in self._queues if not q.owner.whole_model and (q.owner.ops is None or op in q.owner.ops)
+            )
+            self._by_op[op] = list(wanting)
+        return self._by_op[op]
+
+    def _catch_up(self) -> None:
+        touched, nodes = self.model.touched, self.model.nodes
+        if Model.EVERYTHING in touched:
+            self.set_passes(self.passes)
+        elif touched:
+            for queue in self._restless:
+                queue.push(None)
+            for topic in touched:
+                if isinstance(topic, int) and topic in nodes:
+                    for queue in self._queues_for(nodes[topic].op):
+                        queue.push(nodes[topic])
+                for queue, key in self._watchers.pop(topic, ()):
+                    if key == _WHOLE or key in nodes:
+                        queue.push(nodes.get(key))
+        touched.clear()
+
+    def _look(self, queue: _Queue, key: int, context: Context) -> Proposal | None:
+        node, owner, seen = self.model.nodes.get(key), queue.owner, self.model.seen
+        proposal = None
+        # An id is used again after an undo, perhaps for another operator.
+        if owner.whole_model or (node and (owner.ops is None or node.op in owner.ops) and node.results):
+            seen.clear()
+            finding = owner.look(node, context)
+            proposal = finding.proposal if finding else None
+            if owner.whole_model:
+                seen.clear()
+            if proposal:
+                seen.update(site_keys(owner.name, node))
+            for topic in seen:
+                self._watchers[topic].add((queue, key))
+        queue.unseen.discard(key)
+        if proposal and not self.history.holding(owner.name, node):
+            queue.ready[key] = proposal
+            return proposal
+        queue.ready.pop(key, None)
+        return None
+
+    def next(self, only: str | None = None) -> Proposal | None:
+        """The first pending proposal, by the order of passes and then of nodes."""
+        self._catch_up()
+        context = self.context
+        for queue in self._queues:
+            if only not in (None, queue.owner.name):
+                continue
+            if queue.reset:
+                queue.refill(self.model)
+            while queue.heap:
+                order, key = queue.heap[0]
+                known, node = queue.ready.get(key), self.model.nodes.get(key)
+                if node is None or node.order == order:
+                    if known and known.state is self.model.state:
+                        return known
+                    if (known or key in queue.unseen) and (proposal := self._look(queue, key, context)):
+                        return proposal
+                    heapq.heappop(queue.heap)
+                else:
+                    heapq.heapreplace(queue.heap, (node.order, key))
+        return None
+
+    def all(self) -> Iterator[Proposal]:
+        """Every pending proposal. One that no later step has affected may date from an earlier state."""
+        self._catch_up()
+        context = self.context
+        for queue in self._queues:
+            if queue.reset:
+                queue.refill(self.model)
+            for key in [
+                *queue.unseen,
+                *(key for key, known in queue.ready.items() if known.anchor and not known.anchor.alive),
+            ]:
+                self._look(queue, key, context)
+            yield from sorted(
+                queue.ready.values(), key=lambda proposal: proposal.anchor.order if proposal.anchor else ()
+            )

@@ -1,0 +1,159 @@
+"""Every decision in order, and the cursor that undo and redo move."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from workbench import display
+from workbench.check.verdict import Check, Verdict
+from workbench.graph.model import Model
+from workbench.graph.nodes import Node
+from workbench.rules.protocol import Target
+from workbench.rules.sites import Proposal
+
+#: A site, by its pass and a loaded node that its anchor stands for.
+SiteKey = tuple[str, int]
+
+
+class Decision(enum.StrEnum):
+    ACCEPT = "accept"
+    REJECT = "reject"
+    #: Takes back a rejection.
+    REOPEN = "reopen"
+    #: Switches to target="onnxruntime".
+    RETARGET = "retarget"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Step(display.Shown):
+    """One decision. An accepted step that is not applied failed its check, and was rolled back."""
+
+    #: Counts from 1.
+    number: int
+    decision: Decision
+    proposal: Proposal
+    applied: bool
+    check: Check
+    #: The model's node count after it.
+    node_count: int
+
+    @property
+    def pass_name(self) -> str:
+        return self.proposal.pass_name
+
+    @property
+    def waived(self) -> bool:
+        return bool(self.proposal.waived)
+
+    @property
+    def forced(self) -> bool:
+        """Whether it was kept although its check failed."""
+        return self.applied and self.check.verdict is Verdict.FAIL
+
+    @property
+    def outcome(self) -> str:
+        """What became of it, in a word or two."""
+        if self.decision is not Decision.ACCEPT:
+            return {Decision.REJECT: "rejected", Decision.REOPEN: "reopened", Decision.RETARGET: "switched"}[
+                self.decision
+            ]
+        return (
+            "rolled back" if not self.applied else "forced" if self.forced else "waived" if self.waived else "accepted"
+        )
+
+    def __repr__(self) -> str:
+        verdict = f"; {self.check!r}" if self.decision is Decision.ACCEPT else ""
+        return f"<Step {self.number} {self.outcome}: {self.pass_name}, {self.proposal.summary}{verdict}>"
+
+
+def site_keys(pass_name: str, anchor: Node | None) -> list[SiteKey]:
+    return [(pass_name, origin) for origin in (anchor.origins if anchor else (-1,))]
+
+
+class History:
+    def __init__(self, model: Model, target: Target) -> None:
+        self.model, self._first_target = model, target
+        self.steps: list[Step] = []
+        #: The undone steps, the next one to redo last.
+        self.undone: list[Step] = []
+        self._marks: dict[SiteKey, list[Step]] = {}
+        self._retargets = 0
+
+    @property
+    def target(self) -> Target:
+        return Target.ONNXRUNTIME if self._retargets else self._first_target
+
+    def holding(self, pass_name: str, anchor: Node | None) -> Step | None:
+        """The step that rejected this site, or failed at it, if that still stands."""
+        for key in site_keys(pass_name, anchor) if self._marks else ():
+            marks = self._marks.get(key)
+            if marks and marks[-1].decision is not Decision.REOPEN:
+                return marks[-1]
+        return None
+
+    def record(self, decision: Decision, proposal: Proposal, applied: bool, check: Check) -> Step:
+        """Carry out a decision."""
+        if applied:
+            self.model.apply(proposal.patch)
+        step = Step(len(self.steps) + 1, decision, proposal, applied, check, self.model.node_count)
+        self.steps.append(step)
+        self._mark(step, True)
+        return step
+
+    def undo(self) -> Step:
+        step = self.steps.pop()
+        if step.applied:
+            self.model.revert(step.proposal.patch)
+        self._mark(step, False)
+        return step
+
+    def redo(self, step: Step) -> None:
+        if step.applied:
+            self.model.apply(step.proposal.patch)
+        self.steps.append(step)
+        self._mark(step, True)
+
+    def goto(self, count: int) -> None:
+        """Undo or redo until this many steps stand."""
+        while len(self.steps) > count:
+            self.undone.append(self.undo())
+        while len(self.steps) < count:
+            self.redo(self.undone.pop())
+
+    def drop_to(self, count: int) -> None:
+        """Undo until this many steps stand, leaving nothing to redo."""
+        while len(self.steps) > count:
+            self.undo()
+
+    @contextmanager
+    def excursion(self) -> Iterator[None]:
+        """Whatever is decided inside the `with` block is taken back after it."""
+        count = len(self.steps)
+        try:
+            yield
+        finally:
+            self.drop_to(count)
+
+    @contextmanager
+    def travelling(self) -> Iterator[None]:
+        """Wherever the `with` block goes in time, it ends up where it began."""
+        count = len(self.steps)
+        try:
+            yield
+        finally:
+            self.goto(count)
+
+    def _mark(self, step: Step, doing: bool) -> None:
+        if step.decision is Decision.RETARGET:
+            self._retargets += 1 if doing else -1
+            self.model.touched.add(Model.EVERYTHING)
+        elif not step.applied:
+            for key in site_keys(step.pass_name, step.proposal.anchor):
+                if doing:
+                    self._marks.setdefault(key, []).append(step)
+                else:
+                    self._marks[key].pop()
+                self.model.touched.add(key)

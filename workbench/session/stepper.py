@@ -1,0 +1,176 @@
+"""Accepts proposals with their checks, one at a time or in a run."""
+
+from __future__ import annotations
+
+import enum
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import replace
+
+from workbench.check.checker import Checker, Pending, Snapshot
+from workbench.check.verdict import Check, Verdict, combined
+from workbench.errors import RuleError
+from workbench.rules.sites import Proposal
+from workbench.session.history import Decision, History, SiteKey, Step, site_keys
+
+NOT_CHECKED = Check(Verdict.UNCHECKED, "the check is off")
+NOTHING_TO_CHECK = Check(Verdict.UNCHECKED, "nothing changed")
+CHECKING = Check(Verdict.UNCHECKED, "checking")
+
+#: How many region checks may be under way while later sites are matched.
+_AHEAD = 32
+#: How often a pass may fire at one site while the model gets no smaller.
+_MAX_REPEATS = 24
+
+
+class CheckMode(enum.StrEnum):
+    AUTO = "auto"
+    MODEL = "model"
+    OFF = "off"
+
+
+class Stepper:
+    def __init__(self, history: History, checker: Checker | None) -> None:
+        self.history, self.checker = history, checker
+        self._under_way: deque[tuple[Step, Pending]] = deque()
+        #: The model right after each step that was kept although it failed.
+        self._forced: list[tuple[Step, Snapshot]] = []
+
+    def baseline(self) -> tuple[int, Snapshot | None]:
+        """What steps are compared with: the original, or else they would all fail for one that the user forced."""
+        steps = self.history.steps
+        for step, snapshot in reversed(self._forced):
+            if (
+                step.number <= len(steps)
+                and steps[step.number - 1].proposal is step.proposal
+                and steps[step.number - 1].forced
+            ):
+                return step.number, snapshot
+        return 0, None
+
+    def accept(self, proposal: Proposal, whole: bool, force: bool = False) -> Step:
+        """Apply and check, and roll back on failure unless forced."""
+        history, checker = self.history, self.checker
+        if checker is None:
+            return history.record(Decision.ACCEPT, proposal, True, NOT_CHECKED)
+        region, model = checker.region(proposal.patch, proposal.nodes), None
+        if (whole or _is_global(proposal)) and (force or region.verdict is not Verdict.FAIL):
+            with history.model.trying(proposal.patch):
+                model = checker.whole(self.baseline()[1])
+        check = combined(region if not _is_global(proposal) else None, model)
+        step = history.record(Decision.ACCEPT, proposal, force or check.verdict is not Verdict.FAIL, check)
+        if step.forced:
+            self._forced.append((step, checker.snapshot()))
+        return step
+
+    def accept_ahead(self, proposal: Proposal) -> None:
+        """Apply now, and learn the region's verdict later: `collect` goes back if it is a failure."""
+        if self.checker is None:
+            self.accept(proposal, whole=False)
+        elif _is_global(proposal):
+            if self.collect(0):
+                self.accept(proposal, whole=False)
+        else:
+            pending = self.checker.start_region(proposal.patch, proposal.nodes)
+            self._under_way.append((self.history.record(Decision.ACCEPT, proposal, True, CHECKING), pending))
+            self.collect(_AHEAD)
+
+    def collect(self, ahead: int) -> bool:
+        """Take in verdicts until at most this many are outstanding. False where that meant going back."""
+        while self._under_way and (len(self._under_way) > ahead or self._under_way[0][1].done):
+            step, pending = self._under_way[0]
+            region = pending.result()
+            self._under_way.popleft()
+            if region is None or region.verdict is Verdict.FAIL:
+                self._under_way.clear()
+                self.history.drop_to(step.number - 1)
+                if region is None:
+                    self.accept(step.proposal, whole=False)
+                else:
+                    self.history.record(Decision.ACCEPT, step.proposal, False, combined(region, None))
+                return False
+            self.history.steps[step.number - 1] = replace(step, check=combined(region, None))
+        return True
+
+    def abandon(self) -> None:
+        """Take back the steps whose verdicts are not in."""
+        if self._under_way:
+            self.history.drop_to(self._under_way[0][0].number - 1)
+            self._under_way.clear()
+
+    def bisect(self, first: int, failure: Check) -> bool:
+        """Roll back the first step after `first` at which the model fails. False if it failed before."""
+        history, checker = self.history, self.checker
+        assert checker is not None
+        forced, against = self.baseline()
+        good, bad = max(first, forced), len(history.steps)
+        with history.travelling():
+            history.goto(good)
+            if good == bad or checker.whole(against).verdict is Verdict.FAIL:
+                return False
+            while bad - good > 1:
+                history.goto((good + bad) // 2)
+                check = checker.whole(against)
+                if check.verdict is Verdict.FAIL:
+                    bad, failure = len(history.steps), check
+                else:
+                    good = len(history.steps)
+        culprit = history.steps[bad - 1]
+        history.drop_to(bad - 1)
+        history.record(Decision.ACCEPT, culprit.proposal, False, combined(culprit.check.region, failure))
+        return True
+
+    def run(self, propose: Callable[[], Proposal | None], mode: CheckMode, on_step: Callable[[], None]) -> Check:
+        """Accept what `propose` gives until it gives nothing. The result is the model's check against the original."""
+        history, checker = self.history, self.checker
+        first, circles = len(history.steps), _Circles(history)
+        try:
+            while True:
+                if (proposal := propose()) is not None:
+                    circles.note(proposal)
+                    if mode is CheckMode.MODEL:
+                        self.accept(proposal, whole=True)
+                    else:
+                        self.accept_ahead(proposal)
+                    on_step()
+                elif self.collect(0):
+                    if checker is None:
+                        return NOT_CHECKED
+                    against = self.baseline()[1]
+                    check = checker.whole(against)
+                    if check.verdict is not Verdict.FAIL or not self.bisect(first, check):
+                        return checker.whole() if against else check
+        except RuleError:
+            self.collect(0)
+            raise
+        finally:
+            self.abandon()
+
+
+def _is_global(proposal: Proposal) -> bool:
+    """Whether only a run of the whole model can check it."""
+    return not proposal.patch.equals and bool(proposal.patch.header or proposal.patch.added)
+
+
+class _Circles:
+    """Notices rules that undo each other, or one that feeds on its own results."""
+
+    def __init__(self, history: History) -> None:
+        self.history, self.fewest = history, history.model.node_count
+        self.counts: Counter[SiteKey] = Counter()
+
+    def note(self, proposal: Proposal) -> None:
+        if self.history.model.node_count < self.fewest:
+            self.fewest = self.history.model.node_count
+            self.counts.clear()
+        key = min(site_keys(proposal.pass_name, proposal.anchor))
+        self.counts[key] += 1
+        if self.counts[key] > _MAX_REPEATS:
+            names = sorted({name for (name, _), count in self.counts.items() if count > _MAX_REPEATS // 4})
+            who = (
+                f"Passes {' and '.join(map(repr, names))} undo each other"
+                if names[1:]
+                else f"Pass {names[0]!r} keeps matching its own result"
+            )
+            where = f" at {proposal.anchor.label!r}" if proposal.anchor else ""
+            raise RuleError(f"{who}{where}, so the run has stopped. Drop a pass, give it a guard, or reject the site.")

@@ -1,0 +1,106 @@
+"""Finds every site of some passes, ready or blocked, and gives each to the rule that it is closest to."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from workbench.graph.nodes import Node
+from workbench.rules.protocol import Pass
+from workbench.rules.rewrite import Rule
+from workbench.rules.sites import Blocker, Finding, Kind
+from workbench.session.agenda import Agenda
+from workbench.session.history import Decision
+
+_NEIGHBOURHOOD = 10
+
+
+def examine(agenda: Agenda, owner: Pass, node: Node | None, near_misses: bool = True) -> Finding | None:
+    """What a pass makes of a node, the user's decisions included."""
+    ops = owner.suspects if near_misses else owner.ops
+    if node is not None and (not node.results or (ops is not None and node.op not in ops)):
+        return None
+    finding = (owner.examine if near_misses else owner.look)(node, agenda.context)
+    step = finding and agenda.history.holding(owner.name, node)
+    if not finding or not step:
+        return finding
+    found = "it was rejected" if step.decision is Decision.REJECT else f"its check failed ({step.check.reason})"
+    blocker = Blocker(Kind.REJECTED, node, "a site that is still open", f"that at step {step.number} {found}")
+    return replace(finding, proposal=None, blockers=(*finding.blockers, blocker))
+
+
+def again(agenda: Agenda, owner: Pass, finding: Finding) -> Finding | None:
+    """The same site in the model as it is now, whatever has been rewritten around it."""
+    anchor = finding.anchor
+    if anchor is None:
+        return examine(agenda, owner, None)
+    node = agenda.model.nodes.get(anchor.id)
+    if node is None or not node.origins & anchor.origins:
+        heirs = (n for n in agenda.model.by_op[anchor.op].values() if n.origins & anchor.origins)
+        node = next(heirs, None)
+    return examine(agenda, owner, node) if node else None
+
+
+def around(nodes: Iterable[Node], distance: int = _NEIGHBOURHOOD, limit: int = 150) -> list[Node]:
+    """The nodes within a distance, nearest first. Constants connect nothing."""
+    found = dict.fromkeys(nodes, 0)
+    for node in (todo := list(found)):
+        if found[node] < distance and len(found) < limit:
+            above = [value.raw_producer for value in node.operands if value.raw_fact.tensor is None]
+            below = [reader for value in node.results for reader in list(value.raw_readers.values())[:16]]
+            for other in (*above, *below):
+                if other is not None and other not in found:
+                    found[other] = found[node] + 1
+                    todo.append(other)
+    return list(found)
+
+
+def survey(
+    agenda: Agenda, asked: Sequence[Pass], rivals: Sequence[Pass], at: Node | None = None, near_misses: bool = True
+) -> list[tuple[Pass, Finding]]:
+    """The findings of the asked passes, everywhere or at one node. `rivals` may take near misses from them."""
+    nodes = around([at]) if at else agenda.model.ordered()
+    found: list[tuple[Pass, Finding]] = []
+    for owner in asked:
+        for node in [None] * (at is None) if owner.whole_model else nodes:
+            finding = examine(agenda, owner, node, near_misses)
+            if finding and (finding.near or (at and finding.anchor is at)):
+                found.append((owner, finding))
+    doubtful = dict.fromkeys(node for _, finding in found if finding.distance for node in finding.nodes)
+    others = [
+        finding
+        for rival in rivals
+        if isinstance(rival, Rule) and rival not in asked
+        for node in doubtful
+        if (finding := examine(agenda, rival, node)) and finding.near
+    ]
+    covering: defaultdict[Node, list[Finding]] = defaultdict(list)
+    for finding in [*(finding for _, finding in found), *others]:
+        for node in finding.nodes if finding.pattern is not None else ():
+            covering[node].append(finding)
+
+    def outdone(finding: Finding) -> bool:
+        contenders = {other for node in finding.nodes for other in covering[node]} if finding.distance else ()
+        return any(_closer(other, finding) for other in contenders if other is not finding)
+
+    return [(owner, f) for owner, f in found if not outdone(f) and (at is None or at in f.nodes or _concerns(f, at))]
+
+
+def _concerns(finding: Finding, node: Node) -> bool:
+    return any(b.value is not None and b.value.raw_producer is node for b in finding.blockers)
+
+
+def _closer(other: Finding, finding: Finding) -> bool:
+    """Whether the other finding accounts for most of this one's nodes, and better."""
+    shared = len(set(other.nodes) & set(finding.nodes))
+    same_pass = other.pass_name == finding.pass_name
+    if shared * (2 if same_pass else 4) < len(finding.nodes) * (1 if same_pass else 3):
+        return False
+    if not same_pass and other.evidence < finding.evidence:
+        return False
+
+    def rank(f: Finding) -> tuple[object, ...]:
+        return f.distance, -f.evidence, f.anchor.order if same_pass and f.anchor else ()
+
+    return rank(other) < rank(finding)

@@ -1,0 +1,319 @@
+"""Traces: a model's fingerprint and each decision with its patch, as plain data. docs/trace-format.md has the format."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import itertools
+import json
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError, Message
+from onnx import ModelProto, NodeProto, TensorProto
+
+from workbench.check.verdict import Check, Difference, Verdict
+from workbench.errors import ModelError, StaleError, TraceError
+from workbench.graph.model import Model
+from workbench.graph.nodes import Graph, Initializer, Node, Value
+from workbench.graph.patch import Patch
+from workbench.graph.read import read_node
+from workbench.graph.save import replacing
+from workbench.graph.tensors import Tensor
+from workbench.rules.sites import Blocker, Kind, Proposal
+from workbench.session.history import Decision, History, Step
+
+FORMAT = "onnx-pass-workbench-trace"
+VERSION = 1
+#: A proto of more bytes than this goes to the side file.
+_INLINE_BYTES = 4096
+
+Json = dict[str, Any]
+
+
+def _digest(data: Any) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def save_trace(path: str | os.PathLike[str], history: History, settings: Json) -> None:
+    """Write the trace, after its side file. That is named for its content, so an older trace keeps its own."""
+    target = Path(path).expanduser()
+    blobs: list[bytes] = []
+    content, offset = hashlib.sha256(), 0
+
+    def pack(proto: Message) -> Any:
+        nonlocal offset
+        data = proto.SerializeToString()
+        if len(data) <= _INLINE_BYTES:
+            return base64.b64encode(data).decode()
+        blobs.append(data)
+        content.update(data)
+        offset += len(data)
+        return {"offset": offset - len(data), "length": len(data)}
+
+    steps = [_write_step(step, pack) for step in history.steps]
+    side = {"file": f"{target.name}.{content.hexdigest()[:12]}.data", "sha256": content.hexdigest()} if blobs else None
+    trace = {
+        "format": FORMAT,
+        "version": VERSION,
+        "model": history.model.fingerprint,
+        "settings": settings,
+        "data": side,
+    }
+    if side:
+        with replacing(target.with_name(side["file"])) as file:
+            file.writelines(blobs)
+    with replacing(target) as file:
+        head = json.dumps(trace | {"steps_sha256": _digest(steps)})[:-1]
+        lines = ",\n".join(map(json.dumps, steps))
+        file.write(f'{head}, "steps": [\n{lines}\n]}}\n'.encode())
+
+
+def _name(value: Value | None) -> Any:
+    return value and [value.name, *value.graph.id]
+
+
+def _write_check(check: Check | None) -> Json | None:
+    if check is None:
+        return None
+    # Results may be NaN or infinite, which JSON has no numbers for.
+    outputs = [
+        asdict(d)
+        | {
+            "expected": repr(d.expected),
+            "found": repr(d.found),
+            "error": min(d.error, 1e308),
+            "tolerance": min(d.tolerance, 1e308),
+            "index": list(d.index),
+        }
+        for d in check.outputs[:8]
+    ]
+    own = {} if check.region or check.model else {"outputs": outputs, "runs": check.runs}
+    return {
+        "verdict": str(check.verdict),
+        "reason": check.reason,
+        **own,
+        "region": _write_check(check.region),
+        "model": _write_check(check.model),
+    }
+
+
+def _write_step(step: Step, pack: Callable[[Message], Any]) -> Json:
+    proposal, patch = step.proposal, step.proposal.patch
+    rewired = {node.id for node in patch.removed}
+
+    def write_node(node: Node) -> Json:
+        wiring = {
+            "id": node.id,
+            "inputs": [*map(_name, node.inputs)],
+            "outputs": [v and v.name for v in node.outputs],
+            "origins": sorted(node.origins),
+        }
+        if node.id in rewired:
+            return wiring
+        return wiring | {
+            "op": node.op,
+            "graph": list(node.graph.id),
+            "position": list(node.position),
+            "proto": pack(node.proto),
+        }
+
+    return {
+        "decision": str(step.decision),
+        "pass": step.pass_name,
+        "applied": step.applied,
+        "check": _write_check(step.check),
+        "exact": proposal.exact,
+        "summary": proposal.summary,
+        "anchor": proposal.anchor and proposal.anchor.id,
+        "nodes": [node.id for node in proposal.nodes],
+        "waived": [
+            {"kind": str(b.kind), "node": b.at and b.at.id, "expected": b.expected, "found": b.found}
+            for b in proposal.waived
+        ],
+        "patch": None
+        if step.decision in (Decision.REOPEN, Decision.RETARGET)
+        else {
+            "remove": [node.id for node in patch.removed],
+            "add": [write_node(node) for node in patch.added],
+            "remove_initializers": [_name(item.value) for item in patch.removed_initializers],
+            "add_initializers": [
+                {"value": _name(item.value), "position": item.position, "tensor": pack(item.tensor.inline())}
+                for item in patch.added_initializers
+                if item.tensor
+            ],
+            "header": patch.header and pack(patch.header[1]),
+            "next_id": patch.next_id[1],
+            "equals": [[_name(old), _name(new)] for old, new in patch.equals],
+        },
+    }
+
+
+class Trace:
+    """A trace file that is whole and of a known version."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        try:
+            content = json.loads(self.path.read_bytes())
+        except OSError as error:
+            raise TraceError(f"Cannot read {self.path}: {error.strerror}.") from None
+        except (ValueError, RecursionError) as error:
+            raise self.damaged(f"it is not JSON ({error})") from None
+        if not isinstance(content, dict) or content.get("format") != FORMAT:
+            raise TraceError(f"{self.path} is no workbench trace.")
+        if not isinstance(content.get("version"), int) or content["version"] < 1:
+            raise self.damaged("it has no format version")
+        if content["version"] > VERSION:
+            raise TraceError(
+                f"{self.path} has trace format version {content['version']}, and this release reads up to {VERSION}. "
+                "Upgrade the workbench."
+            )
+        if content.get("steps_sha256") != _digest(content.get("steps")) or not isinstance(
+            content.get("settings"), dict
+        ):
+            raise self.damaged("its steps do not match their checksum")
+        self._content: Json = content
+        self.settings: Json = content["settings"]
+        self._side = b""
+
+    def damaged(self, how: str) -> TraceError:
+        return TraceError(f"The trace {self.path} is damaged: {how}.")
+
+    def play(self, history: History) -> None:
+        """Repeat the decisions on a model that is as it was loaded."""
+        if self._content.get("model") != history.model.fingerprint:
+            raise TraceError(
+                f"The trace {self.path} was made for another model: its fingerprint starts "
+                f"{str(self._content.get('model'))[:12]}, and this model's {history.model.fingerprint[:12]}. "
+                "Replay it on the model as it was before the first step."
+            )
+        # A rejection that is taken back names the anchor as it was then.
+        anchors: dict[int, Node] = {}
+        try:
+            self._read_side_file()
+            for entry in self._content["steps"]:
+                decision, proposal = Decision(entry["decision"]), self._proposal(entry, history.model, anchors)
+                history.record(decision, proposal, bool(entry["applied"]), _read_check(entry["check"]))
+        except (
+            AttributeError,
+            DecodeError,
+            IndexError,
+            KeyError,
+            ModelError,
+            StaleError,
+            TypeError,
+            ValueError,
+        ) as error:
+            raise self.damaged(
+                f"step {len(history.steps) + 1} cannot be repeated ({type(error).__name__}: {error})"
+            ) from None
+
+    def _read_side_file(self) -> None:
+        side = self._content.get("data")
+        if side:
+            path = self.path.with_name(Path(side["file"]).name)
+            try:
+                self._side = path.read_bytes()
+            except OSError as error:
+                raise TraceError(
+                    f"Cannot read {path}, which holds the trace's large tensors: {error.strerror}."
+                ) from None
+            if hashlib.sha256(self._side).hexdigest() != side["sha256"]:
+                raise self.damaged(f"{path.name} does not match its checksum")
+
+    def _unpack(self, packed: Any) -> bytes:
+        if isinstance(packed, str):
+            return base64.b64decode(packed, validate=True)
+        return self._side[packed["offset"] : packed["offset"] + packed["length"]]
+
+    def _proposal(self, entry: Json, model: Model, anchors: dict[int, Node]) -> Proposal:
+        key, planned = entry["anchor"], entry["patch"]
+        anchor = None if key is None else model.nodes[key] if planned else anchors[key]
+        if anchor:
+            anchors[anchor.id] = anchor
+        nodes = tuple(model.nodes[key] for key in entry["nodes"]) if planned else ()
+        waived = tuple(
+            Blocker(Kind(b["kind"]), model.nodes.get(b["node"]), b["expected"], b["found"]) for b in entry["waived"]
+        )
+        patch = self._patch(planned, model) if planned else Patch()
+        return Proposal(
+            str(entry["pass"]),
+            anchor,
+            nodes,
+            patch,
+            bool(entry["exact"]),
+            {},
+            waived,
+            str(entry["summary"]),
+            model.state,
+        )
+
+    def _patch(self, entry: Json, model: Model) -> Patch:
+        def value(name: Sequence[Any]) -> Value:
+            return model.graphs[name[1], name[2]].slot(name[0])
+
+        stored = tuple(
+            Initializer(
+                value(item["value"]), Tensor(TensorProto.FromString(self._unpack(item["tensor"]))), item["position"]
+            )
+            for item in entry["add_initializers"]
+        )
+        coming = {item.value for item in stored}
+
+        def find(graph: Graph | None, name: str) -> Value | None:
+            found = graph and graph.values.get(name)
+            return (
+                found if graph is None or (found and (found.defined or found in coming)) else find(graph.parent, name)
+            )
+
+        added = []
+        for item in entry["add"]:
+            inputs = tuple(name and value(name) for name in item["inputs"])
+            if "proto" in item:
+                graph, proto = model.graphs[tuple(item["graph"])], NodeProto.FromString(self._unpack(item["proto"]))
+                proto.input[:], proto.output[:] = [], []
+                node = read_node(
+                    proto,
+                    graph,
+                    itertools.count(item["id"]),
+                    tuple(item["position"]),
+                    lambda name, graph=graph: find(graph, name),
+                )  # type: ignore[misc]
+            else:
+                node = model.nodes[item["id"]]
+            outputs = tuple(name and node.graph.slot(name) for name in item["outputs"])
+            added.append(replace(node, inputs=inputs, outputs=outputs, origins=frozenset(item["origins"])))
+            coming.update(added[-1].results)
+        return Patch(
+            tuple(model.nodes[key] for key in entry["remove"]),
+            tuple(added),
+            tuple(value(name).graph.initializers[name[0]] for name in entry["remove_initializers"]),
+            stored,
+            (model.header, ModelProto.FromString(self._unpack(entry["header"]))) if entry["header"] else None,
+            (model.next_id, entry["next_id"]),
+            tuple((value(old), value(new)) for old, new in entry["equals"]),
+        )
+
+
+def _read_check(entry: Json) -> Check:
+    region, model = (entry[part] and _read_check(entry[part]) for part in ("region", "model"))
+    deciding = next((part for part in (model, region) if part and part.reason == entry["reason"]), None)
+    outputs = tuple(
+        Difference(**d | {"index": tuple(d["index"]), "expected": _number(d["expected"]), "found": _number(d["found"])})
+        for d in entry.get("outputs", ())
+    )
+    runs = deciding.runs if deciding else entry.get("runs", 0)
+    return Check(
+        Verdict(entry["verdict"]), entry["reason"], deciding.outputs if deciding else outputs, None, runs, region, model
+    )
+
+
+def _number(text: str) -> Any:
+    try:
+        return float(text)
+    except ValueError:
+        return None if text == "None" else text

@@ -1,0 +1,1 @@
+"""The live views: thin clients of a Session."""

@@ -1,0 +1,161 @@
+"""The parent's side of the worker: one process for all open sessions, restarted when it dies."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from workbench.errors import WorkbenchError
+
+T = TypeVar("T")
+
+#: Seconds that one call may take, unless a session says otherwise.
+TIME_LIMIT = 120.0
+
+
+class RunError(WorkbenchError):
+    """onnxruntime refused or failed to run a model."""
+
+
+class CrashError(RunError):
+    """The worker died or ran out of time during this call."""
+
+
+class LostError(RunError):
+    """The worker died before it came to this call, which can be made again."""
+
+
+class _Process:
+    """One life of the worker. Calls are answered in the order in which they were made."""
+
+    def __init__(self) -> None:
+        start = f"import sys; sys.path[:] = {sys.path!r}; from workbench.worker.serve import main; main()"
+        self.child = subprocess.Popen(
+            [sys.executable, "-P", "-c", start],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            # Ctrl-C is for the parent alone.
+            start_new_session=True,
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+        )
+        self.alive, self._stopped = True, False
+        self._waiting: deque[tuple[Future[Any], float]] = deque()
+        self._sending, self._ending = threading.Lock(), threading.Lock()
+        threading.Thread(target=self._receive, name="workbench worker", daemon=True).start()
+
+    def submit(self, function: Callable[..., T], arguments: tuple[Any, ...], seconds: float) -> Future[T]:
+        future: Future[T] = Future()
+        request = pickle.dumps((function, arguments, seconds), pickle.HIGHEST_PROTOCOL)
+        assert self.child.stdin
+        with self._sending:
+            with self._ending:
+                if not self.alive:
+                    future.set_exception(LostError("onnxruntime's process was restarted"))
+                    return future
+                self._waiting.append((future, seconds))
+            try:
+                self.child.stdin.write(request)
+                self.child.stdin.flush()
+            except (OSError, ValueError):
+                self.child.kill()
+            except BaseException:
+                # Half a request has been sent, so the process cannot be spoken to again.
+                self.stop()
+                raise
+        return future
+
+    def _receive(self) -> None:
+        assert self.child.stdout and self.child.stdin
+        with contextlib.suppress(Exception), self.child.stdout:
+            while True:
+                succeeded, result = pickle.load(self.child.stdout)
+                future, _ = self._waiting.popleft()
+                if succeeded:
+                    future.set_result(result)
+                else:
+                    future.set_exception(RunError(result))
+        self.child.kill()
+        status = self.child.wait()
+        with self._ending:
+            self.alive = False
+        with contextlib.suppress(OSError):
+            self.child.stdin.close()
+        for index, (future, seconds) in enumerate(self._waiting):
+            if index or self._stopped:
+                future.set_exception(LostError("onnxruntime's process was restarted"))
+            elif status == 1:
+                future.set_exception(CrashError(f"onnxruntime did not finish within {seconds:g} s"))
+            else:
+                cause = signal.Signals(-status).name if status < 0 else f"status {status}"
+                future.set_exception(CrashError(f"onnxruntime crashed ({cause})"))
+
+    def stop(self) -> None:
+        self._stopped, self.alive = True, False
+        self.child.kill()
+        self.child.wait()
+
+
+class Worker:
+    """Runs functions of importable modules in a child process. It ends when nothing refers to it any more."""
+
+    _shared: Callable[[], Worker | None] = staticmethod(lambda: None)
+
+    def __init__(self) -> None:
+        self._process: _Process | None = None
+        self._starting = threading.Lock()
+        self._finalizer: Callable[[], object] = lambda: None
+
+    @classmethod
+    def shared(cls) -> Worker:
+        """The worker that open sessions use. Starting one is slow, so they take turns."""
+        worker = cls._shared() or Worker()
+        cls._shared = weakref.ref(worker)
+        return worker
+
+    def start(self) -> object:
+        """Start the process unless it runs. The result stands for this life of it: what it held dies with it."""
+        return self._running()
+
+    def _running(self) -> _Process:
+        with self._starting:
+            if self._process is None or not self._process.alive:
+                self._finalizer()
+                self._process = _Process()
+                self._finalizer = weakref.finalize(self, self._process.stop)
+            return self._process
+
+    @property
+    def running(self) -> bool:
+        return self._process is not None and self._process.alive
+
+    def stop(self) -> None:
+        """End the process and whatever it is doing. The next call starts another."""
+        self._finalizer()
+
+    def submit(self, function: Callable[..., T], *arguments: Any, seconds: float = TIME_LIMIT) -> Future[T]:
+        return self._running().submit(function, arguments, seconds)
+
+    def call(self, function: Callable[..., T], *arguments: Any, seconds: float = TIME_LIMIT) -> T:
+        try:
+            return self.wait(self.submit(function, *arguments, seconds=seconds))
+        except LostError:
+            return self.wait(self.submit(function, *arguments, seconds=seconds))
+
+    def wait(self, future: Future[T]) -> T:
+        """The result. An interrupt ends the call, so that later ones do not queue behind it."""
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            self.stop()
+            raise

@@ -1,0 +1,200 @@
+"""Builds the programs that the worker runs: a whole model, or a few nodes of one."""
+
+from __future__ import annotations
+
+import tempfile
+import threading
+import weakref
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
+
+from workbench.graph.dtypes import NATIVE, numpy_type
+from workbench.graph.facts import Fact, to_type
+from workbench.graph.model import Model
+from workbench.graph.nodes import Node, Value
+from workbench.graph.tensors import SMALL, Tensor
+from workbench.graph.write import write_node
+from workbench.worker.execute import Mapped, Program
+
+#: A constant with more elements than this goes to the worker through a file.
+_SENT = 1024
+_ALIGNMENT = 64
+
+
+class Programs:
+    """Weights are fed as inputs, from a file where each is written once. That also makes layers compile alike."""
+
+    def __init__(self, libraries: Sequence[str] = ()) -> None:
+        self.libraries = tuple(libraries)
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._spilled: weakref.WeakKeyDictionary[Tensor, Mapped] = weakref.WeakKeyDictionary()
+        self._spilling = threading.Lock()
+        self._models: dict[Hashable, bytes] = {}
+
+    @property
+    def folder(self) -> str:
+        if self._folder is None:
+            self._folder = tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True)
+            weakref.finalize(self, self._folder.cleanup)
+        return self._folder.name
+
+    def close(self) -> None:
+        if self._folder is not None:
+            self._folder.cleanup()
+        self._folder = None
+        self._spilled.clear()
+
+    def data(self, tensor: Tensor) -> Any:
+        """What to feed for a constant of a type that numpy has."""
+        if tensor.size <= _SENT:
+            return tensor.array
+        dtype = numpy_type(tensor.element).str
+        if tensor.extent and tensor.extent.file.unchanged:
+            return Mapped(str(tensor.extent.file.path), tensor.extent.offset, dtype, tensor.shape)
+        with self._spilling:
+            if tensor not in self._spilled:
+                path = Path(self.folder, "weights")
+                with path.open("ab") as file:
+                    file.write(bytes(-file.tell() % _ALIGNMENT))
+                    mapped = Mapped(str(path), file.tell(), dtype, tensor.shape)
+                    file.write(tensor.checked_data())
+                self._spilled[tensor] = mapped
+            return self._spilled[tensor]
+
+    def whole(self, model: Model, outputs: Iterable[Value] | None = None) -> Program:
+        """The model as it stands, with its own outputs or with these."""
+        proto = _shell(model.header)
+        graph, constants = proto.graph, {}
+        for value in model.main.inputs:
+            if value.initializer is None:
+                _declare(graph, value.name, value.raw_fact)
+
+        def store(name: str, tensor: Tensor, overridable: bool = False) -> None:
+            if tensor.element in NATIVE and (tensor.size > SMALL or overridable):
+                fact = Fact(tensor.element, None if overridable else tensor.shape)
+                graph.input.add(name=name, type=to_type(fact))
+                constants[name] = self.data(tensor)
+            else:
+                _embed(graph, name, tensor)
+
+        for name, item in model.main.initializers.items():
+            if item.tensor:
+                store(name, item.tensor, item.value.is_input)
+        graph.sparse_initializer.extend(
+            t for t in model.proto.graph.sparse_initializer if t.values.name in model.main.initializers
+        )
+        for node in model.main.ordered():
+            if node.op == "Constant" and (tensor := node.output.raw_fact.tensor) and tensor.size > SMALL:
+                store(node.output.name, tensor)
+            else:
+                write_node(node, graph.node.add())
+        for value in model.main.outputs if outputs is None else outputs:
+            _expose(graph, value.name, value.raw_fact)
+        return Program(proto.SerializeToString(), constants, self.libraries)
+
+    def part(
+        self,
+        header: ModelProto,
+        nodes: Sequence[Node],
+        names: Mapping[Value, str],
+        inputs: Mapping[Value, Fact],
+        outputs: Sequence[tuple[Value, Fact]],
+    ) -> Program:
+        """These nodes alone. `names` names the inputs, of which those with a tensor are constants.
+
+        Where a node has bodies, which read outer values by name, the names must be the values' own.
+        """
+        plain = not any(node.bodies for node in nodes)
+        local = dict(names)
+        for node in nodes:
+            local |= {
+                value: f"t{len(local) + index}" if plain else value.name for index, value in enumerate(node.results)
+            }
+        fed = {v: fact for v, fact in inputs.items() if fact.tensor is None or fact.element in NATIVE}
+        key = (
+            header.ir_version,
+            tuple((entry.domain, entry.version) for entry in header.opset_import),
+            tuple((node.bare, *(v and local[v] for v in (*node.inputs, None, *node.outputs))) for node in nodes)
+            if plain
+            else None,
+            tuple((local[value], fact.element, fact.container) for value, fact in fed.items()),
+            tuple((local[value], fact.element) for value, fact in outputs),
+        )
+        model = self._models.get(key)
+        if model is None:
+            proto = _shell(header)
+            for value, fact in inputs.items():
+                if value in fed:
+                    _declare(proto.graph, local[value], Fact(fact.element, container=fact.container))
+                elif fact.tensor:
+                    _embed(proto.graph, local[value], fact.tensor)
+            for node in nodes:
+                if plain:
+                    proto.graph.node.append(
+                        renamed(node, [v and local[v] for v in node.inputs], [v and local[v] for v in node.outputs])
+                    )
+                else:
+                    write_node(node, proto.graph.node.add()).ClearField("name")
+            for value, fact in outputs:
+                _expose(proto.graph, local[value], fact)
+            model = proto.SerializeToString()
+            if plain and len(fed) == len(inputs) and not header.functions and len(model) < 2**14:
+                self._models[key] = model
+        constants = {local[value]: self.data(fact.tensor) for value, fact in fed.items() if fact.tensor}
+        return Program(model, constants, self.libraries)
+
+    def probe(self, node: Node, given: Sequence[Fact], opsets: Mapping[str, int]) -> Program:
+        """One node on inputs of these types, to ask whether it has a kernel."""
+        proto = ModelProto(ir_version=10, opset_import=[helper.make_opsetid(*entry) for entry in opsets.items()])
+        inputs = [value and f"i{index}" for index, value in enumerate(node.inputs)]
+        proto.graph.node.append(
+            renamed(node, inputs, [value and f"o{index}" for index, value in enumerate(node.outputs)])
+        )
+        for name, fact in zip(inputs, given):
+            if name:
+                proto.graph.input.add(name=name, type=to_type(fact, with_shape=False))
+        proto.graph.output.add(name=next(name for name in proto.graph.node[0].output if name))
+        return Program(proto.SerializeToString(), libraries=self.libraries)
+
+
+def renamed(node: Node, inputs: Sequence[str | None], outputs: Sequence[str | None]) -> NodeProto:
+    proto = NodeProto.FromString(node.bare)
+    proto.input.extend(name or "" for name in inputs)
+    proto.output.extend(name or "" for name in outputs)
+    return proto
+
+
+def _shell(header: ModelProto) -> ModelProto:
+    proto = ModelProto(
+        ir_version=max(header.ir_version, 4), opset_import=header.opset_import, functions=header.functions
+    )
+    proto.graph.name = "checked"
+    return proto
+
+
+def _embed(graph: GraphProto, name: str, tensor: Tensor) -> None:
+    graph.initializer.append(tensor.inline())
+    graph.initializer[-1].name = name
+
+
+def fed_name(name: str, element: int) -> str:
+    """numpy has no bfloat16 that onnxruntime takes, so such a value goes in and out as float32, under this name."""
+    return f"{name} as float32" if element == TensorProto.BFLOAT16 else name
+
+
+def _declare(graph: GraphProto, name: str, fact: Fact) -> None:
+    outer = fed_name(name, fact.element)
+    if outer != name:
+        graph.node.append(helper.make_node("Cast", [outer], [name], to=fact.element))
+        fact = fact._replace(element=TensorProto.FLOAT)
+    graph.input.add(name=outer, type=to_type(fact))
+
+
+def _expose(graph: GraphProto, name: str, fact: Fact) -> None:
+    outer = f"output {len(graph.output)}"
+    if fact.element == TensorProto.BFLOAT16:
+        graph.node.append(helper.make_node("Cast", [name], [outer], to=TensorProto.FLOAT))
+    graph.output.add(name=outer if fact.element == TensorProto.BFLOAT16 else name)

@@ -1,0 +1,39 @@
+"""The child process: answers calls one at a time, until its parent closes the pipe or is gone."""
+
+import faulthandler
+import os
+import pickle
+import shutil
+import sys
+
+#: Folders to remove should the parent die without doing so.
+leftovers: set[str] = set()
+
+
+def adopt(folder: str) -> None:
+    leftovers.add(folder)
+
+
+def main() -> None:
+    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    # Whatever a library prints must not get into the replies.
+    os.dup2(2, 1)
+    import onnxruntime
+
+    onnxruntime.set_default_logger_severity(4)
+    try:
+        while True:
+            function, arguments, seconds = pickle.load(requests)
+            # This watchdog is a C thread, so it also ends a kernel that never returns.
+            faulthandler.dump_traceback_later(seconds, exit=True)
+            try:
+                reply = (True, function(*arguments))
+            except Exception as error:
+                reply = (False, str(error) or type(error).__name__)
+            faulthandler.cancel_dump_traceback_later()
+            pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
+            replies.flush()
+    except (EOFError, OSError, pickle.UnpicklingError):
+        for folder in leftovers:
+            shutil.rmtree(folder, ignore_errors=True)
+        os._exit(0)
