@@ -212,7 +212,7 @@ def _concat(node: Node, given: Facts) -> Fact:
     # Runtimes let an empty operand have any sizes, so a static size is the better witness only if all agree on it.
     shapes = [shape for shape in shapes if 0 not in shape] or shapes
     result: list[Dim | None] = [next((s for s in column if isinstance(s, int)), column[0]) for column in zip(*shapes)]
-    axis = node.attributes["axis"] if "axis" in node.attributes else 1
+    axis = node.attributes.get("axis", 1)
     lengths = [fact.shape[axis] for fact in given if fact.shape is not None]
     result[axis] = sum(lengths) if len(lengths) == len(given) else None
     return _shaped(node, given[0].element, result)
