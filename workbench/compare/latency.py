@@ -1,0 +1,45 @@
+"""How long a run takes in onnxruntime, before and after a session's steps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from workbench.check.checker import Checker
+from workbench.compare import optimizer
+from workbench.compare.staging import Stage
+from workbench.errors import WorkbenchError
+from workbench.graph.model import Model
+from workbench.session.session import Session
+from workbench.worker.execute import cause
+from workbench.worker.process import RunError
+
+
+@dataclass(frozen=True, repr=False)
+class Latency:
+    """Median seconds a run, on one thread, with onnxruntime's optimizer on."""
+
+    before: float
+    after: float
+
+    def __repr__(self) -> str:
+        return f"{self.before * 1e3:.3g} ms → {self.after * 1e3:.3g} ms a run"
+
+
+def latency(session: Session, settings: optimizer.Settings | None = None) -> Latency:
+    """The model as it was loaded against the model as it stands, on the session's first feed."""
+    runtime, graph, stage = session._runtime, session._graph, Stage()
+    settings = replace(settings or optimizer.Settings(), libraries=runtime.programs.libraries)
+    try:
+        with session._lock:
+            if not session._finalizer.alive:
+                raise WorkbenchError("This session is closed.")
+            checker = session._checker or Checker(graph, runtime, session._given)
+            if not (feeds := checker.feeds):
+                raise WorkbenchError(f"The latency cannot be measured. {checker.whole().reason}")
+            # The loaded proto is never changed, so it gives the original without moving the history.
+            paths = [str(stage.put(model)) for model in (Model(graph.proto, graph.folder), graph)]
+        return Latency(*runtime.call(optimizer.race, paths, settings, feeds[0]))
+    except RunError as error:
+        raise WorkbenchError(f"The latency cannot be measured: {cause(error)}") from None
+    finally:
+        stage.close()

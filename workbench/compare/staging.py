@@ -1,0 +1,57 @@
+"""Puts states of a model on disk for onnxruntime's optimizer, which must see the weights as constants."""
+
+from __future__ import annotations
+
+import itertools
+import tempfile
+import weakref
+from pathlib import Path
+
+from onnx import TensorProto
+
+from workbench.errors import WorkbenchError
+from workbench.graph.dtypes import NATIVE
+from workbench.graph.model import Model
+from workbench.graph.tensors import Tensor
+from workbench.graph.write import inline, write_model
+
+#: A tensor with more elements than this goes to the data file. onnxruntime reads shapes and axes only if inline.
+_INLINE = 1024
+_ALIGNMENT = 4096
+
+
+class Stage:
+    """A temporary folder of model files that share one data file, to which each weight is written once."""
+
+    def __init__(self) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True)
+        self.close = weakref.finalize(self, self._folder.cleanup)
+        self.folder = Path(self._folder.name)
+        self._offsets: weakref.WeakKeyDictionary[Tensor, int] = weakref.WeakKeyDictionary()
+        self._numbers = itertools.count()
+
+    def fresh_path(self) -> Path:
+        return self.folder / f"{next(self._numbers)}.onnx"
+
+    def put(self, model: Model) -> Path:
+        """Write the model as it stands."""
+        path = self.fresh_path()
+        try:
+            path.write_bytes(write_model(model, self._store).SerializeToString())
+        except OSError as error:
+            raise WorkbenchError(f"Cannot write a temporary copy of the model: {error.strerror}.") from None
+        return path
+
+    def _store(self, tensor: Tensor, into: TensorProto) -> None:
+        if tensor.size <= _INLINE or tensor.element not in NATIVE:
+            inline(tensor, into)
+            return
+        if tensor not in self._offsets:
+            with (self.folder / "weights").open("ab") as file:
+                file.write(bytes(-file.tell() % _ALIGNMENT))
+                offset = file.tell()
+                file.write(tensor.checked_data())
+            self._offsets[tensor] = offset
+        into.data_type, into.dims[:], into.data_location = tensor.element, tensor.shape, TensorProto.EXTERNAL
+        for key, value in (("location", "weights"), ("offset", self._offsets[tensor]), ("length", tensor.nbytes)):
+            into.external_data.add(key=key, value=str(value))
