@@ -1,0 +1,54 @@
+"""Short words for names, types, constants and attributes."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+
+from workbench.graph.facts import Fact, constant_fact
+from workbench.graph.nodes import Node
+from workbench.graph.tensors import Tensor
+
+#: A constant of at most this many elements is written out.
+_INLINE = 6
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def short_name(name: str, limit: int = 22) -> str:
+    """The end of an exporter's name, which is the part that tells it from its neighbours."""
+    if len(name) <= limit:
+        return name
+    tail = name[1 - limit :]
+    return "…" + tail[max(tail.find("/"), 0) :]
+
+
+def short_type(fact: Fact) -> str:
+    """As `f32[batch,8,64]`; empty where nothing is known."""
+    text = re.sub(r"^(b?f|u|i)(?:loat|int|nt)(?=\d)", r"\1", str(fact))
+    if len(text) > 26:
+        text = re.sub(r"(?<=[\[,])([^,\]]{5})[^,\]]{2,}", r"\1…", text)
+    return "" if text == "?" else clip(text, 34)
+
+
+def literal(value: Any) -> str:
+    """An attribute's value, or a constant's data."""
+    if isinstance(value, Tensor):
+        return literal(value.array) if value.size <= _INLINE else short_type(constant_fact(value))
+    if isinstance(value, np.ndarray):
+        return literal(value.tolist()) if value.size <= _INLINE else f"{value.dtype}{list(value.shape)}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(literal, value[:16]))}{', …' * (len(value) > 16)}]"
+    if isinstance(value, bytes):
+        return value[:200].decode(errors="replace")
+    return f"{value:.6g}" if isinstance(value, float) else " ".join(str(value)[:200].split())
+
+
+def input_name(node: Node, index: int) -> str:
+    """What the specification calls an input."""
+    names = node.signature.inputs if node.signature else ()
+    return names[index] if len(node.inputs) <= len(names) else f"#{index}"

@@ -1,0 +1,64 @@
+"""HTML and SVG built so that text stays text: whatever is not `Markup` is escaped."""
+
+from __future__ import annotations
+
+import html
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import TypeAlias
+
+_EMPTY = frozenset({"br", "img", "input", "meta"})
+#: What XML cannot hold, and what would reorder the text around it.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+class Markup(str):
+    """Text that is markup already."""
+
+
+#: None and False stand for nothing, so that `condition and tag(...)` can be a child.
+Child: TypeAlias = "str | int | None | Iterable[Child]"
+
+
+def join(*children: Child) -> Markup:
+    return Markup("".join(map(_markup, children)))
+
+
+def _markup(child: Child) -> str:
+    if isinstance(child, Markup):
+        return child
+    if child is None or child is False:
+        return ""
+    if isinstance(child, str | int):
+        return html.escape(_UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(child)))
+    return "".join(map(_markup, child))
+
+
+def tag(element: str, /, *children: Child, **attributes: str | float | None) -> Markup:
+    """An element. Classes follow its name, as in `div.card.wide`; `data_key=` is written `data-key=`."""
+    name, *classes = element.split(".")
+    text = f'<{name} class="{" ".join(filter(None, classes))}"' if classes else f"<{name}"
+    for key, value in attributes.items():
+        if value is not None and value is not False:
+            written = f"{value:.1f}" if isinstance(value, float) else "" if value is True else _markup(str(value)[:])
+            text += f' {key.replace("_", "-")}="{written}"'
+    return Markup(f"{text}>" if name in _EMPTY else f"{text}>{join(children)}</{name}>")
+
+
+def prose(text: str) -> Markup:
+    """Text in which `this` is code."""
+    return join(tag("code", part) if index % 2 else part for index, part in enumerate(text.split("`")))
+
+
+def grid(head: Iterable[Child], rows: Iterable[Iterable[Child]], classes: str = "") -> Markup:
+    heads = [tag("th", cell) for cell in head]
+    body = tag("tbody", (tag("tr", (tag("td", cell) for cell in row)) for row in rows))
+    return tag(f"table.wb-table.{classes}", bool(heads) and tag("thead", tag("tr", heads)), body)
+
+
+@cache
+def asset(name: str) -> Markup:
+    """A style sheet or script of this package."""
+    return Markup((Path(__file__).parent / "assets" / name).read_text(encoding="utf-8"))

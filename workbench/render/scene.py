@@ -1,0 +1,69 @@
+"""What a picture shows, before it has a layout."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+#: Graphviz takes 0.1 s for this many boxes, and half a minute for ten times as many.
+MAX_BOXES = 300
+
+
+class Mark(enum.StrEnum):
+    """The part that a box plays in a picture."""
+
+    PLAIN = "plain"
+    CONTEXT = "context"
+    REMOVED = "removed"
+    ADDED = "added"
+    CHANGED = "changed"
+    MATCHED = "matched"
+    BLOCKED = "blocked"
+    CHOSEN = "chosen"
+
+    @property
+    def sign(self) -> str:
+        """Tells the marks apart without colour."""
+        return {"removed": "−", "added": "+", "changed": "~", "matched": "✓", "blocked": "✕"}.get(self, "")
+
+
+class Form(enum.StrEnum):
+    NODE = "node"
+    #: An input, an output, a constant or a pattern's variable.
+    VALUE = "value"
+    #: Many nodes, folded.
+    SCOPE = "scope"
+
+
+@dataclass(frozen=True)
+class Box:
+    key: str
+    title: str
+    #: Follows the title, in small print.
+    name: str = ""
+    lines: tuple[str, ...] = ()
+    mark: Mark = Mark.PLAIN
+    form: Form = Form.NODE
+    tooltip: str = ""
+    #: A blocker's number, or how many sites are pending.
+    badge: str = ""
+    #: How many producers and readers the picture leaves out.
+    cut_above: int = 0
+    cut_below: int = 0
+
+
+@dataclass(frozen=True)
+class Link:
+    source: str
+    target: str
+    label: str = ""
+    tooltip: str = ""
+
+
+@dataclass(frozen=True)
+class Scene:
+    boxes: tuple[Box, ...] = ()
+    #: At most one from a box to another.
+    links: tuple[Link, ...] = ()
+    #: What had to be left out.
+    note: str = ""
