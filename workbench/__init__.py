@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from workbench.errors import FeedError, ModelError, RuleError, StaleError, TraceError, WorkbenchError
 
 if TYPE_CHECKING:
+    from workbench.compare.latency import latency
     from workbench.rules.rewrite import Rewrite, rule
     from workbench.rules.sites import Blocker, Proposal
     from workbench.rules.terms import Constant, Scalar, either, like, op
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that the worker and `workbench --help` start without onnx.
 _HOMES = {
+    "compare.latency": ("latency",),
     "rules.rewrite": ("Rewrite", "rule"),
     "rules.sites": ("Blocker", "Proposal"),
     "rules.terms": ("Constant", "Scalar", "either", "like", "op"),
@@ -41,6 +43,7 @@ __all__ = [
     "TraceError",
     "WorkbenchError",
     "either",
+    "latency",
     "like",
     "op",
     "replay",

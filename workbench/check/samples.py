@@ -95,7 +95,7 @@ def sample(value: Value, size_of: Sizing, number: int, length: int = 4, fact: Fa
         return np.array([sizes.evaluate(item or 0, size_of) for item in fact.content], dtype).reshape(shape)
     if fact.element == TensorProto.STRING:
         return np.array(random.choice(["a", "b", "one two"], shape), object)
-    if is_mask(value) and math.prod(shape):
+    if is_mask(value) and 0 not in shape:
         return _padded_left(np.ones(shape, dtype)) if number % 2 else np.ones(shape, dtype)
     if fact.element == TensorProto.BOOL:
         return np.asarray(random.random(shape) < 0.5 if math.prod(shape) > 1 else np.full(shape, number % 2 == 0))

@@ -17,6 +17,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 from workbench.errors import ModelError
 from workbench.graph.external import DataFolder
 from workbench.graph.model import Model
+from workbench.graph.operators import standard
 from workbench.graph.read import MAX_DEPTH, body_protos
 from workbench.graph.tensors import Tensor
 
@@ -133,13 +134,12 @@ def _require_model(proto: ModelProto, name: str) -> None:
         raise ModelError(f"{name} has no graph or no IR version: it is truncated, or no ONNX model.")
     if not proto.opset_import:
         raise ModelError(f"{name} names no opset: it is truncated, or older than IR version 3. Export it again.")
-    for entry in proto.opset_import:
-        if entry.domain in ("", "ai.onnx") and entry.version < OLDEST_OPSET:
-            if any(node.domain in ("", "ai.onnx") for node in proto.graph.node):
-                raise ModelError(
-                    f"{name} has opset {entry.version}, and the oldest that onnxruntime and the workbench take is "
-                    f"{OLDEST_OPSET}. Raise it with onnx.version_converter."
-                )
+    opset = next((entry.version for entry in proto.opset_import if not standard(entry.domain)), OLDEST_OPSET)
+    if opset < OLDEST_OPSET and any(not standard(node.domain) for node in proto.graph.node):
+        raise ModelError(
+            f"{name} has opset {opset}, and the oldest that onnxruntime and the workbench take is {OLDEST_OPSET}. "
+            "Raise it with onnx.version_converter."
+        )
 
 
 def _inline_attributes(graph: GraphProto, folder: DataFolder) -> None:

@@ -40,6 +40,11 @@ class Patch:
         )
 
     @property
+    def is_global(self) -> bool:
+        """Whether it changes something and claims nothing, so that only a run of the whole model can check it."""
+        return not self.equals and bool(self.header or self.added)
+
+    @property
     def deleted(self) -> list[Node]:
         """The removed nodes, less those that are only rewired."""
         kept = {node.id for node in self.added}

@@ -46,7 +46,7 @@ def _group(sites: Sequence[Site]) -> Iterator[str]:
     rows = [("", "kind", "node", "expected", "found")]
     rows += [(f"{n}.", b.kind, b.node, b.expected, b.found) for n, b in enumerate(first.blockers, 1)]
     yield from table(rows, "    ")
-    yield f"    remedy{' (verified)' if first.remedy else ''}: {first.advice}"
+    yield f"    Remedy (verified): {first.advice}" if first.remedy else f"    No remedy. {first.advice}"
     yield from (f"    {event.text}" for event in first.events)
 
 
@@ -58,8 +58,8 @@ def _explanation(explanation: Explanation) -> str:
             lines.append(explanation.headline(name))
         for sites in explanation.groups(name):
             lines += _group(sites)
-        enabled = [(site, event) for site in explanation.ready if site.pass_name == name for event in site.events]
-        history = [f"at {site.anchor.label}: {event.text}" for site, event in enabled if site.anchor]
+        enabled = Counter(event for site in explanation.ready if site.pass_name == name for event in site.events)
+        history = [f"{count(number, 'ready site')}: {event.text}" for event, number in enabled.items()]
         history += [event.text for event in explanation.events.get(name, ())]
         lines += [f"  {text}" for text in history[: 2 * _LISTED]]
         lines += [f"  and {len(history) - 2 * _LISTED:,} more like these"] * (len(history) > 2 * _LISTED)
@@ -91,7 +91,8 @@ def steps_table(steps: Iterable[Step]) -> list[str]:
 
 @to_text.register
 def _run(run: Run) -> str:
-    head = f"{run.nodes_before:,} → {run.nodes_after:,} nodes in {count(len(run.steps), 'step')}; stopped because {run.stopped}."
+    nodes = f"{run.nodes_before:,} → {run.nodes_after:,} nodes"
+    head = f"{nodes} in {count(len(run.steps), 'step')}; stopped because {run.stopped}."
     return printable("\n".join([head, *steps_table(run.steps), f"Against the original: {run.check!r}"]))
 
 

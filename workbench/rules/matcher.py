@@ -37,6 +37,12 @@ class Alignment(NamedTuple):
     #: How many operators, constants and repeated variables are as the pattern has them.
     evidence: int = 0
 
+    @property
+    def rank(self) -> tuple[int, int, int, int]:
+        """Sorts the closest first, then the fullest, then that whose blockers tell the simplest story."""
+        story = sum({Kind.INTERPOSED: 0, Kind.OPERATOR: 1}.get(blocker.kind, 2) for blocker in self.blockers)
+        return self.cost, -self.evidence, -len(self.nodes), story
+
     def bound(self, name: str, value: Any) -> Alignment:
         return self._replace(bindings={**self.bindings, name: value})
 
@@ -86,9 +92,9 @@ class Matcher:
         elif isinstance(term, Variable):
             yield from self._variable(term, value, reader, state)
         elif isinstance(term, Named):
-            yield from self._term(
-                term.inner, value, reader, state.bound(term.name, state.bindings.get(term.name, value))
-            )
+            for found in self._term(term.inner, value, reader, state):
+                # Past an interposed node, the name is for the value behind it.
+                yield found.bound(term.name, found.bindings.get(term.name, found.placed.get(_bare(term), value)))
         elif isinstance(term, Shared):
             for found in self._term(term.inner, value, reader, state):
                 yield found._replace(shared=found.shared + found.nodes[len(state.nodes) :])
@@ -186,7 +192,7 @@ class Matcher:
             return
         if node and reader and node.op in INTERPOSERS and not value.is_constant:
             for found in self._fault(state.covering([node], 1), interposed(node), term):
-                yield from self._call(term, node.input, node, found)
+                yield from self._term(term, node.input, node, found)
         needed = sum(not (part is None or (isinstance(part, Variable) and part.optional)) for part in term.operands)
         if node and placeable and len(node.operands) >= needed and not value.is_constant:
             for found in self._fault(state.covering([node], 1), Blocker(Kind.OPERATOR, node, term.op, node.op), term):
@@ -337,6 +343,10 @@ def _wanted_instead(chain: Chain, leaf: Leaf, found: float, total: float) -> flo
         return chain.coefficient - (total - found)
     rest = total / found**leaf.sign if total else 1.0
     return float((chain.coefficient / rest) ** leaf.sign) if chain.coefficient else 0.0
+
+
+def _bare(term: Term) -> Term:
+    return _bare(term.inner) if isinstance(term, Named | Shared) else term
 
 
 def _ancestry(value: Value) -> list[Value]:

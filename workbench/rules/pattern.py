@@ -11,20 +11,8 @@ from workbench.rules.terms import Call, Either, Named, Operand, Role, Shared, Te
 PRODUCT_OPS = frozenset({"Mul", "Div", "Pow", "Reciprocal"})
 SUM_OPS = frozenset({"Add", "Sum"})
 #: Operators that say little about a site, the commonest first.
-_COMMON = (
-    "Sub",
-    "Neg",
-    "Identity",
-    "Cast",
-    "Unsqueeze",
-    "Reshape",
-    "Transpose",
-    "Squeeze",
-    "Concat",
-    "Gather",
-    "Slice",
-)
-_COMMON += ("Shape", "Expand", "Where", "Max", "Pow", "MatMul", "Gemm", "Conv", "Relu", "ReduceMean")
+_COMMON = ["Sub", "Neg", "Identity", "Cast", "Unsqueeze", "Reshape", "Transpose", "Squeeze", "Concat", "Gather"]
+_COMMON += ["Slice", "Shape", "Expand", "Where", "Max", "Pow", "MatMul", "Gemm", "Conv", "Relu", "ReduceMean"]
 _ONE_INPUT = operators.UNARY | {"Softmax", "LogSoftmax", "Hardmax", "Identity"}
 
 

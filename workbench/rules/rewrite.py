@@ -57,8 +57,11 @@ def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]
 
 
 def _variable(parameter: inspect.Parameter) -> Variable:
-    annotation = getattr(parameter.annotation, "__name__", str(parameter.annotation))
-    role = next((role for word, role in _ROLES.items() if word in annotation), Role.ANY)
+    annotation = parameter.annotation
+    if isinstance(annotation, str):
+        role = _ROLES.get(annotation.rpartition(".")[2], Role.ANY)
+    else:
+        role = next((mark for mark in getattr(annotation, "__metadata__", ()) if isinstance(mark, Role)), Role.ANY)
     optional = parameter.default is not parameter.empty
     return Variable(parameter.name, role, optional, parameter.default if optional else None)
 
@@ -78,15 +81,15 @@ class Rule(Pass):
         ]
         self.guards = list(rewrite.where) if isinstance(rewrite.where, Sequence) else [rewrite.where]
         self.ops = frozenset().union(*(pattern.anchor_ops for pattern in self.patterns))
+        self._names: set[str] = set().union(*(pattern.names for pattern in self.patterns))
         self._require_bound()
 
     def _require_bound(self) -> None:
-        anywhere = set().union(*(pattern.names for pattern in self.patterns))
         everywhere = set.intersection(*(pattern.names for pattern in self.patterns))
         defaulted = {name for name, variable in self.variables.items() if variable.optional}
         for part in (self.rewrite.replace, self.rewrite.onnxruntime, self.rewrite.only, *self.guards):
             if callable(part):
-                unbound = set(_parameters(part)) - anywhere - defaulted - {"root"}
+                unbound = set(_parameters(part)) - self._names - defaulted - {"root"}
             else:
                 unbound = (
                     {term.name for term in walk(part) if isinstance(term, Variable | Named)} - everywhere - defaulted
@@ -121,17 +124,20 @@ class Rule(Pass):
         ]
         if not found:
             return None
-        found.sort(key=lambda item: (item[2].cost, -item[2].evidence, -len(item[2].nodes)))
+        found.sort(key=lambda item: item[2].rank)
         findings = []
         with self.blamed(anchor):
             for pattern, root, alignment in found[:_MAX_ROOTS]:
                 findings.append(self._judge(pattern, anchor, root, alignment, context, waive))
                 if findings[-1].proposal:
                     return findings[-1]
-        return min(
-            findings,
-            key=lambda f: (f.distance, not f.near, sum(b.kind not in (Kind.ESCAPES, Kind.OPSET) for b in f.blockers)),
-        )
+
+        def remoteness(finding: Finding) -> tuple[int, bool, int]:
+            # Escapes do not count, or a smaller alignment would be preferred for leaving the escaping value out.
+            others = sum(blocker.kind not in (Kind.ESCAPES, Kind.OPSET) for blocker in finding.blockers)
+            return finding.distance, not finding.near, others
+
+        return min(findings, key=remoteness)
 
     def _judge(
         self,
@@ -143,79 +149,98 @@ class Rule(Pass):
         waive: Collection[Blocker],
     ) -> Finding:
         nodes = tuple(sorted(alignment.nodes, key=lambda node: node.position))
-        bindings = {name: variable.default for name, variable in self.variables.items() if variable.optional}
-        bindings |= {**alignment.bindings, "root": root.output}
-        blockers = [*alignment.blockers, *_escapes(nodes, root, alignment.shared)]
-        arguments = {name: self._argument(name, bound) for name, bound in bindings.items()}
-        if not alignment.cost:
-            # A variable of another spelling, or of a choice not taken, is absent rather than unmatched.
-            arguments = dict.fromkeys(set().union(*(p.names for p in self.patterns))) | arguments
-        else:
-            named = {term.name for p in self.patterns for term in walk(p.root) if isinstance(term, Named)}
-            arguments = dict.fromkeys(named) | arguments
-        foreign = self.rewrite.only and _ask(self.rewrite.only, arguments, bindings, root, bool(alignment.cost))
-        answers = (
-            [foreign]
-            if foreign
-            else (_ask(guard, arguments, bindings, root, bool(alignment.cost)) for guard in self.guards)
-        )
-        blockers += filter(None, answers)
-        edit = Edit(context.model)
+        match = self._match(root, alignment)
+        foreign = match.ask(self.rewrite.only) if self.rewrite.only else None
+        objections = [foreign] if foreign else list(filter(None, map(match.ask, self.guards)))
+        blockers = [*alignment.blockers, *_escapes(nodes, root, alignment.shared), *objections]
+        edit = None
         if not foreign or waive:
-            blockers += self._build(context, edit, nodes, root, bindings, arguments, bool(blockers))
+            edit, obstacles = self._build(context, nodes, match, doubtful=bool(blockers))
+            blockers += obstacles
         standing = tuple(blocker for blocker in dict.fromkeys(blockers) if blocker not in waive)
         proposal = None
         if not standing:
-            patch = edit.finish()
-            if not patch.equals:
+            if edit is None:
                 raise RuleError("no replacement can be built, since the blockers leave part of it undefined")
-            del bindings["root"]
+            patch, state = edit.finish(), context.model.state
             proposal = Proposal(
-                self.name, anchor, nodes, patch, self.exact, bindings, tuple(blockers), state=context.model.state
+                self.name, anchor, nodes, patch, self.exact, match.bindings, tuple(blockers), state=state
             )
-        floor = 1 if pattern.is_rare and pattern.size <= 2 and anchor.op in pattern.anchor_ops else 2
-        near = alignment.evidence >= floor * alignment.cost and not foreign and self._serves(context)
+        near = self._serves(context) and not foreign and _is_near(pattern, anchor, alignment, bool(objections))
         return Finding(
             self.name, anchor, nodes, proposal, standing, pattern.root, alignment.cost, alignment.evidence, near
         )
 
-    def _argument(self, name: str, bound: Any) -> Any:
-        variable = self.variables.get(name)
-        return (
-            bound.constant
-            if variable is not None and variable.role is Role.CONSTANT and isinstance(bound, Value)
-            else bound
-        )
+    def _match(self, root: Node, alignment: Alignment) -> _Match:
+        defaults = {name: variable.default for name, variable in self.variables.items() if variable.optional}
+        bindings = defaults | alignment.bindings
+        # A name of another spelling, or of a choice not taken, is absent. In a near miss a variable may be unmatched.
+        arguments: dict[str, Any] = dict.fromkeys(self._names - (self.variables.keys() if alignment.cost else set()))
+        for name, bound in bindings.items():
+            wants_data = name in self.variables and self.variables[name].role is Role.CONSTANT
+            arguments[name] = bound.constant if wants_data and isinstance(bound, Value) else bound
+        return _Match(root, bindings, arguments | {"root": root.output}, bool(alignment.cost))
 
     def _build(
-        self,
-        context: Context,
-        edit: Edit,
-        nodes: Sequence[Node],
-        root: Node,
-        bindings: Mapping[str, Any],
-        arguments: Mapping[str, Any],
-        doubtful: bool,
-    ) -> Sequence[Blocker]:
+        self, context: Context, nodes: Sequence[Node], match: _Match, doubtful: bool
+    ) -> tuple[Edit | None, Sequence[Blocker]]:
         """Draft the replacement. At a site that is already blocked it may fail for that reason, which is no news."""
-        special = self.rewrite.onnxruntime
-        term = special if special is not None and context.target is Target.ONNXRUNTIME else self.rewrite.replace
-        if term is None:
-            return [Blocker(Kind.GUARD, root, 'target="onnxruntime"', 'target="onnx"', other_target=True)]
+        special, root, edit = self.rewrite.onnxruntime, match.root, Edit(context.model)
+        chosen = special if special is not None and context.target is Target.ONNXRUNTIME else self.rewrite.replace
+        if chosen is None:
+            return None, [Blocker(Kind.GUARD, root, 'target="onnxruntime"', 'target="onnx"', other_target=True)]
         try:
-            if callable(term):
-                term = term(**{name: arguments[name] for name in _parameters(term)})
+            term = match.call(chosen) if callable(chosen) else chosen
             if isinstance(term, Blocker):
-                return [term]
+                return None, [term if term.at else replace(term, at=root)]
             if blockers := opset_blockers(term, context.model.opset, root):
-                return [replace(blocker, other_target=special is not None) for blocker in blockers]
-            Builder(context, edit, nodes, bindings).replace({root.output: term})
+                return None, [replace(blocker, other_target=special is not None) for blocker in blockers]
+            Builder(context, edit, nodes, match.bindings).replace({root.output: term})
         except Blocked as blocked:
-            return blocked.blockers
+            # A result of another shape or type has been built, and can be waived; other obstacles leave nothing.
+            return (edit if edit.finish().equals else None), blocked.blockers
         except Exception:
             if not doubtful:
                 raise
-        return ()
+            return None, ()
+        return edit, ()
+
+
+@dataclass(frozen=True)
+class _Match:
+    """What an alignment gives to the author's functions."""
+
+    root: Node
+    bindings: Mapping[str, Any]
+    arguments: Mapping[str, Any]
+    is_near_miss: bool
+
+    def call(self, function: Callable[..., Any]) -> Any:
+        return function(**{name: self.arguments[name] for name in _parameters(function)})
+
+    def ask(self, guard: Guard) -> Blocker | None:
+        try:
+            answer = self.call(guard)
+        except Exception:
+            if self.is_near_miss:
+                return None
+            raise
+        if isinstance(answer, Blocker):
+            return answer if answer.at else replace(answer, at=self.root)
+        if answer:
+            return None
+        expected = " ".join((guard.__doc__ or guard.__name__.replace("_", " ")).split("\n\n")[0].split()).rstrip(".")
+        given = {name: self.bindings.get(name, self.arguments[name]) for name in _parameters(guard)}
+        found = ", ".join(f"{n} = {repr(v) if isinstance(v, Value) else formula(v)}" for n, v in given.items())
+        found = found if answer is not None else f"no proof of it for {found}"
+        return Blocker(Kind.GUARD, self.root, expected[:1].lower() + expected[1:], found)
+
+
+def _is_near(pattern: Pattern, anchor: Node, alignment: Alignment, objected: bool) -> bool:
+    """Whether much more of the pattern is there than is wrong. A rare operator counts for much, present or not."""
+    if anchor.op in pattern.anchor_ops:
+        return alignment.evidence >= alignment.cost * (1 if pattern.is_rare and pattern.size <= 2 else 2)
+    return not objected and alignment.evidence >= 2 * alignment.cost + (pattern.size > 3)
 
 
 def rule(function: Callable[..., Rewrite]) -> Rule:
@@ -252,28 +277,3 @@ def _alignments(pattern: Pattern, anchor: Node, budget: int) -> Iterator[tuple[N
 def _escapes(nodes: Sequence[Node], root: Node, shared: Collection[Node]) -> Iterator[Blocker]:
     inner = (value for node in nodes if node not in shared for value in node.results if value is not root.output)
     return filter(None, (escape(value, nodes) for value in inner))
-
-
-def _ask(
-    guard: Guard, arguments: Mapping[str, Any], bindings: Mapping[str, Any], root: Node, doubtful: bool
-) -> Blocker | None:
-    names = list(_parameters(guard))
-    try:
-        answer = guard(**{name: arguments[name] for name in names})
-    except Exception:
-        if doubtful:
-            return None
-        raise
-    if isinstance(answer, Blocker):
-        return answer if answer.at else replace(answer, at=root)
-    if answer:
-        return None
-    expected = " ".join((guard.__doc__ or guard.__name__.replace("_", " ")).split("\n\n")[0].split()).rstrip(".")
-    shown = [repr(bound) if isinstance(bound := bindings.get(name), Value) else formula(bound) for name in names]
-    found = ", ".join(f"{name} = {text}" for name, text in zip(names, shown))
-    return Blocker(
-        Kind.GUARD,
-        root,
-        expected[:1].lower() + expected[1:],
-        found if answer is not None else f"no proof of it for {found}",
-    )

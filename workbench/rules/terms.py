@@ -7,7 +7,7 @@ import enum
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 from onnx import defs
@@ -82,12 +82,10 @@ class Role(enum.Enum):
     SCALAR = enum.auto()
 
 
-class Constant(Term):
-    """Annotates a rule's parameter that must be a constant. Guards and replacements get its array."""
-
-
-class Scalar(Term):
-    """Annotates a rule's parameter that must be a constant of one element. They get its number."""
+#: Annotates a rule's parameter that must be a constant. Guards and replacements get its array.
+Constant: TypeAlias = Annotated[Any, Role.CONSTANT]
+#: Annotates a rule's parameter that must be a constant of one element. They get its number.
+Scalar: TypeAlias = Annotated[Any, Role.SCALAR]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

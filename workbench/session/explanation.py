@@ -97,8 +97,8 @@ class Site(display.Shown):
             return self.remedy.text if self.remedy else ""
         kinds = {blocker.kind for blocker in self.blockers}
         if kinds & {Kind.OPERATOR, Kind.WIRING, Kind.CONSTANT, Kind.NOT_CONSTANT, Kind.ATTRIBUTE, Kind.INTERPOSED}:
-            return "none: this really is a different computation"
-        return "none: nothing that was tried makes the site ready"
+            return "This really is a different computation."
+        return "Nothing that was tried makes the site ready."
 
     def to_json(self) -> dict[str, Any]:
         remedy = self.remedy and {
@@ -117,7 +117,8 @@ class Site(display.Shown):
         }
 
     def __repr__(self) -> str:
-        return f"<Site {self.pass_name} {self.status}{f' at {self.anchor.label}' if self.anchor else ''}: {list(self.blockers)}>"
+        where = f" at {self.anchor.label}" if self.anchor else ""
+        return f"<Site {self.pass_name} {self.status}{where}: {list(self.blockers)}>"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

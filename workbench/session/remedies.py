@@ -41,7 +41,7 @@ class _Case:
 
 
 class Healer:
-    """`helpers` are the passes that may be run first; `sizes` has the input shapes that a dynamic size may be fixed to."""
+    """`helpers` are the passes that may be run first; `sizes` gives shapes that dynamic inputs may be fixed to."""
 
     def __init__(
         self, agenda: Agenda, helpers: Sequence[Pass], sizes: Callable[[], dict[str, tuple[int, ...]]]

@@ -242,18 +242,18 @@ class Session:
     # Asking why not
 
     def explain(self, pass_name: str | Pass | None = None, *, at: str | None = None) -> Explanation:
-        """Every site of one pass or of all, ready or blocked; with `at`, those that touch a node or value of that name."""
+        """Every site of one pass or of all, ready or blocked; with `at`, those at the node or value of that name."""
         with self._lock:
             return self._explain(pass_name, at, self._node_named(at) if at is not None else None)
 
     def apply_remedy(self, site: Site) -> list[Step]:
-        """Make the decisions of a blocked site's remedy, as ordinary checked steps. The site is then ready to accept."""
+        """Make the decisions of a site's remedy, as ordinary checked steps. The site is then ready to accept."""
         with self._deciding():
             remedy = site.remedy
             if site.state is not self._graph.state or (remedy and remedy.moves[0].decision is not Decision.ACCEPT):
                 remedy = self._healer().remedies([(site.owner, self._site_now(site))])[0]
             if remedy is None:
-                raise WorkbenchError(f"This site has no remedy ({site.advice or 'it is ready'}).")
+                raise WorkbenchError(f"This site has no remedy. {site.advice or 'It is ready.'}")
             steps = []
             for move in remedy.moves:
                 if move.decision is Decision.ACCEPT:
@@ -403,9 +403,8 @@ class Session:
         found = survey(self._agenda, named or self._agenda.passes, rivals, node) if node or at is None else []
         cures = self._healer().remedies(found) if remedies else [None] * len(found)
         events, gone = hindsight(self._agenda, found if past else [], named if at is None else (), None if node else at)
-        sites = (
-            Site(owner, finding, self._graph.state, *more) for (owner, finding), *more in zip(found, cures, events)
-        )
+        state = self._graph.state
+        sites = (Site(*pair, state, remedy, earlier) for pair, remedy, earlier in zip(found, cures, events))
         return Explanation(tuple(sites), tuple(owner.name for owner in named), at, gone)
 
     def _held_back(self) -> Explanation:
@@ -439,7 +438,7 @@ def replay(model: ModelSource, path: _Path, **options: Any) -> Session:
     recorded = trace.Trace(path)
     settings, shipped = recorded.settings, {owner.name for owner in catalogue.PASSES}
     try:
-        defaults = {
+        defaults: dict[str, Any] = {
             "passes": [name for name in settings["passes"] if name in shipped],
             "target": str(settings["target"]),
         }

@@ -54,10 +54,10 @@ class Stepper:
         if checker is None:
             return history.record(Decision.ACCEPT, proposal, True, NOT_CHECKED)
         region, model = checker.region(proposal.patch, proposal.nodes), None
-        if (whole or _is_global(proposal)) and (force or region.verdict is not Verdict.FAIL):
+        if (whole or proposal.patch.is_global) and (force or region.verdict is not Verdict.FAIL):
             with history.model.trying(proposal.patch):
                 model = checker.whole(self.baseline()[1])
-        check = combined(region if not _is_global(proposal) else None, model)
+        check = combined(region if not proposal.patch.is_global else None, model)
         step = history.record(Decision.ACCEPT, proposal, force or check.verdict is not Verdict.FAIL, check)
         if step.forced:
             self._forced.append((step, checker.snapshot()))
@@ -67,7 +67,7 @@ class Stepper:
         """Apply now, and learn the region's verdict later: `collect` goes back if it is a failure."""
         if self.checker is None:
             self.accept(proposal, whole=False)
-        elif _is_global(proposal):
+        elif proposal.patch.is_global:
             if self.collect(0):
                 self.accept(proposal, whole=False)
         else:
@@ -145,11 +145,6 @@ class Stepper:
             raise
         finally:
             self.abandon()
-
-
-def _is_global(proposal: Proposal) -> bool:
-    """Whether only a run of the whole model can check it."""
-    return not proposal.patch.equals and bool(proposal.patch.header or proposal.patch.added)
 
 
 class _Circles:

@@ -1,4 +1,4 @@
-"""Traces: a model's fingerprint and each decision with its patch, as plain data. docs/trace-format.md has the format."""
+"""Traces: a model's fingerprint and each decision with its patch, as plain data. See docs/trace-format.md."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -265,10 +266,10 @@ class Trace:
         coming = {item.value for item in stored}
 
         def find(graph: Graph | None, name: str) -> Value | None:
-            found = graph and graph.values.get(name)
-            return (
-                found if graph is None or (found and (found.defined or found in coming)) else find(graph.parent, name)
-            )
+            if graph is None:
+                return None
+            found = graph.values.get(name)
+            return found if found and (found.defined or found in coming) else find(graph.parent, name)
 
         added = []
         for item in entry["add"]:
@@ -276,13 +277,8 @@ class Trace:
             if "proto" in item:
                 graph, proto = model.graphs[tuple(item["graph"])], NodeProto.FromString(self._unpack(item["proto"]))
                 proto.input[:], proto.output[:] = [], []
-                node = read_node(
-                    proto,
-                    graph,
-                    itertools.count(item["id"]),
-                    tuple(item["position"]),
-                    lambda name, graph=graph: find(graph, name),
-                )  # type: ignore[misc]
+                ids, position = itertools.count(item["id"]), tuple(item["position"])
+                node = read_node(proto, graph, ids, position, partial(find, graph))
             else:
                 node = model.nodes[item["id"]]
             outputs = tuple(name and node.graph.slot(name) for name in item["outputs"])

@@ -114,6 +114,7 @@ class Worker:
     def __init__(self) -> None:
         self._process: _Process | None = None
         self._starting = threading.Lock()
+        self._chores: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
         self._finalizer: Callable[[], object] = lambda: None
 
     @classmethod
@@ -144,7 +145,14 @@ class Worker:
         self._finalizer()
 
     def submit(self, function: Callable[..., T], *arguments: Any, seconds: float = TIME_LIMIT) -> Future[T]:
-        return self._running().submit(function, arguments, seconds)
+        process = self._running()
+        while self._chores:
+            process.submit(*self._chores.popleft(), TIME_LIMIT)
+        return process.submit(function, arguments, seconds)
+
+    def later(self, function: Callable[..., object], *arguments: Any) -> None:
+        """Make a call along with the next one. It takes no lock, so a finalizer may use it."""
+        self._chores.append((function, arguments))
 
     def call(self, function: Callable[..., T], *arguments: Any, seconds: float = TIME_LIMIT) -> T:
         try:

@@ -133,9 +133,7 @@ class Programs:
                     _embed(proto.graph, local[value], fact.tensor)
             for node in nodes:
                 if plain:
-                    proto.graph.node.append(
-                        renamed(node, [v and local[v] for v in node.inputs], [v and local[v] for v in node.outputs])
-                    )
+                    proto.graph.node.append(_renamed(node, local))
                 else:
                     write_node(node, proto.graph.node.add()).ClearField("name")
             for value, fact in outputs:
@@ -149,21 +147,19 @@ class Programs:
     def probe(self, node: Node, given: Sequence[Fact], opsets: Mapping[str, int]) -> Program:
         """One node on inputs of these types, to ask whether it has a kernel."""
         proto = ModelProto(ir_version=10, opset_import=[helper.make_opsetid(*entry) for entry in opsets.items()])
-        inputs = [value and f"i{index}" for index, value in enumerate(node.inputs)]
-        proto.graph.node.append(
-            renamed(node, inputs, [value and f"o{index}" for index, value in enumerate(node.outputs)])
-        )
-        for name, fact in zip(inputs, given):
-            if name:
-                proto.graph.input.add(name=name, type=to_type(fact, with_shape=False))
+        names = {value: f"v{index}" for index, value in enumerate((*node.operands, *node.results))}
+        proto.graph.node.append(_renamed(node, names))
+        for value, fact in dict(zip(node.inputs, given)).items():
+            if value:
+                proto.graph.input.add(name=names[value], type=to_type(fact, with_shape=False))
         proto.graph.output.add(name=next(name for name in proto.graph.node[0].output if name))
         return Program(proto.SerializeToString(), libraries=self.libraries)
 
 
-def renamed(node: Node, inputs: Sequence[str | None], outputs: Sequence[str | None]) -> NodeProto:
+def _renamed(node: Node, names: Mapping[Value, str]) -> NodeProto:
     proto = NodeProto.FromString(node.bare)
-    proto.input.extend(name or "" for name in inputs)
-    proto.output.extend(name or "" for name in outputs)
+    proto.input.extend(names[value] if value else "" for value in node.inputs)
+    proto.output.extend(names[value] if value else "" for value in node.outputs)
     return proto
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from onnx import TensorProto
 
 from workbench.errors import WorkbenchError
-from workbench.graph import operators
+from workbench.graph import operators, sizes
 from workbench.graph.dtypes import Array, numpy_type
 from workbench.graph.facts import Fact
 from workbench.graph.nodes import Node, Value
@@ -94,10 +94,10 @@ class Runtime:
         inputs = {value: value.fact for node in nodes for value in node.reads if value not in made}
         names = {v: v.name if any(node.bodies for node in nodes) else f"i{index}" for index, v in enumerate(inputs)}
         feed = {
-            names[v]: np.array(f.content, numpy_type(f.element)).reshape(f.shape or ())
-            for v, f in inputs.items()
-            if not f.tensor
-        }  # type: ignore[arg-type]
+            names[value]: np.array(fact.content, numpy_type(fact.element)).reshape(sizes.static(fact.shape) or ())
+            for value, fact in inputs.items()
+            if not fact.tensor
+        }
         key = (*nodes, *inputs.values())
         if key in self._failures:
             raise RunError(self._failures[key])

@@ -1,0 +1,71 @@
+"""Adds up the comparisons of several runs to a verdict. This runs in the worker."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.check.compare import compare, identical, input_scale, is_float
+from workbench.check.variations import Feed, noisy
+from workbench.check.verdict import Check, Difference, Verdict
+from workbench.worker.execute import Compiled
+
+_REPEATS = 3
+
+
+class Tally:
+    """Each output's worst difference so far. `scaled` names the inputs whose size widens the tolerance."""
+
+    def __init__(
+        self, old: Callable[[], Compiled], names: Sequence[str], relative: float, scaled: Sequence[str] = ()
+    ) -> None:
+        self.old, self.names, self.relative, self.scaled = old, names, relative, scaled
+        self.worst = [Difference(name) for name in names]
+        self.runs = 0
+
+    def add(self, feed: Feed, want: Sequence[Any], got: Sequence[Any]) -> Difference | None:
+        """Count one run. Gives the difference that fails it, if one does."""
+        self.runs += 1
+        wobbles = again = None
+        for index, name in enumerate(self.names):
+            if self.worst[index].random or identical(want[index], got[index]):
+                continue
+            found = compare(name, want[index], got[index], self.relative)
+            if not found.agrees:
+                # Only a difference pays for the runs that tell randomness and ill conditioning from a fault.
+                again = again or [self.old()(feed) for _ in range(_REPEATS)]
+                if not all(identical(want[index], results[index]) for results in again):
+                    self.worst[index] = Difference(name, random=True)
+                    continue
+                wobbles = wobbles or self._wobbles(feed)
+                floor = input_scale(feed[name] for name in self.scaled)
+                found = compare(name, want[index], got[index], self.relative, floor, [w[index] for w in wobbles])
+            if found.severity >= self.worst[index].severity:
+                self.worst[index] = found
+        return next((worst for worst in self.worst if not worst.agrees), None)
+
+    def _wobbles(self, feed: Feed) -> list[list[Any]]:
+        """The old side's outputs under noise on the inputs or, where those are all integers, on the biases."""
+        if not any(map(is_float, feed.values())):
+            feed = {name: data for name, data in self.old().constants.items() if np.ndim(data) == 1} | dict(feed)
+        results = []
+        for seed in range(_REPEATS):
+            with contextlib.suppress(Exception):
+                results.append(self.old()(noisy(feed, seed)))
+        return results
+
+    def failed(self, reason: str, feed: Feed) -> Check:
+        return Check(Verdict.FAIL, reason, tuple(self.worst), dict(feed), self.runs)
+
+    def survived(self, what: str) -> Check:
+        outputs = tuple(self.worst)
+        if random := [worst for worst in outputs if worst.random]:
+            return Check(Verdict.UNCHECKED, f"{random[0]}, so it cannot be compared", outputs, None, self.runs)
+        error = max((worst.error for worst in outputs), default=0.0)
+        how = f"agree within {error:.2g}" if error else "are identical"
+        return Check(
+            Verdict.PASS, f"{what} {how} on {self.runs} input{'s' * (self.runs != 1)}", outputs, None, self.runs
+        )
