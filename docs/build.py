@@ -15,7 +15,9 @@ from typing import Any
 import nbformat
 from nbclient import NotebookClient
 
+from workbench.errors import WorkbenchError
 from workbench.passes.catalogue import PASSES
+from workbench.render.pictures import proposal_svgs
 from workbench.rules.protocol import Pass
 from workbench.session.session import Session
 
@@ -41,11 +43,11 @@ def example_session(name: str) -> Session:
     """A session with this pass alone, on its example."""
     entry = tomllib.loads((PICTURES / "examples.toml").read_text(encoding="utf-8")).get(name)
     if entry is None:
-        raise LookupError(f"The pass {name!r} has no example. Add one to docs/passes/examples.toml.")
+        raise LookupError(f"docs/passes/examples.toml has no example for {name!r}. Add one.")
     imports = [f'"": {entry.get("opset", 24)}']
     imports += [f'"{domain}": 1' for domain in ("com.microsoft", "local") if f"{domain}." in entry["graph"]]
     text = f"<ir_version: 10, opset_import: [{', '.join(imports)}]>\n{entry['graph']}"
-    return Session(text, [name], target=entry.get("target", "onnx"))
+    return Session(text, [name], target=entry.get("target", "onnx"), feeds=entry.get("feeds"))
 
 
 def _entry(owner: Pass) -> Iterator[str]:
@@ -61,22 +63,28 @@ def catalogue_text() -> str:
 
 
 def _pictures(name: str) -> dict[str, str]:
-    from workbench.render.pictures import proposal_svgs
-
     with example_session(name) as session:
         if (proposal := session.propose()) is None:
-            raise LookupError(f"The pass {name!r} does not fire on its example.\n{session.explain(name)!r}")
+            raise LookupError(f"It does not fire on its example.\n{session.explain(name)!r}")
         before, after = proposal_svgs(proposal)
     return {f"{name}-before.svg": before, f"{name}-after.svg": after}
 
 
-def build_catalogue() -> None:
-    pictures = {file: svg for owner in PASSES for file, svg in _pictures(owner.name).items()}
+def build_catalogue() -> list[str]:
+    """Write the page and every picture that can be drawn. The result says why each other one cannot."""
+    pictures: dict[str, str] = {}
+    faults = []
+    for owner in PASSES:
+        try:
+            pictures |= _pictures(owner.name)
+        except (LookupError, WorkbenchError) as error:
+            faults.append(f"{owner.name}: {error}")
     for old in PICTURES.glob("*.svg"):
         old.unlink()
     for file, svg in pictures.items():
         (PICTURES / file).write_text(svg, encoding="utf-8")
     (DOCS / "passes.md").write_text(catalogue_text(), encoding="utf-8")
+    return faults
 
 
 def execute(notebook: Any, folder: Path) -> None:
@@ -109,9 +117,10 @@ def build_notebook(path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Regenerate the pass catalogue and the notebooks' outputs.")
     parser.add_argument("parts", nargs="*", help="passes, notebooks, or the path of one notebook; by default all")
+    faults = []
     for part in parser.parse_args().parts or ["passes", "notebooks"]:
         if part == "passes":
-            build_catalogue()
+            faults = build_catalogue()
             print(f"passes.md: {len(PASSES)} passes")
         elif part == "notebooks" or (part.endswith(".ipynb") and Path(part).is_file()):
             for path in sorted(NOTEBOOKS.glob("*.ipynb")) if part == "notebooks" else [Path(part)]:
@@ -119,6 +128,8 @@ def main() -> None:
                 print(f"{path.name}: {path.stat().st_size // 1000} kB")
         else:
             parser.error(f"{part!r} is not passes, notebooks or a notebook")
+    if faults:
+        raise SystemExit("\n".join(faults))
 
 
 if __name__ == "__main__":
