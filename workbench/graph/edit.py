@@ -98,9 +98,9 @@ class Edit:
         node = read_node(proto, at.graph, self._ids, (*at.position, next(self._ids)), find, origins or at.origins)
         self._added[node.id] = node
         given = [self.fact(value) if value else Fact() for value in inputs]
-        for value, fact in zip(node.outputs, infer.outputs(node, given)):
-            if value:
-                self._facts[value], self._made[value] = fact, node.id
+        for output, fact in zip(node.outputs, infer.outputs(node, given)):
+            if output:
+                self._facts[output], self._made[output] = fact, node.id
         return node
 
     def _find(self, graph: Graph, name: str) -> Value | None:

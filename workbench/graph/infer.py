@@ -87,7 +87,7 @@ def _declarations(graph: Graph) -> dict[str, TypeProto]:
 
 def _declared(value: Value | None) -> Fact:
     declared = _declarations(value.graph).get(value.name) if value else None
-    return from_type(declared, value.name, lambda _: None) if value and declared else _NOTHING
+    return from_type(declared, shape_rules.owner(value), lambda _: None) if value and declared else _NOTHING
 
 
 def _by_onnx(node: Node, given: Sequence[Fact]) -> list[Fact]:
@@ -95,7 +95,8 @@ def _by_onnx(node: Node, given: Sequence[Fact]) -> list[Fact]:
     answers = _ask_onnx(node.bare, tuple(node.graph.model.opsets.items()), operands, len(node.outputs))
     known = {size.text: size for fact in given for size in fact.shape or () if isinstance(size, Size)}
     return [
-        from_type(answer, value.name, known.get) if value else _NOTHING for value, answer in zip(node.outputs, answers)
+        from_type(answer, shape_rules.owner(value), known.get) if value else _NOTHING
+        for value, answer in zip(node.outputs, answers)
     ]
 
 
@@ -151,10 +152,10 @@ def _type_alone(value: Value | None) -> Fact:
 
 
 def _through_bodies(node: Node, given: Sequence[Fact]) -> list[Fact]:
-    names = [value.name if value else "" for value in node.outputs]
+    names = [shape_rules.owner(value) if value else "" for value in node.outputs]
     found: list[Fact] = []
     if node.op == "If" and len(node.bodies) == 2:
-        found = list(map(either, *(_run_body(body, ()) for body in node.bodies), names))  # type: ignore[call-overload]
+        found = list(map(either, _run_body(node.bodies[0], ()), _run_body(node.bodies[1], ()), names))
     elif node.op == "Loop" and len(node.bodies[0].inputs) == len(given):
         # The trip number and the condition keep the rank that the body declares.
         first = [_declared(value) for value in node.bodies[0].inputs[:2]]
@@ -179,7 +180,7 @@ def _through_turns(
     body: Graph, first: list[Fact], start: Sequence[Fact], slices: list[Fact], names: list[str]
 ) -> list[Fact]:
     """Carried values may change shape from turn to turn, so forget what does until nothing more does."""
-    owners = [f"{value.name}@{body.id[0]}" for value in body.inputs[len(first) :]]
+    owners = [shape_rules.owner(value) for value in body.inputs[len(first) :]]
     carried = [either(fact, fact, owner) for fact, owner in zip(start, owners)]
     while True:
         results = _run_body(body, [*first, *carried, *slices])[bool(first) :]

@@ -11,7 +11,7 @@ from onnx import TensorProto
 from workbench.graph import operators, sizes
 from workbench.graph.dtypes import FLOATS, INTEGERS, NATIVE, element_type, numpy_type
 from workbench.graph.facts import Fact, constant_fact
-from workbench.graph.nodes import Node
+from workbench.graph.nodes import Node, Value
 from workbench.graph.sizes import Dim, Shape
 from workbench.graph.tensors import SMALL, Tensor
 
@@ -44,10 +44,15 @@ def numbers(node: Node, given: Facts, name: str, default: Any = None) -> Any:
     return fact.content
 
 
+def owner(value: Value) -> str:
+    """What a value's unknown sizes are called after. Bodies may use the same names for different values."""
+    return value.name if value.graph.parent is None else f"{value.name}@{value.graph.id}"
+
+
 def _shaped(node: Node, element: int, shape: Sequence[Dim | None] | None) -> Fact:
     if shape is None:
         return Fact(element)
-    name = node.output.name
+    name = owner(node.output)
     return Fact(element, tuple(sizes.unknown(name, axis) if size is None else size for axis, size in enumerate(shape)))
 
 
@@ -330,16 +335,48 @@ def _conv(node: Node, given: Facts) -> Fact | None:
         if node.op == "ConvTranspose":
             result += ((size - 1) * stride + span + written.get("output_padding", (0,) * count)[i],)
         else:
-            result += (sizes.quotient(size + (stride - (1 if mode.startswith("SAME") else span)), stride),)
+            result += (sizes.floor_quotient(size - (1 if mode.startswith("SAME") else span), stride) + 1,)
     return Fact(given[0].element, result)
 
 
 @_rule("MaxPool", "AveragePool", "LpPool")
 def _pool(node: Node, given: Facts) -> Fact | None:
-    # Where a last window starts in the padding, onnx and onnxruntime count differently at some opsets.
     shape, written = given[0].shape, node.attributes
-    doubtful = written.get("ceil_mode") or (written.get("auto_pad", "").startswith("SAME") and "dilations" in written)
-    return _shaped(node, given[0].element, [*shape[:2], *[None] * (len(shape) - 2)]) if shape and doubtful else None
+    if not shape:
+        return None
+    count, mode = len(shape) - 2, written.get("auto_pad", "NOTSET")
+    pads = written.get("pads", (0,) * 2 * count) if mode == "NOTSET" else (0,) * 2 * count
+    result: list[Dim | None] = list(shape[:2])
+    for i, size in enumerate(shape[2:]):
+        stride, dilation = (written.get(name, (1,) * count)[i] for name in ("strides", "dilations"))
+        span = (written.get("kernel_shape", ())[i] - 1) * dilation + 1 - pads[i] - pads[i + count]
+        room = size - (1 if mode.startswith("SAME") else span)
+        # onnx and onnxruntime count differently where a window starts in the padding, or is larger than the data.
+        doubtful = (written.get("ceil_mode") and stride > 1) or (mode.startswith("SAME") and dilation > 1)
+        fits = not isinstance(room, int) or room >= 0
+        result.append(sizes.floor_quotient(room, stride) + 1 if fits and not doubtful else None)
+    return _shaped(node, given[0].element, result)
+
+
+@_rule("Resize", "Upsample")
+def _resize(node: Node, given: Facts) -> Fact | None:
+    shape, written = given[0].shape, node.attributes
+    if shape is None or "axes" in written or written.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        return None
+    if wanted := numbers(node, given, "sizes"):
+        return _shaped(node, given[0].element, wanted)
+    tensor = given[1 if len(given) == 2 else 2].tensor if len(given) > 1 else None
+    scales = written.get("scales") or (tensor.array.tolist() if tensor else ())
+    if len(scales) != len(shape) or written.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        return _shaped(node, given[0].element, [None] * len(shape))
+
+    def scaled(size: Dim, scale: float) -> Dim | None:
+        # onnxruntime multiplies in float32, which may round up to a whole number that the exact product falls short of.
+        if isinstance(size, int):
+            return int(size * scale) if int(size * scale) == int(np.float32(size) * np.float32(scale)) else None
+        return size * int(scale) if float(scale).is_integer() else None
+
+    return _shaped(node, given[0].element, list(map(scaled, shape, scales)))
 
 
 @_rule("Attention")

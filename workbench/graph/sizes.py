@@ -165,8 +165,31 @@ def quotient(a: Dim, b: Dim) -> Dim:
     """a / b rounded toward zero, as ONNX divides integers."""
     if isinstance(a, int) and isinstance(b, int):
         return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
-    exact = exact_quotient(a, b)
-    return _apply("div", (a, b), non_negative(a) and non_negative(b)) if exact is None else exact
+    if (exact := exact_quotient(a, b)) is not None:
+        return exact
+    if isinstance(b, int) and b > 0 and non_negative(a):
+        return floor_quotient(a, b)
+    return _apply("div", (a, b), non_negative(a) and non_negative(b))
+
+
+def floor_quotient(a: Dim, b: int) -> Dim:
+    """a / b rounded down, for a positive b, in one spelling: strided layers in a row then agree with their formula."""
+    whole = _size({atoms: factor // b for atoms, factor in _terms(a).items()})
+    rest = a - whole * b
+    if isinstance(rest, int):
+        return whole
+    if not non_negative(rest):
+        return _apply("floor", (a, b), False)
+    offset = rest.terms.get((), 0)
+    inner = _arguments(rest - offset, "div")
+    if inner and isinstance(inner[1], int):
+        return whole + floor_quotient(inner[0] + offset * inner[1], inner[1] * b)
+    return whole + _apply("div", (rest, b), True)
+
+
+def bounds(size: Dim) -> tuple[Dim, ...]:
+    """The two sizes that this one is the smaller of, if it is a minimum."""
+    return _arguments(size, "min")
 
 
 def _at_most(a: Dim, b: Dim) -> bool:
@@ -196,8 +219,11 @@ def broadcast_size(a: Dim, b: Dim) -> Dim:
     parts = {*(_arguments(a, "broadcast") or (a,)), *(_arguments(b, "broadcast") or (b,))}
     for part in sorted(parts, key=str):
         # A table cut to min(n, limit) rows fits n rows only when that is n, or 1.
-        bounds = _arguments(part, "min")
-        if any(bound in parts for bound in bounds) and any(isinstance(bound, int) and bound > 0 for bound in bounds):
+        limits = bounds(part)
+        cut = any(limit in parts for limit in limits) and any(isinstance(limit, int) and limit > 0 for limit in limits)
+        # And max(0, n) is n, if n is a size at all.
+        clamped = _arguments(part, "max")
+        if cut or (0 in clamped and any(other in parts for other in clamped)):
             parts.remove(part)
     return parts.pop() if len(parts) == 1 else _apply("broadcast", tuple(sorted(parts, key=str)), True)
 
@@ -240,7 +266,8 @@ _FUNCTIONS: dict[str, Callable[..., Dim]] = {
     "mul": lambda a, b: a * b,
     "min": min,
     "max": max,
-    "broadcast": max,
+    "floor": lambda a, b: a // b,
+    "broadcast": lambda *parts: max((part for part in parts if part != 1), default=1),
 }
 
 

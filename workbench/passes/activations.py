@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 
+from onnx import TensorProto
+
 from workbench.graph.dtypes import Array
 from workbench.graph.nodes import Value
+from workbench.passes.norms import ABSENT
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import Constant, Scalar, Term, op
 
@@ -68,6 +71,34 @@ def hard_swish(x: Term) -> Rewrite:
 
 
 @rule
-def swish(x: Term, alpha: Scalar = 1.0) -> Rewrite:  # type: ignore[assignment]
+def hard_sigmoid(x: Term, alpha: Scalar, beta: Scalar, factor: Term = ABSENT) -> Rewrite:
+    """Fuse `Clip(x + 3, 0, 6) / 6` or `Clip(alpha * x + beta, 0, 1)` into HardSigmoid.
+
+    Another factor may stand in the product, as x does in a HardSwish at an opset that has none.
+    """
+
+    def fused(x: Value, alpha: float | None, beta: float | None, factor: Value | None) -> Term:
+        result = op.HardSigmoid(x, alpha=1 / 6 if alpha is None else alpha, beta=0.5 if beta is None else beta)
+        return result if factor is None else factor * result
+
+    def single_precision(x: Value) -> bool:
+        """Data of at most 32 bits, which is all that the attributes have."""
+        return x.element != TensorProto.DOUBLE
+
+    return Rewrite(
+        find=[factor * op.Clip(x + 3, min=0.0, max=6.0) / 6, op.Clip(alpha * x + beta, min=0.0, max=1.0)],
+        where=single_precision,
+        replace=fused,
+    )
+
+
+@rule
+def mish(x: Term) -> Rewrite:
+    """Fuse `x * Tanh(Softplus(x))` into Mish."""
+    return Rewrite(find=x * op.Tanh(op.Softplus(x)), replace=op.Mish(x))
+
+
+@rule
+def swish(x: Term, alpha: Scalar = 1.0) -> Rewrite:
     """Fuse `x * Sigmoid(alpha * x)`, also known as SiLU, into Swish."""
     return Rewrite(find=x * op.Sigmoid(alpha * x), replace=op.Swish(x, alpha=alpha))

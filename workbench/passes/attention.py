@@ -43,9 +43,10 @@ def _scores_shape(q: Value, kt: Value) -> Shape:
 def heads_line_up(q: Value, kt: Value, v: Value) -> Blocker | bool:
     """The operator does not broadcast over the batch, though one key head may serve all query heads."""
     shapes = [value.shape or () for value in (q, kt, v)]
-    if {len(shape) for shape in shapes} in ({3}, {4}) and len({shape[0] for shape in shapes}) == 1:
-        if len(shapes[0]) == 3 or shapes[1][1] == shapes[2][1] in (shapes[0][1], 1):
-            return True
+    ranks = {len(shape) for shape in shapes}
+    heads_fit = ranks == {3} or (ranks == {4} and shapes[1][1] == shapes[2][1] in (shapes[0][1], 1))
+    if heads_fit and len({shape[0] for shape in shapes}) == 1 and not any(0 in shape for shape in shapes):
+        return True
     found = ", ".join(show(value.shape) for value in (q, kt, v))
     return Blocker(Kind.SHAPE, None, "Q, K and V of rank 3 or 4 with the same batch and heads", found, q)
 
@@ -112,7 +113,7 @@ def _additive_mask(
     dtype = numpy_type(q.element)
     mask: Operand = None
     if condition is not None and fill is not None:
-        pair = np.array(0, dtype), np.array(min(fill, -1e30), dtype)
+        pair = np.array(0, dtype), np.array(min(fill, -1e30) if q.element != TensorProto.FLOAT16 else -np.inf, dtype)
         mask = op.Where(condition, *(pair if keeps else pair[::-1]))
     for value in added:
         mask = value if mask is None else op.Add(mask, value)
@@ -178,7 +179,7 @@ def attention(
     v: Term,
     q_scale: Scalar = 1.0,
     k_scale: Scalar = 1.0,
-    scale: Scalar = 1.0,  # type: ignore[assignment]
+    scale: Scalar = 1.0,
     bias: Term = ABSENT,
     mask: Term = ABSENT,
     keep: Term = ABSENT,

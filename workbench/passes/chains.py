@@ -2,35 +2,19 @@
 
 from __future__ import annotations
 
-import numpy as np
 from onnx import TensorProto
 
 from workbench.graph import operators, sizes
 from workbench.graph.dtypes import FLOATS, INTEGERS, holds_all, type_name
 from workbench.graph.facts import show
 from workbench.graph.nodes import UNKNOWN, Node, Value
-from workbench.passes.shapes import constant_target
+from workbench.passes.shapes import reshaped
 from workbench.rules.chains import origin_of
 from workbench.rules.sites import Blocker, Kind, escape
-from workbench.rules.terms import Operand, like, op
+from workbench.rules.terms import like, op
 from workbench.rules.visit import Answer, visit
 
-
-def reshaped(value: Operand, old: sizes.Shape | None, new: sizes.Shape | None) -> Operand:
-    """At most one node that takes a value from one shape to the other, or None if it needs a computed target."""
-    if new is None:
-        return None
-    if old is not None and [size for size in old if size != 1] == [size for size in new if size != 1]:
-        longer, shorter = (new, list(old)) if len(new) > len(old) else (old, list(new))
-        axes = [
-            axis
-            for axis, size in enumerate(longer)
-            if not (shorter and shorter[0] == size and shorter.pop(0) is not None)
-        ]
-        if not shorter:
-            return value if not axes else (op.Unsqueeze if longer is new else op.Squeeze)(value, axes=axes)
-    target = constant_target(old, new)
-    return None if target is None else op.Reshape(value, np.array(target, np.int64))
+_CLIPS = ("Relu", "Clip", "Min", "Max")
 
 
 @visit(*operators.RESHAPES)
@@ -137,37 +121,60 @@ def merge_concats(node: Node) -> Answer:
     return op.Concat(*operands, axis=axis) if operands != node.operands else None
 
 
-def _bounds(node: Node) -> tuple[float | None, float | None]:
+@visit("Expand")
+def merge_expands(node: Node) -> Answer:
+    """Skip an Expand before another that reaches the same shape without it."""
+    first, target = node.input.source("Expand"), node.operands[1].fact.content
+    if first is None or node.output.fact.fixed or node.output.shape is None:
+        return None
+    known = tuple(size for size in target or () if size is not None)
+    if known == target and sizes.broadcast(first.input.shape, known) == node.output.shape:
+        return like(node, first.input)
+    return Blocker(Kind.SHAPE, node, "a target that gives the result by itself", "one that may not", node.operands[1])
+
+
+def _bounds(node: Node | None) -> tuple[Value, float | None, float | None] | None:
+    """The data, and the bounds that a node holds it to. UNKNOWN stands for a computed one."""
+    if node is None:
+        return None
+    if node.op in ("Min", "Max"):
+        for x, bound in (node.operands, node.operands[::-1]) if len(node.operands) == 2 else ():
+            if bound.scalar is not None and bound.rank is not None and bound.rank <= (x.rank or 0):
+                return (x, bound.scalar, None) if node.op == "Max" else (x, None, bound.scalar)
+        return None
     found = (0, None) if node.op == "Relu" else (node.attribute("min"), node.attribute("max"))
     low, high = (bound[0] if isinstance(bound, tuple) else bound for bound in found)
-    return low, high
+    return node.input, low, high
 
 
-@visit("Relu", "Clip")
+def _clipped(bound: float, least: float | None, most: float | None) -> float:
+    bound = bound if least is None else max(bound, least)
+    return bound if most is None else min(bound, most)
+
+
+@visit(*_CLIPS)
 def merge_clips(node: Node) -> Answer:
-    """Make one node of two in a row among Relu and Clip.
+    """Make one node of two in a row among Relu, Clip, and Min or Max with a number.
 
     The first one's bounds are clipped by the second's, so ranges that do not overlap come out right too. An absent
     bound stays absent.
     """
-    first = node.input.source("Relu", "Clip")
-    if first is None:
+    outer = _bounds(node)
+    first = outer and outer[0].source(*_CLIPS)
+    inner = _bounds(first)
+    if not (outer and first and inner) or node.output.fact.fixed or node.output.fact.content:
         return None
     computed = [blocker for each in (first, node) if each.op == "Clip" for blocker in _computed(each, "min", "max")]
     if blockers := list(filter(None, [escape(first.output, [node]), *computed])):
         return blockers
-    (low, high), (floor, ceiling) = _bounds(first), _bounds(node)
+    (x, low, high), (_, floor, ceiling) = inner, outer
     if any(bound != bound for bound in (low, high, floor, ceiling)):
         return Blocker(Kind.CONSTANT, node, "bounds that are numbers", "NaN")
-
-    def clipped(bound: float, least: float | None, most: float | None) -> float:
-        bound = bound if least is None else max(bound, least)
-        return bound if most is None else min(bound, most)
-
-    new_low = floor if low is None else clipped(clipped(low, None, high), floor, ceiling)
-    new_high = ceiling if high is None else clipped(high, floor, ceiling)
-    return (
-        op.Relu(first.input)
-        if (new_low, new_high) == (0, None) and "Relu" in (first.op, node.op)
-        else op.Clip(first.input, min=new_low, max=new_high)
-    )
+    least = floor if low is None else _clipped(_clipped(low, None, high), floor, ceiling)
+    most = ceiling if high is None else _clipped(high, floor, ceiling)
+    # A Clip takes an absent bound for the largest finite number, where the others let an infinity through.
+    if "Clip" in (first.op, node.op) or None not in (least, most):
+        return op.Clip(x, min=least, max=most)
+    if least == 0 and "Relu" in (first.op, node.op):
+        return op.Relu(x)
+    return op.Min(x, most) if least is None else op.Max(x, least)

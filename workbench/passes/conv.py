@@ -14,6 +14,7 @@ from workbench.passes.norms import ABSENT
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.sites import Blocker, Kind
 from workbench.rules.terms import Constant, Term, either, formula, like, op
+from workbench.rules.visit import Answer, visit
 
 
 def _linear(x: Term, w: Term, b: Term) -> list[Term]:
@@ -134,7 +135,7 @@ def conv_mul(x: Term, w: Constant, k: Constant, b: Constant = ABSENT) -> Rewrite
             return _absorb(linear, w, b, _vector(linear, w, k) ** (-1 if root.source("Div") else 1), None)
 
     def direct(linear: Value, root: Value) -> bool:
-        return linear in _node(root).inputs
+        return all(value is linear or value.is_constant for value in _node(root).operands)
 
     spellings = [term for linear in _linear(x, w, b) for term in (linear * k, linear / k)]
     return Rewrite(find=spellings, only=direct, where=per_channel, replace=fold)
@@ -149,6 +150,25 @@ def conv_add(x: Term, w: Constant, k: Constant, b: Constant = ABSENT) -> Rewrite
 
     spellings = [term for linear in _linear(x, w, b) for term in (linear + k, linear - k)]
     return Rewrite(find=spellings, where=per_channel, replace=fold)
+
+
+@visit("Add", "Sub", "Mul", "Div")
+def lift_bias(node: Node) -> Answer:
+    """Move arithmetic with one constant a channel above the Squeeze that parts it from a Conv, which can then fold it.
+
+    TensorFlow exports a one-dimensional convolution as a two-dimensional one between an Unsqueeze and a Squeeze.
+    """
+    for x, other in (node.operands, node.operands[::-1])[: 1 + (node.op in ("Add", "Mul"))]:
+        squeeze, k = x.source("Squeeze"), other.constant
+        conv = squeeze and squeeze.input.source("Conv", "ConvTranspose")
+        if not (squeeze and conv and x.shape and conv.output.shape) or k is None or x.uses + conv.output.uses > 2:
+            continue
+        room = (1, *x.shape[1:2], *[1] * (len(x.shape) - 2))
+        axes = squeeze.attribute("axes")
+        spatial = isinstance(axes, tuple) and min(axes, default=0) >= 2
+        if spatial and sizes.fits(k.shape, room) and all(value.is_constant for value in conv.operands[1:]):
+            return like(squeeze, like(node, conv.output, k.reshape(-1, *[1] * (len(conv.output.shape) - 2))))
+    return None
 
 
 def _all_pads(padded: Value, pads: tuple[int, ...]) -> Array:
@@ -209,7 +229,7 @@ def _never_negative(value: Value) -> bool:
 
 
 @rule
-def pad_pool(x: Term, pads: Term, fill: Term, axes: Term) -> Rewrite:
+def pad_pool(x: Term, z: Term, pads: Term, fill: Term, axes: Term) -> Rewrite:
     """Let an AveragePool or MaxPool do the padding that a Pad does before it.
 
     An average must then count the zeros. A maximum ignores its own padding, so the fill value must be unable to win:
@@ -243,7 +263,13 @@ def pad_pool(x: Term, pads: Term, fill: Term, axes: Term) -> Rewrite:
         counting = {"count_include_pad": 1} if root.source("AveragePool") else {}
         return like(_node(root), x, pads=_total_pads(padded, pads, root), auto_pad=None, **counting)
 
-    padded = op.Pad(x, mode="constant", pads=pads, constant_value=fill, axes=axes).shared().named("padded")
+    def padded(data: Term) -> Term:
+        return op.Pad(data, mode="constant", pads=pads, constant_value=fill, axes=axes).shared().named("padded")
+
+    # The activation is part of the match, so that the check never gives the Pad anything negative.
+    rectified = either(op.Relu(z), op.Sigmoid(z), op.Abs(z), op.HardSigmoid(z), op.Clip(z)).named("x")
     return Rewrite(
-        find=[op.AveragePool(padded), op.MaxPool(padded)], where=[spatial_padding, same_windows], replace=pooled
+        find=[op.AveragePool(padded(x)), op.MaxPool(padded(either(rectified, x)))],
+        where=[spatial_padding, same_windows],
+        replace=pooled,
     )

@@ -20,7 +20,7 @@ from workbench.rules.visit import Answer, Draft, visit, visit_model
 
 
 def _same_operand(a: Value | None, b: Value | None) -> bool:
-    first, second = a and a.fact.tensor, b and b.fact.tensor
+    first, second = (value.fact.tensor if value else None for value in (a, b))
     return a is b or (first is not None and second is not None and first.identity == second.identity)
 
 
@@ -101,11 +101,10 @@ def merge_constants(context: Context) -> Answer:
         stored += [node.output for node in graph.ordered() if node.op == "Constant" and node.results]
         lookalikes: defaultdict[Hashable, list[Value]] = defaultdict(list)
         for value in stored:
-            if (tensor := value.raw_fact.tensor) and value.raw_readers and not value.exits:
-                if tensor.size == 1 or not any(
-                    reader.op == "DequantizeLinear" for reader in value.raw_readers.values()
-                ):
-                    lookalikes[tensor.sketch].append(value)
+            tensor, readers = value.raw_fact.tensor, value.raw_readers.values()
+            quantised = any(reader.op == "DequantizeLinear" for reader in readers)
+            if tensor and readers and not value.exits and (tensor.size == 1 or not quantised):
+                lookalikes[tensor.sketch].append(value)
         for group in lookalikes.values():
             first: dict[Hashable, Value] = {}
             for value in group if len(group) > 1 else ():

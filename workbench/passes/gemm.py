@@ -17,7 +17,8 @@ from workbench.rules.visit import Answer, visit
 def matmul_add(a: Term, b: Term, c: Term) -> Rewrite:
     """Fuse a product of two matrices and an Add into Gemm.
 
-    Gemm broadcasts its addend one way only, so the addend must not enlarge the product.
+    The product may be a Gemm that has no addend yet. Gemm broadcasts its addend one way only, so the addend must not
+    enlarge the product.
     """
 
     def matrices(a: Value, b: Value) -> bool:
@@ -30,9 +31,12 @@ def matmul_add(a: Term, b: Term, c: Term) -> Rewrite:
             Kind.SHAPE, None, f"an addend that fits {show(product.shape)}", show(c.shape), c
         )
 
-    return Rewrite(
-        find=op.MatMul(a, b).named("product") + c, only=matrices, where=addend_fits, replace=op.Gemm(a, b, c)
-    )
+    def fused(a: Value, b: Value, c: Value, product: Value) -> Term:
+        gemm = product.source("Gemm")
+        return like(gemm, a, b, c, beta=None) if gemm else op.Gemm(a, b, c)
+
+    spellings = [kind(a, b).named("product") + c for kind in (op.MatMul, op.Gemm)]
+    return Rewrite(find=spellings, only=matrices, where=addend_fits, replace=fused)
 
 
 @visit("Gemm", "MatMul", exact=False)
@@ -53,9 +57,9 @@ def transpose_gemm(node: Node) -> Answer:
 
 @rule
 def unflatten_matmul(x: Term, w: Term, flat: Term, shape: Term, c: Term = ABSENT) -> Rewrite:
-    """Drop the Reshapes that flatten the leading axes for a matrix product and bring them back, since MatMul needs neither.
+    """Drop the Reshapes that flatten the leading axes for a matrix product and bring them back.
 
-    The first must keep the last axis, and the second restore the others.
+    MatMul needs neither. The first must keep the last axis, and the second restore the others.
     """
 
     def restores(x: Value, w: Value, c: Value | None, rows: Value, root: Value) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.graph import operators, sizes
 from workbench.graph.nodes import Node, Value
-from workbench.passes.chains import reshaped
+from workbench.passes.shapes import reshaped
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.sites import Blocker, Kind
 from workbench.rules.terms import Operand, Term, like, op
@@ -130,37 +130,33 @@ class _Region:
 
     def __init__(self, start: Node, perm: tuple[int, ...]) -> None:
         self.perm, self.back, self.graph = perm, tuple(np.argsort(perm).tolist()), start.graph
+        self.start = start
         self.nodes: set[Node] = set()
-        self.entries: set[Node] = {start}
-        self.foreign: set[Value] = set()
-        values = {start.output}
-        for value in (todo := [start.output]):
-            producer = value.producer
-            if (
-                producer
-                and producer.op == "Transpose"
-                and producer.attribute("perm") == perm
-                and producer.graph is self.graph
-            ):
+        #: The Transposes that lead into it.
+        self.entries: set[Node] = set()
+
+    def grow(self) -> bool:
+        """Collect the nodes. False where there are none, or where an earlier Transpose stands for the region."""
+        values = {self.start.output}
+        for value in (todo := [self.start.output]):
+            producer, near = value.producer, []
+            if producer and self._enters(producer):
+                if producer.position < self.start.position:
+                    return False
                 self.entries.add(producer)
                 near = value.readers
-            elif producer and self._admits(producer):
+            elif producer and (producer in self.nodes or self._admits(producer)):
                 near = [producer, *value.readers]
-            else:
-                self.foreign.add(value)
-                near = []
             for node in near:
-                if node not in self.nodes and self._admits(node) and len(self.nodes) < _MAX_REGION:
+                if node not in self.nodes and len(self.nodes) < _MAX_REGION and self._admits(node):
                     self.nodes.add(node)
                     new = [v for v in (*self._data(node), node.output) if v not in values and not self._is_free(v)]
                     values.update(new)
                     todo += dict.fromkeys(new)
-        self.foreign |= {
-            v
-            for node in self.nodes
-            for v in self._data(node)
-            if not self._is_free(v) and v.producer not in self.nodes | self.entries
-        }
+        return bool(self.nodes)
+
+    def _enters(self, node: Node) -> bool:
+        return node.op == "Transpose" and node.graph is self.graph and node.attribute("perm") == self.perm
 
     @staticmethod
     def _data(node: Node) -> list[Value]:
@@ -220,9 +216,10 @@ class _Region:
         """The replacements, and how many Transposes fewer they leave."""
         done: dict[Value, Operand] = {}
         replacements: dict[Value, Operand] = {}
-        saved = sum(not e.output.is_output and set(e.output.readers) <= self.nodes for e in self.entries) - len(
-            self.foreign
-        )
+        inside = self.nodes | self.entries
+        foreign = {v for node in self.nodes for v in self._data(node) if v.producer not in inside}
+        saved = sum(not e.output.is_output and set(e.output.readers) <= self.nodes for e in self.entries)
+        saved -= sum(not self._is_free(value) for value in foreign)
         for node in sorted(self.nodes, key=lambda node: node.position):
             settings = {}
             if node.op == "Concat":
@@ -252,15 +249,10 @@ def sink_transposes(node: Node) -> Answer:
     if perm is None or node.output.fact.fixed or node.output.rank != len(perm):
         return None
     region = _Region(node, perm)
-    if not region.nodes or min(region.entries, key=lambda entry: entry.position) is not node:
+    if not region.grow():
         return None
     replacements, saved = region.rewrite()
     if saved <= 0 or not replacements:
-        return Remote(
-            [
-                Blocker(
-                    Kind.GUARD, node, "fewer Transposes in the other layout", f"{-saved} more" if saved else "as many"
-                )
-            ]
-        )
+        found = f"{-saved} more" if saved else "as many"
+        return Remote([Blocker(Kind.GUARD, node, "fewer Transposes in the other layout", found)])
     return replacements

@@ -10,12 +10,13 @@ from workbench.graph import operators, shape_rules, sizes
 from workbench.graph.dtypes import type_name
 from workbench.graph.edit import Edit
 from workbench.graph.facts import Fact, show
-from workbench.graph.nodes import UNKNOWN, Node, Value
+from workbench.graph.nodes import UNKNOWN, Node
+from workbench.passes.fills import fill_of
 from workbench.rules.chains import origin_of
 from workbench.rules.protocol import Context
 from workbench.rules.sites import Blocker, Kind
 from workbench.rules.terms import op
-from workbench.rules.visit import Answer, Remote, visit
+from workbench.rules.visit import Answer, Because, Remote, visit
 
 
 def _unless(same: bool, node: Node, kind: Kind, expected: str, found: str) -> Answer:
@@ -71,9 +72,29 @@ def _all(found: object, wanted: int) -> bool:
     return isinstance(found, tuple) and all(item == wanted for item in found)
 
 
+def _gathers_all(node: Node) -> bool:
+    indices = node.operands[1]
+    data = indices.constant if indices.rank == 1 and _keeps_shape(node) else None
+    return data is not None and np.array_equal(data, np.arange(data.size))
+
+
+def _resize_keeps_all(node: Node) -> bool:
+    """Scales of 1. Others may round to the same shape, and still interpolate."""
+    cropping = node.attribute("coordinate_transformation_mode") in ("tf_crop_and_resize", "tf_half_pixel_for_nn")
+    return _keeps_shape(node) and not cropping and _all(node.attribute("scales") or (), 1)
+
+
+def _pool_keeps_all(node: Node) -> bool:
+    plain = _all(node.attribute("strides") or (), 1) and _all(node.attribute("pads") or (), 0)
+    return plain and _all(node.attribute("kernel_shape"), 1) and len(node.results) == 1
+
+
 _CHANGES_NOTHING: dict[str, Callable[[Node], bool]] = {
     **dict.fromkeys([*operators.RESHAPES, "Expand", "Tile"], _keeps_shape),
+    **dict.fromkeys(["AveragePool", "MaxPool"], _pool_keeps_all),
     "Slice": _slice_keeps_all,
+    "Gather": _gathers_all,
+    "Resize": _resize_keeps_all,
     "Pad": lambda node: _all(node.attribute("pads"), 0),
     "Transpose": lambda node: (perm := node.attribute("perm")) is not None and list(perm) == sorted(perm),
     "Split": lambda node: len(node.outputs) == 1,
@@ -96,6 +117,24 @@ def remove_no_op(node: Node) -> Answer:
     return _unless(_CHANGES_NOTHING[node.op](node), node, Kind.SHAPE, f"a {node.op} that moves nothing", found)
 
 
+@visit("ScatterND")
+def remove_scatter(node: Node) -> Answer:
+    """Replace a ScatterND that overwrites every row, in order, by its updates. PyTorch exports `x[:] = y` so."""
+    data, indices, updates = node.operands
+    rows = data.shape[0] if data.shape else None
+    if rows is None or indices.shape != (rows, 1) or updates.shape != data.shape:
+        return None
+    reshape = indices.source(*operators.RESHAPES)
+    counter = reshape.input.source("Range") if reshape else None
+    counts = counter is not None and (counter.operands[0].scalar, counter.operands[2].scalar) == (0, 1)
+    listed = indices.constant
+    if not counts and (listed is None or not np.array_equal(listed.ravel(), np.arange(listed.size))):
+        return Remote([Blocker(Kind.CONSTANT, node, "the indices of all rows, in order", "others", indices)])
+    if (reduction := node.attribute("reduction")) not in (None, "none"):
+        return Blocker(Kind.ATTRIBUTE, node, "reduction='none'", f"reduction={reduction!r}")
+    return Because(updates, [counter, reshape] if counter and reshape else [])
+
+
 #: For each operator: its neutral element, and whether that may stand first too.
 _NEUTRAL = {
     "Add": (0, True),
@@ -108,30 +147,26 @@ _NEUTRAL = {
 }
 
 
-def _filled_with(value: Value, number: int) -> bool:
-    data = value.constant
-    return data is not None and data.size > 0 and data.flat[0] == number and bool(np.all(data == number))
-
-
 @visit(*_NEUTRAL, "Where", exact=False)
 def neutral_arithmetic(node: Node) -> Answer:
     """Remove `x + 0`, `x - 0`, `x * 1`, `x / 1`, `x ** 1`, their logical kin, and a Where with a constant condition.
 
-    The constant must be exactly neutral, and must not broadcast x to a larger shape. The one change in the numbers is
-    that `-0.0 + 0` stays negative.
+    The other operand must be exactly neutral throughout, and must not broadcast x to a larger shape. The one change in
+    the numbers is that `-0.0 + 0` stays negative.
     """
     if node.op == "Where":
         condition, *choices = node.operands
-        pairs = [(choices[1 - n], [condition, choices[n]]) for n in (0, 1) if _filled_with(condition, n)]
+        fill = fill_of(condition)
+        found = [(choices[not fill.number], [condition, choices[bool(fill.number)]], fill)] if fill else []
     else:
         number, commutes = _NEUTRAL[node.op]
         orders = (node.operands, node.operands[::-1])[: 1 + commutes]
-        pairs = [(kept, [other]) for kept, other in orders if _filled_with(other, number)]
-    for kept, others in pairs:
+        found = [(kept, [other], fill) for kept, other in orders if (fill := fill_of(other)) and fill.number == number]
+    for kept, others, fill in found:
         if all(sizes.fits(other.shape, kept.shape) for other in others):
-            return kept
-    if pairs:
-        kept, others = pairs[0]
+            return Because(kept, fill.proof)
+    if found:
+        kept, others, _ = found[0]
         return Blocker(
             Kind.SHAPE, node, f"operands that fit inside {show(kept.shape)}", show(others[-1].shape), others[-1]
         )

@@ -11,10 +11,11 @@ from onnx import TensorProto
 from workbench.graph import sizes
 from workbench.graph.dtypes import holds_all, numpy_type, type_name
 from workbench.graph.facts import show
-from workbench.graph.nodes import Value
+from workbench.graph.nodes import Node, Value
 from workbench.rules.rewrite import Rewrite, rule
-from workbench.rules.sites import Blocker, Kind
-from workbench.rules.terms import Operand, Scalar, Term, either, op
+from workbench.rules.sites import Blocker, Kind, escape
+from workbench.rules.terms import Operand, Scalar, Term, either, like, op
+from workbench.rules.visit import Answer, visit
 
 #: The default of a variable that may be absent.
 ABSENT: Any = None
@@ -22,6 +23,11 @@ ABSENT: Any = None
 
 def _means(axes: Term) -> list[Callable[[Term], Term]]:
     return [lambda t: op.ReduceMean(t, axes=axes, keepdims=1), op.GlobalAveragePool]
+
+
+def _over_root(t: Term, radicand: Term) -> list[Term]:
+    """The spellings of t divided by a square root."""
+    return [t / either(op.Sqrt(radicand), radicand**0.5), t * radicand**-0.5]
 
 
 def _axes(x: Value, mean: Value) -> tuple[int, ...]:
@@ -103,7 +109,7 @@ def _layer_norms(x: Term, axes: Term, epsilon: Term, scale: Term, bias: Term) ->
         variance = either(mean(d**2), op.Max(shifted, 0), shifted, op.Max(raw, 0), raw)
         factor = (scale / op.Sqrt(variance + epsilon)).named("factor")
         spellings += [
-            d / op.Sqrt(variance + epsilon) * scale + bias,
+            *(normed * scale + bias for normed in _over_root(d, variance + epsilon)),
             op.Cast(wide / op.Sqrt(mean(wide**2) + epsilon)) * scale + bias,
             x * factor + (bias - centre * factor),
         ]
@@ -133,8 +139,8 @@ def rms_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT) -> Rewr
     axes, and the scale must not enlarge the result.
     """
 
-    def root_mean_square(t: Term) -> Term:
-        return op.Sqrt(op.ReduceMean(t**2, axes=axes, keepdims=1).named("mean") + epsilon)
+    def normed(top: Term, t: Term) -> list[Term]:
+        return _over_root(top, op.ReduceMean(t**2, axes=axes, keepdims=1).named("mean") + epsilon)
 
     def uncentred(x: Value) -> bool:
         """Centred data makes it a layer normalisation."""
@@ -145,9 +151,8 @@ def rms_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT) -> Rewr
     wide = op.Cast(x).named("wide")
     return Rewrite(
         find=[
-            x / root_mean_square(x) * scale,
-            op.Cast(wide / root_mean_square(wide)) * scale,
-            op.Cast(op.Cast(x) / root_mean_square(wide)) * scale,
+            *(result * scale for result in normed(x, x)),
+            op.Cast(either(*normed(either(wide, op.Cast(x)), wide))) * scale,
         ],
         only=uncentred,
         where=[normalised_axes, lambda x, mean, scale: affine_fits(x, mean, scale), computed_wider],
@@ -157,7 +162,7 @@ def rms_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT) -> Rewr
 
 @rule
 def skip_layer_norm(x: Term, skip: Term, axes: Term, epsilon: Scalar, scale: Term, bias: Term = ABSENT) -> Rewrite:
-    """With target="onnxruntime", fuse a residual Add and the layer normalisation of its sum into SkipLayerNormalization.
+    """With target="onnxruntime", fuse a residual Add and the layer normalisation after it into SkipLayerNormalization.
 
     Both addends must have the same shape, of rank 3, and nothing else may read the sum.
     """
@@ -189,3 +194,32 @@ def skip_layer_norm(x: Term, skip: Term, axes: Term, epsilon: Scalar, scale: Ter
         replace=None,
         onnxruntime=op["com.microsoft"].SkipLayerNormalization(x, skip, scale, bias, epsilon=epsilon),
     )
+
+
+_AFFINE = ("BatchNormalization", "InstanceNormalization", "LayerNormalization")
+
+
+@visit("Mul", "Add", exact=False)
+def norm_affine(node: Node) -> Answer:
+    """Fold a Mul or Add by a constant into the scale and bias of the batch, instance or layer normalisation before it.
+
+    The constant may vary only along the axes that they do.
+    """
+    for normed, other in (node.operands, node.operands[::-1]):
+        norm = normed.source(*_AFFINE)
+        if norm is None or len(norm.results) > 1 or (k := other.constant) is None or not normed.shape:
+            continue
+        scale, given = norm.operands[1].constant, norm.operand(2)
+        bias = given.constant if given else scale if scale is None else np.zeros_like(scale)
+        if scale is None or bias is None or scale.dtype != k.dtype or bias.shape != scale.shape:
+            continue
+        room = scale.shape if norm.op == "LayerNormalization" else (scale.size, *[1] * (len(normed.shape) - 2))
+        if norm.attribute("spatial") == 0 or not sizes.fits(k.shape, sizes.padded(room, len(normed.shape))):
+            return Blocker(Kind.SHAPE, node, f"a constant that fits {show(room)}", show(k.shape), other)
+        k = np.broadcast_to(k, sizes.static(sizes.padded(room, len(normed.shape))) or ()).reshape(scale.shape)
+        with np.errstate(all="ignore"):
+            folded = (scale * k, bias * k) if node.op == "Mul" else (scale, bias + k)
+        if not np.isfinite(folded).all():
+            return Blocker(Kind.DTYPE, node, "a scale and a bias that are finite", f"some that {k.dtype} cannot hold")
+        return escape(normed, [node]) or like(norm, norm.input, *folded)
+    return None

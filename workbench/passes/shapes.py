@@ -8,11 +8,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from onnx import TensorProto
 
+from workbench.graph import sizes
 from workbench.graph.dtypes import numpy_type
 from workbench.graph.edit import Edit
 from workbench.graph.facts import show
 from workbench.graph.nodes import Node, Value
-from workbench.graph.sizes import Dim
+from workbench.graph.sizes import Dim, Shape
 from workbench.passes.folding import known_tensor
 from workbench.rules.build import Builder
 from workbench.rules.protocol import Context
@@ -37,13 +38,53 @@ def constant_target(old: Sequence[Dim] | None, new: Sequence[Dim | None]) -> lis
     return target
 
 
+def reshaped(value: Operand, old: Shape | None, new: Shape | None) -> Operand:
+    """At most one node that takes a value from one shape to the other, or None if it needs a computed target."""
+    if new is None:
+        return None
+    if old is not None and (axes := _extra_ones(new, old)) is not None:
+        return op.Unsqueeze(value, axes=axes) if axes else value
+    if old is not None and (axes := _extra_ones(old, new)) is not None:
+        return op.Squeeze(value, axes=axes)
+    target = constant_target(old, new)
+    return None if target is None else op.Reshape(value, np.array(target, np.int64))
+
+
+def _extra_ones(longer: Shape, shorter: Shape) -> list[int] | None:
+    """The axes of size 1 by which two shapes differ, if they differ by nothing else."""
+    axes: list[int] = []
+    for axis, size in enumerate(longer):
+        if shorter[axis - len(axes) :][:1] != (size,):
+            axes.append(axis)
+    return axes if len(longer) - len(axes) == len(shorter) and all(longer[axis] == 1 for axis in axes) else None
+
+
+def _tells_more(node: Node) -> bool:
+    """Whether a Reshape's target says something about the result's sizes that the input's do not."""
+    old, new, wanted = node.input.shape, node.output.shape, node.operands[1].fact.content
+    return wanted is not None and new is not None and (old is None or sizes.product(old) != sizes.product(new))
+
+
 @visit("Reshape")
 def reshape_target(node: Node) -> Answer:
     """Replace a Reshape's computed target by a constant, in which 0 copies a size and -1 takes the rest.
 
     It holds back where two sizes would be left to -1, and where a new -1 would stand beside a copied size, since an
-    empty batch would then fail.
+    empty batch would then fail. A target from which inference learns a size is left to `reshape_rest`.
     """
+    return None if _tells_more(node) else _with_constant_target(node)
+
+
+@visit("Reshape")
+def reshape_rest(node: Node) -> Answer:
+    """Do what `reshape_target` does, for a target that is all that inference knows a size from.
+
+    With -1 in its place that size is forgotten, so this comes after the fusions, which need to know it.
+    """
+    return _with_constant_target(node) if _tells_more(node) else None
+
+
+def _with_constant_target(node: Node) -> Answer:
     data, target = node.operands
     wanted, result = target.fact.content, node.output.shape
     if target.fact.fixed or result is None:
@@ -53,15 +94,13 @@ def reshape_target(node: Node) -> Answer:
     # Where the target has a -1 that inference has worked out, either spelling may be the one that can be constant.
     spellings = [result, [-1 if asked == -1 else size for asked, size in zip(wanted or (), result)]]
     if wanted is not None and -1 in wanted:
-        spellings.append(
-            [
-                size if isinstance(size, int) or size == own else -1
-                for size, own in zip(result, (*(data.shape or ()), *[None] * len(result)))
-            ]
-        )
+        own = (*(data.shape or ()), *[None] * len(result))
+        spellings.append([size if isinstance(size, int) or size == old else -1 for size, old in zip(result, own)])
     for spelling in spellings if wanted is not None and wanted.count(None) <= 1 else ():
         if (constant := constant_target(data.shape, spelling)) is not None:
             return op.Reshape(data, np.array(constant, np.int64))
+    if (shorter := reshaped(data, data.shape, result)) is not None:
+        return shorter
     found = f"{show(data.shape)} to {show(result)}"
     return Remote(
         [Blocker(Kind.SHAPE, node, "a target whose dynamic sizes can be copied or left to -1", found, target)]
@@ -80,7 +119,7 @@ def _is_last(value: Value) -> bool:
 
 @visit()
 def fold_shapes(node: Node, context: Context) -> Answer:
-    """Replace shape arithmetic whose result inference knows, such as a static size from Shape and Gather, by that result.
+    """Replace shape arithmetic by its result where inference knows that, as for a Gather of a static size from Shape.
 
     Sizes come from the model's inputs alone. Declared shapes of inner values are not trusted.
     """
@@ -131,6 +170,27 @@ def _sources(node: Node) -> list[Value]:
     return [value for value in reversed(found) if value.fact.is_symbolic]
 
 
+@visit("Reshape")
+def remove_size_limit(node: Node) -> Answer:
+    """Remove a `Min(limit, n)` of sizes where a Reshape shows that it is n whenever the model runs on any data.
+
+    PyTorch's exporter writes one for each slice of a fixed table, such as a causal mask. A Reshape that puts the
+    minimum in the place of n fails unless they are equal. It holds back where that Reshape may not run, as in a branch.
+    """
+    old, new = node.input.shape, node.output.shape
+    if old is None or new is None:
+        return None
+    for axis, size in enumerate(new):
+        rest = sizes.product(new[:axis] + new[axis + 1 :])
+        for n in sizes.bounds(size) if rest != 0 else ():
+            for value in _sources(node) if rest * n == sizes.product(old) else ():
+                limit = value.source("Min")
+                if limit and limit.graph is node.graph and value.fact.content == (size,):
+                    same = (v for v in limit.operands if v.fact.content == (n,) and v.shape == value.shape)
+                    return {value: operand} if (operand := next(same, None)) else None
+    return None
+
+
 def _pick(wanted: Sequence[Dim | None], sources: Sequence[Value], scalar: bool, opset: int) -> Iterator[Operand]:
     """Ways to get these run-time sizes from one source, with at most one node."""
     for source in sources:
@@ -172,7 +232,7 @@ def _respellings(value: Value, sources: Sequence[Value], opset: int) -> Iterator
 
 @visit()
 def simplify_sizes(node: Node, context: Context) -> Answer:
-    """Compute a list of run-time sizes with fewer nodes: one Gather from a Shape, say, for a Gather and an Unsqueeze a size.
+    """Compute a list of run-time sizes with fewer nodes, such as one Gather from a Shape for the whole list.
 
     Inference knows each element as a formula over the inputs' axes, so any way to the same formulas will do.
     """

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from onnx import AttributeProto, NodeProto, TensorProto, checker, defs, helper, numpy_helper
@@ -19,9 +19,9 @@ from workbench.rules.protocol import Context
 from workbench.rules.sites import Blocked, Blocker, Kind
 from workbench.rules.terms import Call, Named, Operand, Shared, Term, Variable, formula, walk
 
-
-def first_opset(op: str, after: int) -> int | None:
-    return next((n for n in range(after + 1, defs.onnx_opset_version() + 1) if operators.signature("", op, n)), None)
+#: New definitions, by the value that each replaces, or by the tuple of the values that one node's outputs replace.
+Replacements: TypeAlias = Mapping[Any, Operand]
+_ATTRIBUTE_TYPES = {int(kind): kind for kind in AttributeProto.AttributeType.values()}
 
 
 def opset_blockers(replacement: Operand, opset: int, at: Node) -> list[Blocker]:
@@ -42,7 +42,10 @@ def opset_blockers(replacement: Operand, opset: int, at: Node) -> list[Blocker]:
 
 
 def _expressible(call: Call, spec: operators.Signature | None) -> bool:
-    if spec is None or sum(operand is not None for operand in call.operands) > spec.schema.max_input:
+    count = sum(operand is not None for operand in call.operands)
+    if spec is None or count > spec.schema.max_input:
+        return False
+    if count + sum(name in spec.inputs for name in call.attributes) < spec.schema.min_input:
         return False
     return all(
         value is None
@@ -62,18 +65,19 @@ class Builder:
         self.context, self.edit, self.matched, self.bindings = context, edit, matched, bindings or {}
         self._built: dict[Term, Value] = {}
 
-    def replace(self, replacements: Mapping[Value, Operand]) -> None:
+    def replace(self, replacements: Replacements) -> None:
         """Give each value a new definition. Raises Blocked where the result could not run or would differ in type."""
-        producers = {value: value.producer for value in replacements}
-        if None in producers.values():
-            raise RuleError("only a node's output can be replaced")
-        for old, at in sorted(((v, n) for v, n in producers.items() if n), key=lambda pair: pair[1].order):
+        places = {old: _place_of(old if isinstance(old, tuple) else (old,)) for old in replacements}
+        for old, at in sorted(places.items(), key=lambda pair: pair[1].order):
             term = self._resolved(replacements[old])
             if blockers := opset_blockers(term, self.context.model.opset, at):
                 raise Blocked(*blockers)
+            if isinstance(old, tuple):
+                self._call(term, at, old)
+                continue
             before = old.fact
             if isinstance(term, Call) and term not in self._built:
-                new = self._call(term, at, old)
+                new = self._call(term, at, [old])
             elif isinstance(term, Value | Call):
                 new = term if isinstance(term, Value) else self._built[term]
             else:
@@ -108,7 +112,7 @@ class Builder:
             array = array.astype(np.float32)
         return Tensor(array)
 
-    def _call(self, call: Call, at: Node, output: Value | None = None) -> Value:
+    def _call(self, call: Call, at: Node, outputs: Sequence[Value | None] = (None,)) -> Value:
         model = self.context.model
         domain, _, op_type = call.op.rpartition(".")
         if domain:
@@ -123,13 +127,16 @@ class Builder:
         inputs = self._inputs(operands, spec, at)
         heir = call.like or next((node for node in self.matched if node.op == call.op), None)
         scope = at.proto.name.rpartition("/")
-        if not (call.like and output and call.like is at):
+        if not (call.like and any(outputs) and call.like is at):
             proto.name = self.edit.fresh_name(scope[0] + scope[1] + op_type)
-        result = self.edit.take_over(output) if output else at.graph.slot(self.edit.fresh_name(op_type.lower()))
-        node = self.edit.add(proto, inputs, [result], at, heir.origins if heir else None)
+        # Even an output that nothing reads gets a name, since onnxruntime crashes on a Split without one.
+        results = [
+            self.edit.take_over(old) if old else at.graph.slot(self.edit.fresh_name(op_type.lower())) for old in outputs
+        ]
+        node = self.edit.add(proto, inputs, results, at, heir.origins if heir else None)
         self._require_runnable(node, spec, at)
-        self._built[call] = result
-        return result
+        self._built[call] = results[0]
+        return results[0]
 
     def _inputs(self, operands: list[Any], spec: operators.Signature | None, at: Node) -> list[Value | None]:
         for index, operand in enumerate(operands):
@@ -192,6 +199,14 @@ class Builder:
                 raise Blocked(Blocker(Kind.SHAPE, at, f"a result of shape {show(new.shape)}", show(old.shape)))
 
 
+def _place_of(values: Sequence[Value | None]) -> Node:
+    """The first of the nodes that compute these values."""
+    producers = [value.producer for value in values if value is not None]
+    if not producers or None in producers:
+        raise RuleError("only a node's output can be replaced")
+    return min(filter(None, producers), key=lambda node: node.order)
+
+
 def _place(
     name: str, setting: Any, op: str, spec: operators.Signature | None, proto: NodeProto, operands: list[Any]
 ) -> None:
@@ -204,7 +219,7 @@ def _place(
     name = operators.RENAMED.get((op, name), name)
     kept = [attribute for attribute in proto.attribute if attribute.name != name]
     if setting is not None:
-        kind = AttributeProto.AttributeType.Value(spec.schema.attributes[name].type.name) if spec else None
+        kind = _ATTRIBUTE_TYPES[int(spec.schema.attributes[name].type)] if spec else None
         if isinstance(setting, np.ndarray):
             setting = numpy_helper.from_array(setting) if kind in (None, AttributeProto.TENSOR) else setting.tolist()
         if kind == AttributeProto.FLOAT:

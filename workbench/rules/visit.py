@@ -9,11 +9,13 @@ from typing import Any, TypeAlias
 
 from workbench.errors import RuleError
 from workbench.graph.edit import Edit
-from workbench.graph.nodes import Node, Value
-from workbench.rules.build import Builder
+from workbench.graph.nodes import Node
+from workbench.rules.build import Builder, Replacements
 from workbench.rules.protocol import Context, Pass
 from workbench.rules.sites import Blocked, Blocker, Finding, Proposal
 from workbench.rules.terms import Operand
+
+__all__ = ["Answer", "Because", "Draft", "ModelVisitor", "Remote", "Replacements", "Visitor", "visit", "visit_model"]
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,16 @@ class Remote:
     blockers: Sequence[Blocker]
 
 
+@dataclass(frozen=True)
+class Because:
+    """A replacement that is sound only after certain nodes, as a Relu makes a value positive. The check runs them too."""
+
+    replacement: Operand | Replacements
+    proof: Sequence[Node]
+
+
 #: None where the node is no site; blockers; the replacement of its output; or replacements of several values.
-Answer: TypeAlias = "Operand | Mapping[Value, Operand] | Blocker | list[Blocker] | Remote | Draft"
+Answer: TypeAlias = "Operand | Replacements | Because | Blocker | list[Blocker] | Remote | Draft"
 
 
 class Visitor(Pass):
@@ -47,6 +57,7 @@ class Visitor(Pass):
         return self.function(node, context) if self._wants_context else self.function(node)
 
     def look(self, node: Node | None, context: Context) -> Finding | None:
+        context.model.consulted.clear()
         try:
             answer = self._answer(node, context)
             return None if answer is None else self._finding(node, answer, context)
@@ -61,6 +72,7 @@ class Visitor(Pass):
             return self._blocked(node, answer.blockers, near=False)
         if isinstance(answer, Blocker) or (isinstance(answer, list) and answer and isinstance(answer[0], Blocker)):
             return self._blocked(node, answer if isinstance(answer, list) else [answer])
+        answer, proof = (answer.replacement, answer.proof) if isinstance(answer, Because) else (answer, ())
         if not isinstance(answer, Draft):
             assert node is not None
             if isinstance(answer, list | bool):
@@ -71,8 +83,16 @@ class Visitor(Pass):
         patch = answer.edit.finish()
         nodes = [old for old in patch.deleted if old.op != "Constant"]
         nodes = nodes if node is None or node in nodes else [*nodes, node]
+        nodes = sorted({*nodes, *proof}, key=lambda member: member.order) if proof else nodes
         proposal = Proposal(
-            self.name, node, tuple(nodes), patch, self.exact, note=answer.note, state=context.model.state
+            self.name,
+            node,
+            tuple(nodes),
+            patch,
+            self.exact,
+            note=answer.note,
+            state=context.model.state,
+            consulted=tuple(context.model.consulted),
         )
         return Finding(self.name, node, proposal.nodes, proposal)
 
@@ -100,7 +120,7 @@ def visit(*ops: str, exact: bool = True) -> Callable[[Callable[..., Answer]], Pa
     """Make a pass of a function that is given each node of these operators, or each node at all.
 
     It returns None where the node is no site, a `Blocker` or a list of them, the replacement of the node's output,
-    or a dict of values and their replacements.
+    or a dict of values and their replacements. A tuple of values as a key stands for the outputs of one new node.
     """
     if not all(isinstance(op, str) for op in ops):
         raise RuleError('`visit` takes the names of operators: write @visit("Relu"), or @visit() for every node.')

@@ -1,0 +1,164 @@
+"""Elementwise arithmetic that can be written with fewer nodes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from onnx import TensorProto
+
+from workbench.graph import operators, sizes
+from workbench.graph.dtypes import FLOATS, INTEGERS, Array, type_name
+from workbench.graph.facts import show
+from workbench.graph.nodes import Node, Value
+from workbench.passes.fills import fill_of
+from workbench.rules.protocol import Context
+from workbench.rules.sites import Blocker, Kind, escape
+from workbench.rules.terms import Operand, formula, like, op
+from workbench.rules.visit import Answer, Because, Remote, visit
+
+#: Scales this far from 1 may be there to overflow or underflow.
+_LARGEST_SCALE = 2.0**20
+#: Adding a large number and taking it away again is a way to round.
+_LARGEST_SHIFT = 16
+#: A shift this many times smaller than its neighbour is an epsilon, which their sum would lose.
+_SHIFT_RATIO = 64
+
+
+class _Step(NamedTuple):
+    """A node that is `x * k` or `x + k` for a constant k, or with a sign of -1 `x / k` or `x - k`."""
+
+    x: Value
+    k: Array
+    sign: int
+
+
+def _step(node: Node | None, direct: str, inverse: str) -> _Step | None:
+    if node is None or node.op not in (direct, inverse) or node.output.fact.fixed:
+        return None
+    for x, other in (node.operands, node.operands[::-1])[: 1 + (node.op == direct)]:
+        if (k := other.constant) is not None:
+            return _Step(x, k, 1 if node.op == direct else -1) if k.size else None
+    return None
+
+
+def _unmergeable(node: Node, first: _Step, second: _Step) -> Blocker | None:
+    element = node.output.element
+    if element not in (TensorProto.FLOAT, TensorProto.DOUBLE) and (element not in INTEGERS or _divides(node, second)):
+        return Blocker(Kind.DTYPE, node, "float32, float64, or integers that are not divided", type_name(element))
+    if not (sizes.fits(first.k.shape, second.k.shape) or sizes.fits(second.k.shape, first.k.shape)):
+        found = f"{show(first.k.shape)} and {show(second.k.shape)}"
+        return Blocker(Kind.SHAPE, node, "one constant that fits inside the other", found)
+    return escape(second.x, [node])
+
+
+def _divides(node: Node, step: _Step) -> bool:
+    return node.op == "Div" or step.x.source("Div") is not None
+
+
+@visit("Mul", "Div", exact=False)
+def merge_scales(node: Node) -> Answer:
+    """Make one Mul of two multiplications or divisions by constants.
+
+    It holds back for integer division, which truncates, for float16, which rounds after each node, and for
+    constants so large or small that the first product might overflow or vanish.
+    """
+    second = _step(node, "Mul", "Div")
+    first = second and _step(second.x.producer, "Mul", "Div")
+    if not (first and second):
+        return None
+    if blocker := _unmergeable(node, first, second):
+        return blocker
+    if node.output.element in INTEGERS:
+        return op.Mul(first.x, np.asarray(np.multiply(first.k, second.k)))
+    for step in (first, second):
+        if not ((abs(step.k) >= 1 / _LARGEST_SCALE) & (abs(step.k) <= _LARGEST_SCALE)).all():
+            return Blocker(Kind.CONSTANT, node, "constants of moderate size", formula(step.k))
+    a, b = (step.k.astype(np.float64) ** step.sign for step in (first, second))
+    return op.Mul(first.x, np.asarray(a * b))
+
+
+@visit("Add", "Sub", exact=False)
+def merge_shifts(node: Node) -> Answer:
+    """Make one Add of two additions or subtractions of constants.
+
+    With floats it holds back where the order matters: for large constants, as in rounding by `x + 2**23 - 2**23`,
+    for constants that nearly cancel, and for a tiny one beside a larger, as in `x - 1 + 1e-9`.
+    """
+    second = _step(node, "Add", "Sub")
+    first = second and _step(second.x.producer, "Add", "Sub")
+    if not (first and second):
+        return None
+    if blocker := _unmergeable(node, first, second):
+        return blocker
+    total = np.asarray(np.add(*(step.k if step.sign > 0 else np.negative(step.k) for step in (first, second))))
+    if node.output.element in FLOATS:
+        largest = np.array([abs(part).max() for part in (first.k, second.k, total)])
+        if not largest.max() <= min(_LARGEST_SHIFT, largest.min() * _SHIFT_RATIO):
+            found = f"{formula(first.k)} and {formula(second.k)}"
+            return Blocker(Kind.CONSTANT, node, "small constants of like size that do not cancel", found)
+    return op.Add(first.x, total)
+
+
+def _inverted(value: Value) -> Value | None:
+    """y, for `1 / y` in floats."""
+    node = value.source("Reciprocal", "Div")
+    if node is None or value.element not in FLOATS:
+        return None
+    one = node.op == "Reciprocal" or (node.input.scalar == 1 and sizes.fits(node.input.shape, node.operands[1].shape))
+    return node.operands[-1] if one else None
+
+
+def _negated(value: Value, *ops: str) -> Value | None:
+    node = value.source(*ops)
+    return node.input if node else None
+
+
+@visit("Mul", "Add", "Sub", "Where", "Neg", "Not", exact=False)
+def absorb_inverse(node: Node) -> Answer:
+    """Let an operator take up the Reciprocal, Neg or Not before it.
+
+    `x * (1 / y)` is `x / y`, `x + (-y)` is `x - y`, a Where on `Not(c)` swaps its choices, and two Neg or two Not
+    cancel. It holds back where something else needs the inverse too.
+    """
+    for index, value in enumerate(node.operands):
+        others = node.operands[:index] + node.operands[index + 1 :]
+        result: Operand = None
+        if node.op in ("Neg", "Not"):
+            return _negated(value, node.op)
+        if node.op == "Mul" and (y := _inverted(value)):
+            result = op.Div(*others, y)
+        elif (node.op == "Add" or (node.op, index) == ("Sub", 1)) and (y := _negated(value, "Neg")):
+            result = (op.Sub if node.op == "Add" else op.Add)(*others, y)
+        elif (node.op, index) == ("Where", 0) and (y := _negated(value, "Not")):
+            result = op.Where(y, *others[::-1])
+        if result is not None and not value.fact.fixed and value not in others:
+            return Remote([blocker]) if (blocker := escape(value, [node])) else result
+    return None
+
+
+def _unbroadcast(value: Value) -> tuple[Operand, sizes.Shape | None] | None:
+    """What a value is a broadcast copy of, and the shape of that."""
+    node = value.source("Expand", "Unsqueeze", "ConstantOfShape")
+    if node is None or value.fact.fixed:
+        return None
+    if node.op == "ConstantOfShape":
+        return (fill.number, ()) if (fill := fill_of(value)) else None
+    shape = node.input.shape
+    leading = shape is not None and value.shape == sizes.padded(shape, value.rank or 0)
+    return (node.input, shape) if node.op == "Expand" or leading else None
+
+
+@visit(*operators.BROADCASTING)
+def remove_broadcast(node: Node, context: Context) -> Answer:
+    """Skip an Expand, or an Unsqueeze of leading axes, before an operator that broadcasts by itself.
+
+    The other operands must give the result its shape without it.
+    """
+    # Before opset 8 some of these operators do not broadcast.
+    for index, value in enumerate(node.operands) if context.model.opset >= 8 and node.output.shape is not None else ():
+        if found := _unbroadcast(value):
+            others = [other.shape for place, other in enumerate(node.operands) if place != index]
+            if sizes.broadcast(found[1], *others) == node.output.shape:
+                return Because(like(node, *node.operands[:index], found[0]), list(filter(None, [value.producer])))
+    return None

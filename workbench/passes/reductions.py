@@ -1,0 +1,50 @@
+"""Reductions, and the nodes after them that they can stand in for."""
+
+from __future__ import annotations
+
+import math
+
+from workbench.graph import operators, sizes
+from workbench.graph.dtypes import FLOATS, type_name
+from workbench.graph.nodes import Node, Value
+from workbench.rules.rewrite import Rewrite, rule
+from workbench.rules.sites import Blocker, Kind, escape
+from workbench.rules.terms import Scalar, Term, like, op
+from workbench.rules.visit import Answer, visit
+
+
+@visit(*operators.RESHAPES)
+def keep_dims(node: Node) -> Answer:
+    """Let a reduction keep or drop its axes itself, in place of the Unsqueeze, Squeeze or Reshape that does it after."""
+    reduction = node.input.source(*operators.REDUCTIONS)
+    if reduction is None or node.output.fact.fixed:
+        return None
+    shape, axes, keeps = reduction.input.shape, reduction.attribute("axes"), reduction.attribute("keepdims")
+    if shape is None or not isinstance(axes, tuple) or not axes:
+        return None
+    other = tuple(1 if axis in axes else size for axis, size in enumerate(shape) if not (keeps and axis in axes))
+    if node.output.shape != other:
+        return None
+    return escape(node.input, [node]) or like(reduction, keepdims=int(not keeps))
+
+
+@rule
+def sum_to_mean(x: Term, axes: Term, keepdims: Term, count: Scalar) -> Rewrite:
+    """Fuse a ReduceSum and the division by its number of terms into ReduceMean, as JAX and NumPy code needs.
+
+    The reduced axes must have static sizes, and the data must be floats.
+    """
+
+    def divides_by_count(x: Value, axes: tuple[int, ...] | None, count: float) -> bool:
+        reduced = sizes.static(tuple(x.shape[axis] for axis in axes)) if x.shape and axes else None
+        return reduced is not None and math.isclose(math.prod(reduced), count, rel_tol=1e-6)
+
+    def floats(x: Value) -> Blocker | bool:
+        return x.element in FLOATS or Blocker(Kind.DTYPE, None, "floats", type_name(x.element))
+
+    return Rewrite(
+        find=op.ReduceSum(x, axes=axes, keepdims=keepdims) / count,
+        only=divides_by_count,
+        where=floats,
+        replace=lambda x, axes, keepdims: op.ReduceMean(x, axes=axes, keepdims=keepdims),
+    )

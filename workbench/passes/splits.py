@@ -1,0 +1,71 @@
+"""Cutting a tensor into parts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx import TensorProto
+
+from workbench.graph import shape_rules
+from workbench.graph.nodes import UNKNOWN, Node, Value
+from workbench.rules.sites import Blocker, Kind
+from workbench.rules.terms import Operand, op
+from workbench.rules.visit import Answer, Remote, Replacements, visit
+
+
+def split(x: Value, axis: int, lengths: Value | list[int], parts: Sequence[Value | None]) -> Replacements:
+    """A Split that defines these values. None stands for a part that nothing reads."""
+    narrow = isinstance(lengths, Value) and lengths.element != TensorProto.INT64
+    given: Operand | list[int] = op.Cast(lengths, to=TensorProto.INT64) if narrow else lengths
+    return {tuple(parts): op.Split(x, axis=axis, split=given)}
+
+
+def _span(node: Node, x: Value) -> tuple[int, range] | None:
+    """The axis and the indices, if the node takes one stretch of a static axis of x."""
+    if node.op != "Slice" or node.input is not x or x.shape is None:
+        return None
+    starts, ends, axes, steps = found = [node.attribute(name) for name in ("starts", "ends", "axes", "steps")]
+    if UNKNOWN in found or len(starts) != 1 or steps not in (None, (1,)):
+        return None
+    axis = axes[0] if axes else 0
+    if not 0 <= axis < len(x.shape) or not isinstance(size := x.shape[axis], int):
+        return None
+    indices = range(size)[shape_rules.python_slice(starts[0], ends[0], 1, size)]
+    return (axis, indices) if indices else None
+
+
+@visit("Slice")
+def slices_to_split(node: Node) -> Answer:
+    """Make one Split of the Slices that cut one axis of a tensor into parts.
+
+    The axis must have a static size, and the parts must cover it without gaps or overlaps. Slices of a
+    DequantizeLinear stay, since runtimes run each of them on the quantised data.
+    """
+    x = node.input
+    own = _span(node, x)
+    # Inference follows the elements of a shape through Slice, and would lose them in a Split.
+    if own is None or own[1].start or x.uses < 2 or x.fact.fixed or x.fact.content or x.source("DequantizeLinear"):
+        return None
+    axis, size = own[0], (x.shape or ())[own[0]]
+    starting: dict[int, tuple[range, Node]] = {}
+    for reader in x.readers:
+        if reader.graph is node.graph and (span := _span(reader, x)) and span[0] == axis:
+            starting.setdefault(span[1].start, (span[1], reader))
+    parts = [(own[1], node)]
+    while (end := parts[-1][0].stop) in starting:
+        parts.append(starting[end])
+    if end != size:
+        return Remote([Blocker(Kind.GUARD, node, f"Slices that cover axis {axis}", f"none that starts at {end}")])
+    return split(x, axis, [len(span) for span, _ in parts], [part.output for _, part in parts]) if parts[1:] else None
+
+
+@visit("Concat")
+def split_concat(node: Node) -> Answer:
+    """Remove a Concat that puts all the parts of a Split together again, in order and along the same axis."""
+    source = node.input.source("Split")
+    if source is None or any(value.producer is not source for value in node.operands):
+        return None
+    if source.outputs != node.inputs:
+        return Blocker(Kind.WIRING, node, f"every part of {source.label}, in order", "others")
+    ours, theirs = node.attribute("axis"), source.attribute("axis")
+    return source.input if ours == theirs else Blocker(Kind.ATTRIBUTE, node, f"axis={theirs}", f"axis={ours}")
