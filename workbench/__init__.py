@@ -6,7 +6,11 @@ from typing import TYPE_CHECKING, Any
 from workbench.errors import FeedError, ModelError, RuleError, StaleError, TraceError, WorkbenchError
 
 if TYPE_CHECKING:
+    from workbench.compare.diff import diff
+    from workbench.compare.functions import from_function
     from workbench.compare.latency import latency
+    from workbench.compare.onnxscript_rules import from_onnxscript
+    from workbench.compare.runtime import runtime
     from workbench.rules.rewrite import Rewrite, rule
     from workbench.rules.sites import Blocker, Proposal
     from workbench.rules.terms import Constant, Scalar, either, like, op
@@ -17,6 +21,10 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that the worker and `workbench --help` start without onnx.
 _HOMES = {
+    "compare.diff": ("diff",),
+    "compare.functions": ("from_function",),
+    "compare.onnxscript_rules": ("from_onnxscript",),
+    "compare.runtime": ("runtime",),
     "compare.latency": ("latency",),
     "rules.rewrite": ("Rewrite", "rule"),
     "rules.sites": ("Blocker", "Proposal"),
@@ -42,12 +50,16 @@ __all__ = [
     "Step",
     "TraceError",
     "WorkbenchError",
+    "diff",
     "either",
+    "from_function",
+    "from_onnxscript",
     "latency",
     "like",
     "op",
     "replay",
     "rule",
+    "runtime",
     "visit",
 ]
 

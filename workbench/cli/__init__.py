@@ -36,14 +36,15 @@ def _parser() -> argparse.ArgumentParser:
         "--custom-ops", metavar="LIBRARY", action="append", default=[], help="a custom operator library"
     )
     running.add_argument("--time-limit", metavar="SECONDS", type=float, help="for one job in onnxruntime (default 120)")
-    choosing = _Parser(add_help=False, parents=[running])
+    sizing = _Parser(add_help=False)
+    sizing.add_argument(
+        "--shape", metavar="INPUT=1,128", type=_shape, action="append", default=[], help="fix an input's shape"
+    )
+    choosing = _Parser(add_help=False, parents=[running, sizing])
     choosing.add_argument("--passes", metavar="A,B", help="these passes, in this order; by default all")
     choosing.add_argument("--opset", metavar="N", type=int, help="raise the opset to at least N")
     choosing.add_argument(
         "--target", choices=["onnx", "onnxruntime"], default="onnx", help="onnxruntime allows com.microsoft operators"
-    )
-    choosing.add_argument(
-        "--shape", metavar="INPUT=1,128", type=_shape, action="append", default=[], help="fix an input's shape"
     )
     writing = _Parser(add_help=False)
     writing.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write the model")
@@ -83,6 +84,21 @@ def _parser() -> argparse.ArgumentParser:
     replay = command("replay", "rewriting", "repeat the decisions of a trace", running, writing)
     replay.add_argument("model", metavar="MODEL")
     replay.add_argument("trace", metavar="TRACE")
+    diff = command("diff", "comparing", "say what changed between two models, and whether their outputs agree", running)
+    diff.add_argument("a", metavar="A")
+    diff.add_argument("b", metavar="B")
+    diff.add_argument("--tolerance", metavar="T", type=float, help="relative; by default it suits the models' types")
+    runtime = command("runtime", "comparing", "say what onnxruntime's own optimizer fuses and leaves", running, sizing)
+    runtime.add_argument("model", metavar="MODEL")
+    runtime.add_argument(
+        "--level", choices=["basic", "extended", "all"], default="extended", help="of optimisation (default extended)"
+    )
+    runtime.add_argument("--provider", metavar="NAME", default="CPU", help="the execution provider (default CPU)")
+    runtime.add_argument("--repair", action="store_true", help="search for respellings after which it fuses more")
+    runtime.add_argument("-o", "--output", metavar="OUT", help="where to write the repaired model")
+    runtime.add_argument("--trace", metavar="F", help="write the repair's steps, for `replay`")
+    runtime.add_argument("--opset", metavar="N", type=int, help="let the repair raise the opset to N")
+    runtime.add_argument("--budget", metavar="SECONDS", type=float, help="for the search (default 60)")
     command("passes", "rewriting", "list the passes", printing)
     return parser
 

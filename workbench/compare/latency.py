@@ -35,7 +35,7 @@ def latency(session: Session, settings: optimizer.Settings | None = None) -> Lat
                 raise WorkbenchError("This session is closed.")
             checker = session._checker or Checker(graph, runtime, session._given)
             if not (feeds := checker.feeds):
-                raise WorkbenchError(f"The latency cannot be measured. {checker.whole().reason}")
+                raise WorkbenchError(f"The latency cannot be measured: {checker.why_no_feeds}")
             # The loaded proto is never changed, so it gives the original without moving the history.
             paths = [str(stage.put(model)) for model in (Model(graph.proto, graph.folder), graph)]
         return Latency(*runtime.call(optimizer.race, paths, settings, feeds[0]))

@@ -7,10 +7,12 @@ import re
 import statistics
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+
+from workbench.worker.execute import cause
 
 LEVELS = {"basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "all": "ORT_ENABLE_ALL"}
 CPU = "CPUExecutionProvider"
@@ -54,6 +56,19 @@ def _session(path: str, settings: Settings, options: Any) -> Any:
     )
 
 
+@dataclass(frozen=True)
+class Optimized:
+    """A model file, to be run as onnxruntime's optimizer leaves it."""
+
+    path: str
+    settings: Settings
+
+    def compiled(self) -> Callable[[Mapping[str, Any]], list[Any]]:
+        session = _session(self.path, self.settings, _options(self.settings))
+        names = {value.name for value in (*session.get_inputs(), *session.get_overridable_initializers())}
+        return lambda feed: session.run(None, {name: data for name, data in feed.items() if name in names})
+
+
 @contextmanager
 def _listening(lines: list[str]) -> Iterator[None]:
     """onnxruntime logs from C++, straight to descriptor 2."""
@@ -69,32 +84,32 @@ def _listening(lines: list[str]) -> Iterator[None]:
         lines += file.read().decode(errors="replace").splitlines()
 
 
-def optimize(path: str, settings: Settings, result: str) -> list[tuple[str, bool]]:
-    """Write the optimised model. Gives each transformer that ran, in order, and whether it changed anything."""
+def optimize(path: str, settings: Settings, result: str) -> tuple[list[tuple[str, bool]], str]:
+    """Write the optimised model. Gives each transformer that ran, whether it changed anything, and what went wrong."""
     options = _options(settings)
     options.optimized_model_filepath, options.log_severity_level = result, 1
     options.add_session_config_entry("session.disable_prepacking", "1")
     lines: list[str] = []
+    failure = ""
     with _listening(lines):
-        _session(path, settings, options)
+        try:
+            _session(path, settings, options)
+        except Exception as error:
+            failure = cause(error)
     found = (re.search(r"GraphTransformer (\S+) modified: (\d)", line) for line in lines)
-    return [(match[1], match[2] != "0") for match in found if match]
+    return [(match[1], match[2] != "0") for match in found if match], failure
 
 
 def race(paths: Sequence[str], settings: Settings, feed: Mapping[str, Any]) -> list[float]:
     """Each model's median seconds a run. They take turns, so that a busy machine slows all alike."""
-    sessions = [_session(path, settings, _options(settings)) for path in paths]
-    feeds = []
-    for session in sessions:
-        names = {value.name for value in (*session.get_inputs(), *session.get_overridable_initializers())}
-        feeds.append({name: data for name, data in feed.items() if name in names})
-        session.run(None, feeds[-1])
-    times: list[list[float]] = [[] for _ in sessions]
+    runs = [Optimized(path, settings).compiled() for path in paths]
+    for run in runs:
+        run(feed)
+    times: list[list[float]] = [[] for _ in runs]
     end = time.monotonic() + _TIMING_SECONDS
     while len(times[0]) < _FEWEST_ROUNDS or (time.monotonic() < end and len(times[0]) < _MOST_ROUNDS):
-        turns = list(zip(sessions, feeds, times))
-        for session, own, taken in turns[:: -1 if len(times[0]) % 2 else 1]:
+        for run, taken in list(zip(runs, times))[:: -1 if len(times[0]) % 2 else 1]:
             start = time.perf_counter()
-            session.run(None, own)
+            run(feed)
             taken.append(time.perf_counter() - start)
     return [statistics.median(taken) for taken in times]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import tempfile
 import weakref
+from collections.abc import Hashable
 from pathlib import Path
 
 from onnx import TensorProto
@@ -27,17 +28,21 @@ class Stage:
         self._folder = tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True)
         self.close = weakref.finalize(self, self._folder.cleanup)
         self.folder = Path(self._folder.name)
-        self._offsets: weakref.WeakKeyDictionary[Tensor, int] = weakref.WeakKeyDictionary()
+        self._offsets: dict[Hashable, int] = {}
         self._numbers = itertools.count()
 
     def fresh_path(self) -> Path:
         return self.folder / f"{next(self._numbers)}.onnx"
 
     def put(self, model: Model) -> Path:
-        """Write the model as it stands."""
+        """Write the model as it stands. A node without a name gets its label, by which it can be found again."""
         path = self.fresh_path()
+        labels = {node.output.name: node.label for node in model.main.nodes.values() if node.results}
         try:
-            path.write_bytes(write_model(model, self._store).SerializeToString())
+            proto = write_model(model, self._store)
+            for node in proto.graph.node:
+                node.name = node.name or next((labels[name] for name in node.output if name in labels), "")
+            path.write_bytes(proto.SerializeToString())
         except OSError as error:
             raise WorkbenchError(f"Cannot write a temporary copy of the model: {error.strerror}.") from None
         return path
@@ -46,12 +51,14 @@ class Stage:
         if tensor.size <= _INLINE or tensor.element not in NATIVE:
             inline(tensor, into)
             return
-        if tensor not in self._offsets:
+        # Each experiment folds the same constants anew, so those go by their data.
+        key = tensor if tensor.proto is not None else tensor.identity
+        if key not in self._offsets:
             with (self.folder / "weights").open("ab") as file:
                 file.write(bytes(-file.tell() % _ALIGNMENT))
                 offset = file.tell()
                 file.write(tensor.checked_data())
-            self._offsets[tensor] = offset
+            self._offsets[key] = offset
         into.data_type, into.dims[:], into.data_location = tensor.element, tensor.shape, TensorProto.EXTERNAL
-        for key, value in (("location", "weights"), ("offset", self._offsets[tensor]), ("length", tensor.nbytes)):
-            into.external_data.add(key=key, value=str(value))
+        for entry, value in (("location", "weights"), ("offset", self._offsets[key]), ("length", tensor.nbytes)):
+            into.external_data.add(key=entry, value=str(value))

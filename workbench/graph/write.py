@@ -69,7 +69,10 @@ def write_graph(graph: Graph, into: GraphProto, store: Store = inline) -> None:
             proto.name = item.value.name
     gone = {name for name in graph.loaded_names if not graph.values[name].defined}
     into.sparse_initializer.extend(t for t in loaded.sparse_initializer if t.values.name not in gone)
-    into.value_info.extend(info for info in loaded.value_info if info.name not in gone)
+    # A step's annotations take the place of the loaded ones. One without a type only takes the old one away.
+    notes = {info.name: info for info in graph.model.header.graph.value_info} if graph.parent is None else {}
+    into.value_info.extend(info for info in loaded.value_info if info.name not in gone and info.name not in notes)
+    into.value_info.extend(info for name, info in notes.items() if info.HasField("type") and graph.find(name))
     into.quantization_annotation.extend(a for a in loaded.quantization_annotation if a.tensor_name not in gone)
     if graph.parent is not None:
         into.input.extend(loaded.input)

@@ -1,0 +1,48 @@
+"""The commands that look at other tools' work: diff and runtime."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from pathlib import Path
+
+from workbench.check.verdict import Verdict
+from workbench.cli.output import emit, require_writable
+from workbench.cli.rewriting import running_options
+from workbench.compare import diff as diffs
+from workbench.compare import runtime as reports
+from workbench.errors import WorkbenchError
+
+
+def diff(arguments: Namespace) -> int:
+    result = diffs.diff(
+        Path(arguments.a), Path(arguments.b), tolerance=arguments.tolerance, **running_options(arguments)
+    )
+    emit(arguments, result.to_json, lambda: repr(result))
+    return int(result.differs)
+
+
+def runtime(arguments: Namespace) -> int:
+    output, trace = arguments.output, arguments.trace
+    if not arguments.repair and (output or trace or arguments.opset or arguments.budget):
+        raise WorkbenchError("-o, --trace, --opset and --budget belong to the repair. Add --repair.")
+    if trace and Path(trace).resolve() == Path(arguments.model).resolve():
+        raise WorkbenchError(f"The trace would overwrite the model {arguments.model}. Give it another path.")
+    require_writable(output, trace)
+    report = reports.runtime(
+        Path(arguments.model),
+        repair=arguments.repair,
+        level=arguments.level,
+        provider=arguments.provider,
+        opset=arguments.opset,
+        shapes=dict(arguments.shape),
+        budget=reports.BUDGET if arguments.budget is None else arguments.budget,
+        **running_options(arguments),
+    )
+    if report.repair:
+        with report.repair.session as session:
+            if trace:
+                session.save_trace(trace)
+            if output:
+                session.save(output)
+    emit(arguments, report.to_json, lambda: repr(report) + f"\nWrote {output}" * bool(output))
+    return int((report.repair or report).check.verdict is Verdict.FAIL)

@@ -1,0 +1,206 @@
+"""Whether two models give the same outputs, and where they first part."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from onnx import TensorProto
+
+from workbench.check import checker, samples, setup
+from workbench.check.feeds import Feed
+from workbench.check.verdict import Check, Difference, Verdict
+from workbench.compare import contest
+from workbench.compare.contest import Contest, Round
+from workbench.compare.interfaces import counterparts
+from workbench.compare.optimizer import Optimized
+from workbench.compare.probes import Probe, Probes
+from workbench.errors import FeedError
+from workbench.graph.dtypes import NATIVE
+from workbench.graph.model import Model
+from workbench.graph.nodes import Value
+from workbench.worker.execute import Program, cause
+from workbench.worker.process import CrashError, RunError
+from workbench.worker.programs import fed_name
+from workbench.worker.runtime import Runtime
+
+#: About this many bytes of feeds, and at most this many feeds, go to the worker at a time.
+_BATCH_BYTES, _BATCH_FEEDS = 2**25, 16
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The earliest value that differs on the way to an output that does."""
+
+    value: str
+    #: The nodes that compute it in the first model and in the second.
+    nodes: tuple[str, str]
+    difference: Difference
+
+    def __str__(self) -> str:
+        first, second = self.nodes
+        return f"{self.difference}, at node {first}" + f" ({second} in the second model)" * (first != second)
+
+
+def model_tolerance(model: Model) -> float:
+    elements = (value.raw_fact.element for node in model.nodes.values() for value in node.results)
+    return checker.MODEL_FACTOR * setup.tolerance(elements)
+
+
+class Reference:
+    """A model as it stands now, to hold others against. `rival` adds to what made-up feeds look for."""
+
+    def __init__(self, model: Model, runtime: Runtime, given: Sequence[Feed], rival: Model | None = None) -> None:
+        self._model, self._rival, self._runtime = model, rival, runtime
+        self._renamed = counterparts(model.main.inputs, rival.main.inputs) if rival else {}
+        self._outputs = counterparts(model.main.outputs, (rival or model).main.outputs)
+        self._compared = list(self._outputs) if rival else list(model.main.outputs)
+        self._ifs = [node for node in model.main.ordered() if node.op == "If" and not node.input.is_constant]
+        self._program = runtime.programs.whole(model, [*self._compared, *(node.input for node in self._ifs)])
+        self._why = ""
+        self._probes: Iterable[Probe] = ()
+        try:
+            self._probes = self._find_probes(given)
+        except FeedError as error:
+            self._why = str(error)
+        except RunError as error:
+            self._why = f"onnxruntime cannot run the {'first ' if rival else ''}model: {cause(error)}"
+
+    def _find_probes(self, given: Sequence[Feed]) -> Iterable[Probe]:
+        ladders = samples.candidates(self._model, given or self._rival_sizes())[: len(given) or None]
+        bases = []
+        for ladder in ladders:
+            first = next(ladder)
+            runs = (feed for feeds in ([first], ladder) for feed in feeds if self._runs(feed))
+            bases.append(next(runs, first))
+        if given:
+            return [("the given feeds", feed) for feed in bases]
+        return Probes([self._model, *filter(None, [self._rival])], bases)
+
+    def _rival_sizes(self) -> list[Feed]:
+        """Where the rival has fixed sizes that this model leaves open, those are the ones that both run at."""
+        size_of = samples.sizing(list(self._renamed.values()), 2, 7)
+        narrowed = [
+            (mine, theirs)
+            for mine, theirs in self._renamed.items()
+            if mine.shape and theirs.shape and mine.rank == theirs.rank and not mine.initializer
+            if any(isinstance(n, int) and not isinstance(m, int) for m, n in zip(mine.shape, theirs.shape))
+        ]
+        feed = {a.name: samples.sample(a, size_of, 0, fact=a.fact._replace(shape=b.shape)) for a, b in narrowed}
+        return [feed] if feed else []
+
+    def _runs(self, feed: Feed) -> bool:
+        try:
+            return self._runtime.call(contest.runs, self._program, self._fed(feed))
+        except CrashError:
+            return False
+
+    def _fed(self, feed: Feed) -> Feed:
+        """The feed under the names of both models."""
+        result: Feed = {}
+        for value in self._model.main.inputs:
+            for own in (value, self._renamed.get(value, value)) if value.name in feed else ():
+                narrow = own.element == TensorProto.BFLOAT16
+                data = np.asarray(feed[value.name], np.float32) if narrow else feed[value.name]
+                result.setdefault(fed_name(own.name, own.element), data)
+        return result
+
+    def _batches(self) -> Iterator[list[Probe]]:
+        batch: list[Probe] = []
+        for probe in self._probes:
+            if all(_fits(probe[1].get(mine.name), theirs) for mine, theirs in self._renamed.items()):
+                batch.append(probe)
+            size = sum(getattr(data, "nbytes", 0) for _, feed in batch for data in feed.values())
+            if size > _BATCH_BYTES or len(batch) == _BATCH_FEEDS:
+                yield batch
+                batch = []
+        yield from [batch] if batch else []
+
+    def _play(self, match: Contest, feeds: Sequence[Feed]) -> Iterator[Round]:
+        try:
+            yield from self._runtime.call(contest.play, match, feeds)
+        except CrashError as error:
+            if feeds[1:]:
+                yield from (result for feed in feeds for result in self._play(match, [feed]))
+                return
+            try:
+                self._runtime.call(contest.play, match, feeds, True)
+            except CrashError:
+                yield Round(first_error=str(error))
+            else:
+                yield Round(second_error=str(error))
+
+    def against_rival(self, relative: float) -> Check:
+        assert self._rival is not None
+        return self.against(self._runtime.programs.whole(self._rival, self._outputs.values()), relative)
+
+    def against(self, second: Program | Optimized, relative: float) -> Check:
+        if self._why or not self._compared:
+            return Check(Verdict.UNCHECKED, self._why or "the models have no output in common")
+        match = Contest(self._program, second, tuple(value.name for value in self._compared), relative)
+        rounds, why = [], "no feed fits the inputs of both"
+        for batch in self._batches():
+            try:
+                for (label, feed), result in zip(batch, self._play(match, [self._fed(feed) for _, feed in batch])):
+                    if result.first_error:
+                        why = f"onnxruntime cannot run the {'first ' * bool(self._rival)}model on {label}: "
+                        why += result.first_error
+                        continue
+                    rounds.append(result)
+                    if result.failed:
+                        worst = max(result.differences, key=lambda found: found.severity, default=None)
+                        who = "the second model" if self._rival else "the optimised model"
+                        what = f"the output {worst}" if worst else f"{who} does not run: {result.second_error}"
+                        return Check(Verdict.FAIL, f"on {label} {what}", result.differences, feed, len(rounds))
+            except RunError as error:
+                return Check(Verdict.UNCHECKED, cause(error))
+        return self._survived(rounds) if rounds else Check(Verdict.UNCHECKED, why)
+
+    def _survived(self, rounds: Sequence[Round]) -> Check:
+        columns = zip(*(result.differences for result in rounds))
+        worst = tuple(max(column, key=lambda found: (found.random, found.severity)) for column in columns)
+        if random := next((found for found in worst if found.random), None):
+            return Check(Verdict.UNCHECKED, f"{random}, so it cannot be compared", worst, None, len(rounds))
+        closest = max(worst, key=lambda found: found.severity)
+        how = f"agree (at worst off by {closest.error:.2g}, with a tolerance of {closest.tolerance:.2g})"
+        reason = f"the outputs {how if closest.error else 'are identical'} on {len(rounds)} input"
+        reason += "s" * (len(rounds) != 1)
+        taken = zip(self._ifs, zip(*(result.conditions for result in rounds)))
+        missed = [f"the {'else' if seen[0] else 'then'} branch of {n.label}" for n, seen in taken if len(set(seen)) < 2]
+        reason += f", none of which took {' or '.join(missed[:3])}" * bool(missed)
+        return Check(Verdict.PASS, reason, worst, None, len(rounds))
+
+    def divergence(self, failure: Check, pairs: Mapping[Value, Value], relative: float) -> Divergence | None:
+        """Walk back from the outputs that differ, as far as the values do."""
+        wrong = {found.name: found for found in failure.outputs if not found.agrees}
+        if not wrong or self._rival is None or failure.counterexample is None:
+            return None
+        values = [value for node in self._model.main.ordered() for value in node.results]
+        shown = [v for v in values if v in pairs and v.element in NATIVE and pairs[v].graph.parent is None]
+        programs = self._runtime.programs
+        sides = programs.whole(self._model, shown), programs.whole(self._rival, [pairs[value] for value in shown])
+        match = Contest(*sides, tuple(value.name for value in shown), relative)
+        try:
+            results = self._runtime.call(contest.inner_differences, match, self._fed(dict(failure.counterexample)))
+        except RunError:
+            results = []
+        found = {value: result for value, result in zip(shown, results) if not result.random}
+        reached = {value for value in self._compared if value.name in wrong}
+        found |= {value: wrong[value.name] for value in reached}
+        earliest = None
+        for value in reversed(values):
+            if value in reached and value.raw_producer and not (value in found and found[value].agrees):
+                earliest = value if value in found else earliest
+                reached.update(value.raw_producer.reads)
+        if earliest is None:
+            return None
+        first, second = (v.raw_producer for v in (earliest, pairs.get(earliest) or self._outputs[earliest]))
+        nodes = (first.label if first else "(none)", second.label if second else "(none)")
+        return Divergence(earliest.name, nodes, replace(found[earliest], name=earliest.name))
+
+
+def _fits(data: object, value: Value) -> bool:
+    if not isinstance(data, np.ndarray) or value.shape is None or not value.element:
+        return True
+    return data.ndim == value.rank and all(not isinstance(n, int) or n == m for n, m in zip(value.shape, data.shape))

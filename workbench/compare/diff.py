@@ -1,0 +1,95 @@
+"""Two models from any tool, side by side: their interfaces, their graphs and their numbers."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.check.feeds import FeedSource, read_feeds
+from workbench.check.verdict import Check, Verdict
+from workbench.compare import shown
+from workbench.compare.agreement import Divergence, Reference, model_tolerance
+from workbench.compare.alignment import Alignment, Region
+from workbench.compare.interfaces import InterfaceChange, interface_changes
+from workbench.errors import WorkbenchError
+from workbench.graph import operators
+from workbench.graph.load import ModelSource, load
+from workbench.worker.process import TIME_LIMIT
+from workbench.worker.runtime import Runtime
+
+
+def region_json(region: Region) -> dict[str, Any]:
+    before, after = ([node.label for node in nodes] for nodes in (region.before, region.after))
+    return {"summary": region.summary, "at": region.place, "before": before, "after": after}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diff(shown.Shown):
+    """How a second model differs from a first."""
+
+    nodes_before: int
+    nodes_after: int
+    interface: tuple[InterfaceChange, ...]
+    regions: tuple[Region, ...]
+    #: The second model's outputs against the first's. A failure has the feed as its `counterexample`.
+    check: Check
+    first_difference: Divergence | None
+
+    @property
+    def differs(self) -> bool:
+        """Whether the outputs or the interface differ. Another graph alone does not count."""
+        return self.check.verdict is Verdict.FAIL or any(change.breaking for change in self.interface)
+
+    def to_json(self) -> dict[str, Any]:
+        first = self.first_difference
+        return {
+            "differs": self.differs,
+            "verdict": self.check.verdict,
+            "reason": self.check.reason,
+            "runs": self.check.runs,
+            "first_difference": first and {"value": first.value, "nodes": first.nodes, "message": str(first)},
+            "interface": [{"text": change.text, "breaking": change.breaking} for change in self.interface],
+            "nodes_before": self.nodes_before,
+            "nodes_after": self.nodes_after,
+            "regions": list(map(region_json, self.regions)),
+        }
+
+    def __repr__(self) -> str:
+        return shown.text(self)
+
+
+def diff(
+    a: ModelSource,
+    b: ModelSource,
+    *,
+    feeds: FeedSource | None = None,
+    tolerance: float | None = None,
+    custom_ops: Sequence[str | os.PathLike[str]] = (),
+    time_limit: float = TIME_LIMIT,
+) -> Diff:
+    """Compare two models: what changed, whether the outputs agree, and the first value that differs.
+
+    feeds: as for `Session`. By default they are made up to look for trouble: negative, zero, tiny and huge values,
+        other sizes, each branch of an If, and overridden initializers.
+    tolerance: how far floats may differ, relative to their size. By default it suits the more precise model's types.
+    """
+    if tolerance is not None and not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):
+        raise WorkbenchError(f"The tolerance is a number from 0 up, such as 1e-3, not {tolerance!r}.")
+    with closing(Runtime(custom_ops, time_limit)) as runtime:
+        runtime.worker.start()
+        first, second = load(a), load(b)
+        reference = Reference(first, runtime, read_feeds(feeds, first), second)
+        alignment = Alignment(first, second)
+        relative = min(model_tolerance(first), model_tolerance(second)) if tolerance is None else tolerance
+        check = reference.against_rival(relative)
+        interface, regions = interface_changes(first, second), alignment.regions()
+        draws = any(node.op in operators.RANDOM | {"Dropout"} for node in first.nodes.values())
+        if check.verdict is Verdict.FAIL and draws and not interface and not regions:
+            # An output that only now and then depends on a draw looks steady when it is run again.
+            check = Check(Verdict.UNCHECKED, "the graphs are the same, and their outputs differ from run to run")
+        divergence = reference.divergence(check, alignment.forward, relative)
+        return Diff(first.node_count, second.node_count, interface, regions, check, divergence)

@@ -1,0 +1,252 @@
+"""Searches for a small set of respellings after which onnxruntime fuses more, with onnxruntime as the judge."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import time
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from workbench.check.verdict import Check, Verdict
+from workbench.compare.alignment import exchange
+from workbench.compare.experiments import Laboratory, Outcome, workload
+from workbench.compare.optimizer import Optimized
+from workbench.compare.respellings import Limited, Respelling, repertoire, role
+from workbench.compare.unfused import Unfused, apply_unchecked, unfused
+from workbench.passes.opset import raise_opset
+from workbench.session.history import Step
+from workbench.session.session import Session
+from workbench.session.survey import around
+
+#: Respellings in the order in which they apply, each at nodes of some roles or, with None, everywhere.
+_Plan = Mapping[Respelling, frozenset[Hashable] | None]
+
+#: How many pairs of single edits are tried in one round.
+_PAIRS = 120
+#: How many experiments may go into narrowing one respelling down to the nodes that matter.
+_NARROWING = 16
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cause:
+    """Why onnxruntime held back: what it does once some respellings are made."""
+
+    transformers: tuple[str, ...]
+    conditions: tuple[str, ...]
+    #: The operators that go and come in the optimised model.
+    effect: str
+    #: The nodes that onnxruntime leaves without and with these steps.
+    nodes_before: int
+    nodes_after: int
+    steps: tuple[Step, ...]
+
+    @property
+    def text(self) -> str:
+        who = " and ".join(self.transformers) or "onnxruntime's optimizer"
+        return f"{who} fire{'s' * (len(self.transformers) < 2)} once {' and '.join(self.conditions)}"
+
+    def __repr__(self) -> str:
+        return f"<Cause: {self.text}>"
+
+
+@dataclass(frozen=True)
+class _Trial:
+    plan: _Plan
+    #: The roles at which each respelling made an edit.
+    roles: Mapping[Respelling, Sequence[Hashable]]
+    #: What the respelled model has before onnxruntime sees it, and after.
+    given: Counter[str]
+    outcome: Outcome
+
+
+class Search:
+    """Leaves the respellings that it finds in the session, as ordinary checked steps."""
+
+    def __init__(
+        self,
+        session: Session,
+        lab: Laboratory,
+        outcome: Outcome,
+        verify: Callable[[Optimized], Check] | None,
+        opset: int | None,
+    ) -> None:
+        self._session, self._lab, self._verify = session, lab, verify
+        self.outcome, self._given = outcome, workload(session._graph)
+        self._repertoire = repertoire()
+        raised = opset is not None and opset > session._graph.opset
+        self._opset = [Respelling(raise_opset(opset), f"the opset is {opset}", True)] if opset and raised else []
+        self.causes: list[Cause] = []
+        #: The conditions that were tried somewhere, and remarks on those that worked and were not kept.
+        self.tried: dict[str, None] = {}
+        self.refused: list[str] = []
+        self.experiments, self.finished = 0, False
+        self._kept: dict[Respelling, frozenset[Hashable] | None] = {}
+        self._seen: set[bytes] = set()
+        self._deadline = 0.0
+        self._tick: Callable[[str], None] = lambda _: None
+
+    @property
+    def _late(self) -> bool:
+        return time.monotonic() >= self._deadline
+
+    def run(self, seconds: float, tick: Callable[[str], None]) -> None:
+        self._deadline, self._tick = time.monotonic() + seconds, tick
+        rounds = (self._singly, self._after_tidying, self._by_role, self._in_pairs)
+        # A gain changes the graph, so the cheap rounds get another turn before the dear ones have theirs.
+        while self.outcome.model and any(self._round(plans()) for plans in rounds if not self._late):
+            pass
+        self.finished = not self._late
+        self._session.passes = self._passes(self._kept)
+
+    def _round(self, plans: Iterable[_Plan]) -> bool:
+        gained = False
+        for plan in itertools.takewhile(lambda _: not self._late, plans):
+            trial = self._try(plan, once=True)
+            if trial and self._gains(trial):
+                gained |= self._keep(self._smallest(trial))
+        return gained
+
+    def _singly(self) -> Iterator[_Plan]:
+        known = self._repertoire
+        for respelling in (*known.rewordings, *known.formulas, known.annotation, *known.tidying, *self._opset):
+            yield {respelling: None}
+
+    def _after_tidying(self) -> Iterator[_Plan]:
+        known = self._repertoire
+        for more in ([], *([one] for one in (*known.rewordings, *known.formulas))):
+            yield dict.fromkeys([*known.tidying, *more, known.annotation])
+        for more in ([], *([formula] for formula in known.formulas)) if self._opset else ():
+            yield dict.fromkeys([*self._opset, *known.tidying, *more, known.annotation])
+
+    def _edits_at(self, site: Unfused) -> list[tuple[Respelling, Hashable]]:
+        """The single edits in and near a site. They reach the like sites of other layers through their roles."""
+        graph, context = self._session._graph, self._session._agenda.context
+        ids = {origin for node in site.nodes for origin in node.origins}
+        near = around([node for node in graph.nodes.values() if node.origins & ids], 4, 60)
+        edits = (
+            (respelling, role(node))
+            for node in near
+            for respelling in self._repertoire.rewordings
+            if node.op in (respelling.owner.ops or ()) and Limited(respelling).look(node, context)
+        )
+        return list(dict.fromkeys(edits))
+
+    def _kinds_of_site(self) -> list[list[tuple[Respelling, Hashable]]]:
+        assert self.outcome.model is not None
+        sites = unfused(self._session, self.outcome.model)
+        kinds = {(site.pattern, *(node.op for node in site.nodes)): site for site in sites}
+        return [self._edits_at(site) for site in kinds.values()]
+
+    def _by_role(self) -> Iterator[_Plan]:
+        """Made everywhere, a respelling may spoil as many fusions as it mends."""
+        for respelling, part in dict.fromkeys(edit for edits in self._kinds_of_site() for edit in edits):
+            yield {respelling: frozenset([part])}
+
+    def _in_pairs(self) -> Iterator[_Plan]:
+        turns = itertools.zip_longest(*(itertools.combinations(edits, 2) for edits in self._kinds_of_site()))
+        for (a, x), (b, y) in itertools.islice(filter(None, itertools.chain.from_iterable(turns)), _PAIRS):
+            yield {a: frozenset([x, y])} if a is b else {a: frozenset([x]), b: frozenset([y])}
+
+    @staticmethod
+    def _passes(plan: _Plan) -> list[Limited]:
+        return [Limited(respelling, roles) for respelling, roles in plan.items()]
+
+    def _stage(self, plan: _Plan) -> tuple[Path, dict[Respelling, list[Hashable]], Counter[str]] | None:
+        """The model after a plan, with what it edited and the workload; None where it changes nothing."""
+        passes, graph = self._passes(plan), self._session._graph
+        with self._session._history.excursion():
+            if not apply_unchecked(self._session, passes):
+                return None
+            roles = {owner.respelling: list(owner.met) for owner in passes if owner.met}
+            return self._lab.stage.put(graph), roles, workload(graph)
+
+    def _try(self, plan: _Plan, once: bool = False) -> _Trial | None:
+        if (staged := self._stage(plan)) is None:
+            return None
+        path, roles, given = staged
+        try:
+            digest = hashlib.sha256(path.read_bytes()).digest()
+            if once and digest in self._seen:
+                return None
+            self._seen.add(digest)
+            self.tried |= {respelling.condition: None for respelling in roles}
+            self.experiments += 1
+            self._tick(list(roles)[-1].owner.name)
+            return _Trial(
+                {respelling: plan[respelling] for respelling in roles}, roles, given, self._lab.optimize(path)
+            )
+        finally:
+            path.unlink()
+
+    def _gains(self, trial: _Trial) -> bool:
+        """Whether less work is left, and some of that is the runtime's doing and not the respelling's own."""
+        before, after = self.outcome.work, trial.outcome.work
+        absorbed = (before - after) - (self._given - trial.given)
+        return trial.outcome.model is not None and after.total() < before.total() and bool(absorbed)
+
+    def _smallest(self, best: _Trial) -> _Trial:
+        """Drop whole respellings, then roles, as long as onnxruntime does as well without them."""
+
+        def suffices(plan: _Plan) -> bool:
+            nonlocal best
+            trial = None if self._late else self._try(plan)
+            if trial is None or not self._gains(trial) or trial.outcome.work.total() > best.outcome.work.total():
+                return False
+            best = trial
+            return True
+
+        for respelling in list(best.plan)[::-1]:
+            if respelling in best.plan and len(best.plan) > 1:
+                suffices({other: roles for other, roles in best.plan.items() if other is not respelling})
+        for respelling in list(best.plan):
+            parts = [list(best.roles.get(respelling, ()))]
+            for number, part in enumerate(parts):
+                rest = frozenset(best.roles.get(respelling, ())) - set(part)
+                if number <= _NARROWING and not (rest and suffices({**best.plan, respelling: rest})) and part[1:]:
+                    parts += [part[: len(part) // 2], part[len(part) // 2 :]]
+        return best
+
+    def _keep(self, trial: _Trial) -> bool:
+        """Make a plan's steps for real, unless a check fails: theirs, or that of what onnxruntime then makes."""
+        session, before = self._session, self.outcome
+        conditions, first = tuple(respelling.condition for respelling in trial.plan), len(session.history)
+        session.passes = self._passes(trial.plan)
+        run = session.run(progress=False)
+        path = self._lab.stage.put(session._graph)
+        checks = [*(step.check for step in run.steps), run.check]
+        checks += [self._verify(self._lab.side(path))] if self._verify else []
+        failure = next((check for check in checks if check.verdict is Verdict.FAIL), None)
+        if failure or run.stopped != "nothing is left":
+            session._history.drop_to(first)
+            if failure is None:
+                raise KeyboardInterrupt
+            self.refused.append(f"it fuses more once {' and '.join(conditions)}, but {failure.reason}")
+            return False
+        self.outcome, self._given = self._lab.optimize(path), workload(session._graph)
+        assert before.model is not None and self.outcome.model is not None
+        counts = before.model.node_count, self.outcome.model.node_count
+        effect = exchange(before.work, self.outcome.work)
+        self.causes.append(Cause(self._credited(path, before), conditions, effect, *counts, run.steps))
+        for respelling, roles in trial.plan.items():
+            earlier = self._kept.get(respelling, frozenset())
+            self._kept[respelling] = None if roles is None or earlier is None else roles | earlier
+        return True
+
+    def _credited(self, path: Path, before: Outcome) -> tuple[str, ...]:
+        """The transformers without which the gain is lost."""
+        now = self.outcome
+        made, gone = now.work - before.work, before.work - now.work
+
+        def lost(disabled: Sequence[str]) -> bool:
+            work = self._lab.optimize(path, disabled).work
+            if made:
+                return any(work[op] <= before.work[op] for op in made)
+            return any(work[op] >= before.work[op] for op in gone)
+
+        new = [name for name in now.fired if name not in before.fired and lost([name])]
+        # One that fired before may only prepare the ground, so of those the last is taken.
+        old = (name for name in reversed(now.fired) if name in before.fired and lost([name]))
+        return tuple(self._lab.sharpened(name, lost) for name in new or itertools.islice(old, 1))
