@@ -24,7 +24,7 @@ class Side:
         return [value for value, fact in self.inputs.items() if fact.tensor is None]
 
 
-def sides(patch: Patch, matched: Iterable[Node]) -> tuple[Side, Side]:
+def sides(patch: Patch, matched: Sequence[Node]) -> tuple[Side, Side]:
     """The old and the new side of a patch that is not yet applied.
 
     Inputs are varied freely, so where one input is computed from another the nodes between them must come along.
@@ -34,11 +34,14 @@ def sides(patch: Patch, matched: Iterable[Node]) -> tuple[Side, Side]:
     # Of the rewired nodes only those count that give a compared value; the rest merely read one.
     old_values, new_values = [old for old, _ in patch.equals], [new for _, new in patch.equals]
     stable = {node.id: node for node in patch.added}
-    old_nodes = [
-        n
-        for n in patch.removed
-        if n.id not in stable or n.outputs != stable[n.id].outputs or n in matched or set(n.results) & set(old_values)
-    ]
+    claimed, looked_at = set(old_values), set(matched)
+
+    def counts(node: Node) -> bool:
+        after = stable.get(node.id)
+        only_reads_anew = after is not None and after.outputs == node.outputs and after.inputs != node.inputs
+        return not only_reads_anew or node in looked_at or not claimed.isdisjoint(node.results)
+
+    old_nodes = list(filter(counts, patch.removed))
     sliced = {node.id for node in old_nodes}
     new_nodes = [node for node in patch.added if node.id not in changed or node.id in sliced]
     constants = {item.value: constant_fact(item.tensor) for item in patch.added_initializers if item.tensor}

@@ -12,6 +12,7 @@ from workbench.check.activations import FEEDABLE, Activations, as_fed, key_of
 from workbench.check.region import Side, sides
 from workbench.check.trials import Source, Trial
 from workbench.errors import FeedError
+from workbench.graph import operators
 from workbench.graph.dtypes import FLOATS
 from workbench.graph.facts import Fact
 from workbench.graph.nodes import Node, Value
@@ -26,6 +27,8 @@ TOLERANCE: dict[int, float] = {
     TensorProto.FLOAT16: 2e-3,
     TensorProto.BFLOAT16: 1.6e-2,
 }
+_PLAIN_ARITHMETIC = (operators.UNARY | operators.BROADCASTING | {"Cast"}) - {"Div", "Mod", "Pow"}
+_STEP_FUNCTIONS = {"Ceil", "Floor", "Round", "Shrink", "Sign", "ThresholdedRelu", "Where"} | operators.COMPARISONS
 #: The batch size and the other sizes of each made-up run.
 _MADE_UP = ((2, 7), (3, 5))
 
@@ -75,15 +78,21 @@ def trial_of(patch: Patch, matched: Sequence[Node], activations: Activations) ->
 
     as_data = {value for node in (*old.nodes, *new.nodes) if node.op not in ("Shape", "Size") for value in node.reads}
     as_data.update(old.outputs, new.outputs)
+    # An integer is a size or an index, unless all that is done with it is arithmetic that cannot trap.
+    arithmetic = all(node.op in _PLAIN_ARITHMETIC for node in (*old.nodes, *new.nodes))
+    varied = {
+        v for v in variables if v in as_data and (facts[v].element in FLOATS or (arithmetic and not facts[v].content))
+    }
     keep = tuple(key_of(value, created[value]) if value in created else None for value in results)
     headers = patch.header or (activations.model.header, activations.model.header)
     trial = Trial(
         old=program(old, headers[0], old.outputs),
         new=program(new, headers[1], results),
-        sources=tuple(_source(value, shared[value], data[value], value in as_data) for value in variables),
+        sources=tuple(_source(value, shared[value], data[value], value in varied) for value in variables),
         outputs=tuple(value.name for value in old.outputs),
         keep=keep,
         relative=tolerance(value.raw_fact.element for node in old.nodes for value in (*node.operands, *node.results)),
+        jumps=bool(old.nodes) and all(node.op in _STEP_FUNCTIONS for node in old.nodes),
         runs=len(activations.feeds) if real else len(_MADE_UP),
     )
     elements = (patch.facts.get(value, value.raw_fact).element for value in results)

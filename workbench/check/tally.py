@@ -26,8 +26,10 @@ class Tally:
         self.worst = [Difference(name) for name in names]
         self.runs = 0
 
-    def add(self, feed: Feed, want: Sequence[Any], got: Sequence[Any]) -> Difference | None:
-        """Count one run. Gives the difference that fails it, if one does."""
+    def add(
+        self, feed: Feed, want: Sequence[Any], got: Sequence[Any], new: Compiled, lenient: bool = True
+    ) -> Difference | None:
+        """Count one run. Gives the difference that fails it, if one does. Only a lenient run allows for noise."""
         self.runs += 1
         wobbles = again = None
         for index, name in enumerate(self.names):
@@ -38,9 +40,11 @@ class Tally:
                 # Only a difference pays for the runs that tell randomness and ill conditioning from a fault.
                 again = again or [self.old()(feed) for _ in range(_REPEATS)]
                 if not all(identical(want[index], results[index]) for results in again):
-                    self.worst[index] = Difference(name, random=True)
+                    frozen = all(identical(got[index], new(feed)[index]) for _ in range(4 * _REPEATS))
+                    mismatch = "was drawn afresh in each run, and no longer is" if frozen else ""
+                    self.worst[index] = Difference(name, mismatch=mismatch, random=not frozen)
                     continue
-                wobbles = wobbles or self._wobbles(feed)
+                wobbles = wobbles or (self._wobbles(feed) if lenient else [])
                 floor = input_scale(feed[name] for name in self.scaled)
                 found = compare(name, want[index], got[index], self.relative, floor, [w[index] for w in wobbles])
             if found.severity >= self.worst[index].severity:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.check.tally import Tally
-from workbench.check.variations import Feed, variations
+from workbench.check.variations import EDGES, Feed, variations
 from workbench.check.verdict import Check, Verdict
 from workbench.worker.execute import Compiled, Program, cause
 
@@ -53,6 +53,8 @@ class Trial:
     keep: tuple[Hashable, ...]
     relative: float
     runs: int
+    #: Whether the old side is a step function. On an edge, noise would then excuse any result.
+    jumps: bool
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,7 @@ def region(owner: int, trial: Trial) -> tuple[Check, bool]:
                 shapes = f"{list(source.shape or ())}, and it has {list(sample[source.name].shape)}"
                 return failed(f"the pass took {source.label!r} to have shape {shapes}", sample)
     runs: list[tuple[str, Feed]] = [(_SAMPLE, sample) for sample in real]
-    for label, feed in (*runs, *variations(real[0], varied)):
+    for label, feed in (*runs, *variations(real[0], varied, old.constants)):
         try:
             want = old(feed)
         except Exception as error:
@@ -135,7 +137,7 @@ def region(owner: int, trial: Trial) -> tuple[Check, bool]:
             return failed(f"on {label} the new nodes do not run: {cause(error)}", feed)
         if label == _SAMPLE:
             kept.append(got)
-        if worst := tally.add(feed, want, got):
+        if worst := tally.add(feed, want, got, new, lenient=not (label == EDGES and trial.jumps)):
             return failed(f"on {label} {worst}", feed)
     if not tally.runs:
         return Check(Verdict.UNCHECKED, f"onnxruntime cannot run the old nodes: {why}"), False
@@ -164,6 +166,6 @@ def whole(owner: int, comparison: Comparison) -> Check:
             got = new(feed)
         except Exception as error:
             return tally.failed(f"the model no longer runs: {cause(error)}", feed)
-        if worst := tally.add(feed, want, got):
+        if worst := tally.add(feed, want, got, new):
             return tally.failed(f"the model's output {worst}", feed)
     return tally.survived("the model's outputs")

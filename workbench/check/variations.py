@@ -19,11 +19,17 @@ VARIATIONS: dict[str, Callable[[Any], Any]] = {
     "wider values": lambda draws: draws * 3,
     "small values": lambda draws: draws * 0.01,
     "large values": lambda draws: draws * 30,
+    # Far enough out for Exp to overflow in float32.
+    "huge values": lambda draws: draws * 120,
     "negative values": lambda draws: np.abs(draws) * -2,
     "zeros": np.zeros_like,
 }
 #: Small tensors get further draws, until about this many elements have been tried.
 _ENOUGH_ELEMENTS = 256
+EDGES = "edge values"
+#: The largest constant that makes an edge, for wide floats and for float16. Larger ones fill masks.
+_LARGEST_EDGE = (1e6, 60)
+_OTHER = np.dtype(object)
 _NOISE_ULPS = 4
 _POOL = 2**16
 
@@ -35,7 +41,10 @@ def _normal() -> Any:
 
 @lru_cache(maxsize=32)
 def _pool(label: str, dtype: np.dtype[Any]) -> Any:
-    return VARIATIONS[label](_normal()).astype(dtype)
+    # Squares of huge values overflow float16 in any spelling, which says nothing about a rewrite.
+    return VARIATIONS["large values" if label == "huge values" and dtype.itemsize < 4 else label](_normal()).astype(
+        dtype
+    )
 
 
 def _draws(pool: Any, shape: tuple[int, ...], seed: int) -> Any:
@@ -43,16 +52,28 @@ def _draws(pool: Any, shape: tuple[int, ...], seed: int) -> Any:
     return (pool[start : start + size] if start + size <= _POOL else np.resize(pool[start:], size)).reshape(shape)
 
 
-def variations(real: Feed, varied: Sequence[str]) -> Iterator[tuple[str, Feed]]:
-    """The feed with the named floats replaced, in each of the ways, and what each way is called."""
+def variations(real: Feed, varied: Sequence[str], constants: Feed) -> Iterator[tuple[str, Feed]]:
+    """The feed with the named inputs replaced, in each of the ways, and what each way is called."""
+    if integers := {name: real[name] for name in varied if getattr(real[name], "dtype", _OTHER).kind == "i"}:
+        yield "negative integers", {**real, **{name: np.asarray(-1 - abs(data)) for name, data in integers.items()}}
     floats = {name: real[name] for name in varied if is_float(real[name])}
     size = max((data.size for data in floats.values()), default=0)
-    if not size:
-        return
-    again = ["random values", "wider values"] * min(_ENOUGH_ELEMENTS // (2 * size), 6)
-    for number, label in enumerate([*VARIATIONS, *again]):
-        seeded = enumerate(floats.items(), number * len(floats))
-        yield label, {**real, **{n: _draws(_pool(label, data.dtype), data.shape, seed) for seed, (n, data) in seeded}}
+    rounds = min(_ENOUGH_ELEMENTS // (2 * size or 1), 5)
+    labels = [*VARIATIONS, EDGES, *["random values", "wider values", EDGES] * rounds] if size else []
+    numbers = tuple(data.item() for data in constants.values() if is_float(data) and data.size == 1)
+    for number, label in enumerate(labels):
+        feed = dict(real)
+        for seed, (name, data) in enumerate(floats.items(), number * len(floats)):
+            pool = _edges(numbers, data.dtype) if label == EDGES else _pool(label, data.dtype)
+            feed[name] = _draws(pool, data.shape, seed)
+        yield label, feed
+
+
+@lru_cache(maxsize=32)
+def _edges(constants: tuple[float, ...], dtype: np.dtype[Any]) -> Any:
+    """Where comparisons, bounds and rounding turn: at the region's own constants, beyond them, and at halves."""
+    own = [factor * c for c in constants if abs(c) <= _LARGEST_EDGE[dtype.itemsize < 4] for factor in (1, -1, 2)]
+    return np.random.default_rng(0).choice(np.array([-2.5, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2.5, *own], dtype), _POOL)
 
 
 def noisy(feed: Feed, seed: int) -> Feed:

@@ -33,6 +33,8 @@ class Model:
         #: the key of a group of alike nodes, or a new record's node id. Whoever wants to know clears them.
         self.seen: set[Hashable] = set()
         self.touched: set[Hashable] = set()
+        #: The producers that `Value.source` has found, since a pass last cleared this.
+        self.consulted: list[Node] = []
         #: Every live node and graph, bodies included.
         self.nodes: dict[int, Node] = {}
         self.graphs: dict[tuple[int, int], Graph] = {}

@@ -135,9 +135,12 @@ class Value:
         return number if isinstance(number, int | float) else None
 
     def source(self, *ops: str) -> Node | None:
-        """The producer, if it is one of these operators."""
+        """The producer, if it is one of these operators. The check then lets the pass rely on what it gives."""
         node = self.producer
-        return node if node is not None and node.op in ops else None
+        if node is None or node.op not in ops:
+            return None
+        self.graph.model.consulted.append(node)
+        return node
 
 
 @dataclass(frozen=True, eq=False, slots=True)

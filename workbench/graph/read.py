@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 
 from onnx import AttributeProto, GraphProto, NodeProto
+from onnx.defs import OpSchema
 
 from workbench.errors import ModelError
 from workbench.graph import operators
@@ -77,7 +79,7 @@ def read_graph(graph: Graph, ids: Iterator[int], outer: Callable[[str], Value | 
         graph.initializers[name] = Initializer(own[name], tensor, index - len(stored) - len(sparse))
     nodes = [read_node(node, graph, ids, (index,), find) for index, node in enumerate(proto.node)]
     for node in nodes:
-        _require_operands(node)
+        _require_valid(node)
     order = _runnable_order(graph, nodes)
     if order != nodes:
         placed = {node.id: _placed(node, index) for index, node in enumerate(order)}
@@ -96,16 +98,28 @@ def _placed(node: Node, index: int) -> Node:
     )
 
 
-def _require_operands(node: Node) -> None:
-    spec = node.signature
-    if spec is None:
-        return
-    least, most = spec.schema.min_input, spec.schema.max_input
-    if not least <= len(node.inputs) <= most or (least and not node.operands) or not node.outputs:
-        raise ModelError(
-            f"Node {node.label!r} is no valid {node.op}: it has {len(node.operands)} inputs and "
-            f"{len(node.outputs)} outputs."
-        )
+def _require_valid(node: Node) -> None:
+    """Passes take for granted that a known operator has what its specification demands."""
+    if (spec := node.signature) is not None:
+        attributes = tuple((attribute.name, attribute.type) for attribute in node.proto.attribute)
+        if fault := _fault(spec.schema, tuple(map(bool, node.inputs)), len(node.outputs), attributes):
+            raise ModelError(f"Node {node.label!r} is no valid {node.op}: {fault}.")
+
+
+@lru_cache(maxsize=4096)
+def _fault(schema: OpSchema, given: tuple[bool, ...], outputs: int, attributes: tuple[tuple[str, int], ...]) -> str:
+    if not schema.min_input <= len(given) <= schema.max_input or not outputs or (schema.min_input and not any(given)):
+        return f"it has {sum(given)} inputs and {outputs} outputs"
+    for formal, present in zip(schema.inputs, given):
+        if not present and formal.option == OpSchema.FormalParameterOption.Single:
+            return f"its input {formal.name!r} is missing"
+    written = dict(attributes)
+    for name, formal_attribute in schema.attributes.items():
+        if formal_attribute.required and name not in written:
+            return f"its attribute {name!r} is missing"
+        if written.get(name) not in (None, int(formal_attribute.type)):  # type: ignore[call-overload]
+            return f"its attribute {name!r} has the wrong type"
+    return ""
 
 
 def _runnable_order(graph: Graph, nodes: Sequence[Node]) -> list[Node]:

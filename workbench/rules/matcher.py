@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from workbench.graph import operators
 from workbench.graph.dtypes import rounding
 from workbench.graph.facts import show
 from workbench.graph.nodes import UNKNOWN, Node, Value
-from workbench.rules.chains import INTERPOSERS, Leaf, interposed, origin_of, readings
+from workbench.rules.chains import INTERPOSERS, Leaf, Reading, interposed, origin_of, readings
 from workbench.rules.pattern import Chain, Pattern
 from workbench.rules.sites import Blocker, Kind
 from workbench.rules.terms import Call, Either, Named, Operand, Role, Shared, Term, Variable, formula, number
@@ -21,6 +21,8 @@ from workbench.rules.terms import Call, Either, Named, Operand, Role, Shared, Te
 RELATIVE_TOLERANCE = 1e-5
 #: A part that is missing altogether is further from the pattern than one that is wrong.
 _MISSING = 2
+#: After this many steps for one spelling at one anchor, no further mismatches are tried.
+_MAX_EFFORT = 4000
 _COMMUTATIVE = frozenset({"And", "Equal", "Max", "Min", "Or", "Xor"})
 
 
@@ -62,18 +64,31 @@ def same_number(found: float, expected: float, element: int, count: int = 1) -> 
 
 
 class Matcher:
-    """Aligns one pattern whose key operator lies on `anchor`."""
+    """Aligns one pattern whose key operator lies on `anchor`.
 
-    def __init__(self, pattern: Pattern, anchor: Node, budget: int) -> None:
-        self.pattern, self.anchor, self.budget = pattern, anchor, budget
+    `below` has the nodes that may lie between the key and the root, and `reserved` is what the key's own part costs.
+    """
+
+    def __init__(
+        self, pattern: Pattern, anchor: Node, budget: int, below: Container[Node] | None = None, reserved: int = 0
+    ) -> None:
+        self.pattern, self.anchor, self.budget, self.reserved = pattern, anchor, budget, reserved
+        self._below = (anchor,) if below is None else below
+        self._effort = 0
+        self._readings: dict[tuple[Term, Value, Node | None, int], list[Reading]] = {}
 
     def align(self, term: Operand, value: Value) -> Iterator[Alignment]:
         return self._term(term, value, None, Alignment({}, {}))
 
+    def _spare(self, state: Alignment) -> int:
+        """How many more mismatches there may be here. None, once the search for near misses has taken too long."""
+        reserved = 0 if self.pattern.key in state.placed else self.reserved
+        return self.budget - state.cost - reserved if self._effort < _MAX_EFFORT else 0
+
     def _fault(self, state: Alignment, blocker: Blocker, term: Operand, cost: int = 1) -> Iterator[Alignment]:
-        if any((known.kind, known.at) == (blocker.kind, blocker.at) for known in state.blockers):
+        if any(known.kind is blocker.kind and known.at is blocker.at for known in state.blockers):
             yield state
-        elif state.cost + cost <= self.budget:
+        elif cost <= self._spare(state):
             blocker = replace(blocker, term=term) if isinstance(term, Term) else blocker
             yield state._replace(blockers=(*state.blockers, blocker), cost=state.cost + cost)
 
@@ -84,6 +99,9 @@ class Matcher:
         return result
 
     def _term(self, term: Operand, value: Value | None, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
+        self._effort += 1
+        if isinstance(term, Call) and term in self.pattern.holders and value and value.producer not in self._below:
+            return
         if isinstance(term, Either):
             for choice in term.choices:
                 yield from self._term(choice, value, reader, state)
@@ -158,7 +176,7 @@ class Matcher:
         ours, theirs = _ancestry(value), _ancestry(known) if isinstance(known, Value) else []
         common = next((ancestor for ancestor in ours if ancestor in theirs), None)
         if common is None:
-            expected = f"{term.name}, which is {formula(known)!r}"
+            expected = f"{formula(known)!r}, as elsewhere in the pattern"
             yield from self._fault(state, Blocker(Kind.WIRING, reader, expected, repr(value.name), value), term)
             return
         between = [v.producer for v in ours[: ours.index(common)] + theirs[: theirs.index(common)] if v.producer]
@@ -174,10 +192,19 @@ class Matcher:
         elif _same_setting(known := state.bindings[term.name], found):
             yield state
         else:
-            yield from self._fault(state, Blocker(kind, node, f"{term.name} {formula(known)}", formula(found)), term)
+            yield from self._fault(
+                state,
+                Blocker(
+                    kind,
+                    node,
+                    f"{term.name}={formula(known)}, as elsewhere in the pattern",
+                    f"{term.name}={formula(found)}",
+                ),
+                term,
+            )
 
     def _call(self, term: Call, value: Value, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
-        node, spare = value.producer, self.budget - state.cost
+        node, spare = value.producer, self._spare(state)
         if node is not None and (node.output is not value or (reader is not None and node.graph is not reader.graph)):
             node = None
         placeable = node is not None and (term is not self.pattern.key or node is self.anchor)
@@ -251,7 +278,11 @@ class Matcher:
     def _chain(self, term: Call, value: Value, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
         chain = self.pattern.chains[term]
         # A fault that is already counted costs nothing when it is met again.
-        for reading in readings(chain, value, reader, self.budget - state.cost + bool(state.blockers)):
+        key = (term, value, reader, max(self._spare(state), bool(state.blockers)))
+        if key not in self._readings:
+            self._readings[key] = list(readings(chain, *key[1:]))
+        for reading in self._readings[key]:
+            self._effort += 1
             start = self._faults(state, reading.blockers, term)
             if start is not None:
                 start = start.covering(reading.nodes, len({blocker.at for blocker in reading.blockers}))

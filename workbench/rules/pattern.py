@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
 from dataclasses import dataclass
+
+from onnx import defs
 
 from workbench.errors import RuleError
 from workbench.graph import operators
@@ -89,14 +92,18 @@ class Pattern:
         self.chains = {t: _chain(t, kind) for t in terms if isinstance(t, Call) and (kind := _family(t)) is not None}
         self.names = {term.name for term in terms if isinstance(term, Variable | Named)}
         calls = [term for term in terms if isinstance(term, Call)]
+        for call in calls:
+            _require_keywords(call)
         self.size = len(calls)
         self.ops = frozenset().union(*map(self._ops, calls))
         required = self._required(root)
         #: The rarest operator that every match has. A pattern of arithmetic alone has none.
-        self.key = min((call for call in calls if call in required), key=_commonness, default=None)
+        self.key = min((call for call in calls if call in required), key=lambda call: commonness(call.op), default=None)
+        #: The parts of the pattern that the key is inside of, whichever choices are taken.
+        self.holders = {term for term in terms if self.key in self._required(term)}
         self.root_ops = self._root_ops(root)
         self.anchor_ops = frozenset({self.key.op}) if self.key else self.root_ops
-        self.is_rare = self.key is not None and self.key.op not in _COMMON
+        self.is_rare = self.key is not None and not commonness(self.key.op)
         #: How many nodes can lie between the key and the root.
         self.reach = (self._reach(root) or 0) if self.key else 0
 
@@ -140,5 +147,14 @@ class Pattern:
         return max(below) + own if below else None
 
 
-def _commonness(call: Call) -> int:
-    return len(_COMMON) - _COMMON.index(call.op) if call.op in _COMMON else 0
+def _require_keywords(call: Call) -> None:
+    newest = operators.signature("", call.op, defs.onnx_opset_version())
+    known = operators.ever_attributes(call.op) | set(newest.inputs if newest else call.attributes)
+    for name in call.attributes.keys() - known:
+        nearest = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, known, 1, 0.5))
+        raise RuleError(f"{call.op} has no attribute or input {name!r}.{nearest}")
+
+
+def commonness(op: str) -> int:
+    """0 for a rare operator, and more the less it says about a site."""
+    return len(_COMMON) - _COMMON.index(op) if op in _COMMON else 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import linecache
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -11,14 +12,13 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import RuleError
-from workbench.graph import operators
 from workbench.graph.edit import Edit
 from workbench.graph.nodes import Node, Value
 from workbench.rules.build import Builder, opset_blockers
-from workbench.rules.chains import INTERPOSERS
-from workbench.rules.matcher import Alignment, Matcher
+from workbench.rules.matcher import Alignment
 from workbench.rules.pattern import Pattern
 from workbench.rules.protocol import Context, Pass, Target
+from workbench.rules.search import alignments
 from workbench.rules.sites import Blocked, Blocker, Finding, Kind, Proposal, escape
 from workbench.rules.terms import Named, Operand, Role, Term, Variable, formula, walk
 
@@ -26,7 +26,7 @@ Guard = Callable[..., "bool | np.bool_ | Blocker | None"]
 
 #: How far a near miss may be from the pattern.
 MAX_DISTANCE = 3
-_MAX_ROOTS = 24
+_MAX_JUDGED = 24
 _ROLES = {"Constant": Role.CONSTANT, "Scalar": Role.SCALAR}
 
 
@@ -112,7 +112,8 @@ class Rule(Pass):
     def examine(self, node: Node | None, context: Context, waive: Collection[Blocker] = ()) -> Finding | None:
         assert node is not None and self.ops is not None
         limit = min(MAX_DISTANCE - (node.op not in self.ops), max(pattern.size for pattern in self.patterns))
-        return next(filter(None, (self._best(node, context, budget, waive) for budget in range(limit + 1))), None)
+        budgets = range(limit + 1 if self._serves(context) else 1)
+        return next(filter(None, (self._best(node, context, budget, waive) for budget in budgets)), None)
 
     def _best(self, anchor: Node, context: Context, budget: int, waive: Collection[Blocker]) -> Finding | None:
         """The largest alignment that fires; failing that, the one that comes closest."""
@@ -120,14 +121,14 @@ class Rule(Pass):
             (pattern, root, alignment)
             for pattern in self.patterns
             if anchor.op in (pattern.lookalikes if budget else pattern.anchor_ops)
-            for root, alignment in _alignments(pattern, anchor, budget)
+            for root, alignment in alignments(pattern, anchor, budget)
         ]
         if not found:
             return None
         found.sort(key=lambda item: item[2].rank)
         findings = []
         with self.blamed(anchor):
-            for pattern, root, alignment in found[:_MAX_ROOTS]:
+            for pattern, root, alignment in found[:_MAX_JUDGED]:
                 findings.append(self._judge(pattern, anchor, root, alignment, context, waive))
                 if findings[-1].proposal:
                     return findings[-1]
@@ -149,23 +150,23 @@ class Rule(Pass):
         waive: Collection[Blocker],
     ) -> Finding:
         nodes = tuple(sorted(alignment.nodes, key=lambda node: node.position))
-        match = self._match(root, alignment)
+        match, model = self._match(root, alignment), context.model
+        model.consulted.clear()
         foreign = match.ask(self.rewrite.only) if self.rewrite.only else None
         objections = [foreign] if foreign else list(filter(None, map(match.ask, self.guards)))
         blockers = [*alignment.blockers, *_escapes(nodes, root, alignment.shared), *objections]
         edit = None
         if not foreign or waive:
             edit, obstacles = self._build(context, nodes, match, doubtful=bool(blockers))
-            blockers += obstacles
+            # That a near miss gives a result of another shape or type follows from its other blockers.
+            blockers += [b for b in obstacles if not alignment.cost or b.kind is Kind.OPSET or b.value is not None]
         standing = tuple(blocker for blocker in dict.fromkeys(blockers) if blocker not in waive)
         proposal = None
         if not standing:
             if edit is None:
                 raise RuleError("no replacement can be built, since the blockers leave part of it undefined")
-            patch, state = edit.finish(), context.model.state
-            proposal = Proposal(
-                self.name, anchor, nodes, patch, self.exact, match.bindings, tuple(blockers), state=state
-            )
+            proposal = Proposal(self.name, anchor, nodes, edit.finish(), self.exact, match.bindings)
+            proposal = replace(proposal, waived=tuple(blockers), state=model.state, consulted=tuple(model.consulted))
         near = self._serves(context) and not foreign and _is_near(pattern, anchor, alignment, bool(objections))
         return Finding(
             self.name, anchor, nodes, proposal, standing, pattern.root, alignment.cost, alignment.evidence, near
@@ -229,11 +230,25 @@ class _Match:
             return answer if answer.at else replace(answer, at=self.root)
         if answer:
             return None
-        expected = " ".join((guard.__doc__ or guard.__name__.replace("_", " ")).split("\n\n")[0].split()).rstrip(".")
         given = {name: self.bindings.get(name, self.arguments[name]) for name in _parameters(guard)}
-        found = ", ".join(f"{n} = {repr(v) if isinstance(v, Value) else formula(v)}" for n, v in given.items())
+        found = ", ".join(
+            f"{n}: {v.raw_fact}" if isinstance(v, Value) else f"{n} = {formula(v)}" for n, v in given.items()
+        )
         found = found if answer is not None else f"no proof of it for {found}"
-        return Blocker(Kind.GUARD, self.root, expected[:1].lower() + expected[1:], found)
+        return Blocker(Kind.GUARD, self.root, _expectation(guard), found)
+
+
+@cache
+def _expectation(guard: Guard) -> str:
+    """What a guard asks for: the start of its docstring, or its name, or a lambda's body."""
+    if guard.__doc__ or guard.__name__ != "<lambda>":
+        text = " ".join((guard.__doc__ or guard.__name__.replace("_", " ")).split("\n\n")[0].split()).rstrip(".")
+        return text if text[1:2].isupper() else text[:1].lower() + text[1:]
+    spans = [span for span in guard.__code__.co_positions() if span[0] == span[1] and span[0] and span[2] != span[3]]
+    line = linecache.getline(guard.__code__.co_filename, spans[0][0] or 0).encode() if spans else b""
+    if not line or len({span[0] for span in spans}) > 1:
+        return "the rule's guard to hold"
+    return line[min(span[2] or 0 for span in spans) : max(span[3] or 0 for span in spans)].decode(errors="replace")
 
 
 def _is_near(pattern: Pattern, anchor: Node, alignment: Alignment, objected: bool) -> bool:
@@ -249,29 +264,6 @@ def rule(function: Callable[..., Rewrite]) -> Rule:
     Annotate one with `Constant` or `Scalar` to demand that; give it a default to let it be absent.
     """
     return Rule(function)
-
-
-def _alignments(pattern: Pattern, anchor: Node, budget: int) -> Iterator[tuple[Node, Alignment]]:
-    """Each way in which the pattern lies with its key on the anchor, and the node under its root."""
-    if not anchor.results:
-        return
-    matcher = Matcher(pattern, anchor, budget)
-    if pattern.reach and next(matcher.align(pattern.key, anchor.output), None) is None:
-        return
-    roots = {anchor: (0, 0)}
-    for node in (todo := [anchor]):
-        depth, strays = roots[node]
-        if not budget and node.op not in pattern.root_ops:
-            pass
-        elif node is not anchor or not pattern.reach or node.op in pattern.root_ops or budget:
-            yield from ((node, found) for found in matcher.align(pattern.root, node.output) if anchor in found.nodes)
-        for reader in node.output.readers if depth < pattern.reach + budget and pattern.reach else ():
-            stray = reader.op not in pattern.ops
-            plausible = not stray or reader.op in INTERPOSERS or reader.op in operators.BROADCASTING | operators.UNARY
-            fits = reader.graph is anchor.graph and reader.results and strays + stray <= budget and plausible
-            if fits and reader not in roots and len(roots) < _MAX_ROOTS:
-                roots[reader] = (depth + 1, strays + stray)
-                todo.append(reader)
 
 
 def _escapes(nodes: Sequence[Node], root: Node, shared: Collection[Node]) -> Iterator[Blocker]:

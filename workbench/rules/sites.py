@@ -102,6 +102,8 @@ class Proposal(display.Shown):
     note: str = ""
     #: The state of the model that it was made for.
     state: object = None
+    #: Further nodes that the pass looked at, and whose results it may rely on.
+    consulted: tuple[Node, ...] = ()
 
     @property
     def summary(self) -> str:

@@ -57,6 +57,27 @@ class Term(display.Shown):
     def __pow__(self, other: Operand) -> Term:
         return Call("Pow", (self, other))
 
+    def __matmul__(self, other: Operand) -> Term:
+        return Call("MatMul", (self, other))
+
+    def __rmatmul__(self, other: Operand) -> Term:
+        return Call("MatMul", (other, self))
+
+    def __lt__(self, other: Operand) -> Term:
+        return Call("Less", (self, other))
+
+    def __gt__(self, other: Operand) -> Term:
+        return Call("Greater", (self, other))
+
+    def __le__(self, other: Operand) -> Term:
+        return Call("LessOrEqual", (self, other))
+
+    def __ge__(self, other: Operand) -> Term:
+        return Call("GreaterOrEqual", (self, other))
+
+    def __abs__(self) -> Term:
+        return Call("Abs", (self,))
+
     def __neg__(self) -> Term:
         return Call("Neg", (self,))
 
@@ -213,6 +234,8 @@ def formula(term: Any, binding: int = 0) -> str:
     if isinstance(term, Call):
         keywords = (f"{name}={formula(value)}" for name, value in term.attributes.items())
         return f"{term.op}({', '.join([*map(formula, term.operands), *keywords])})"
+    if isinstance(term, tuple):
+        return f"[{', '.join(map(formula, term))}]"
     if isinstance(term, np.ndarray):
         return str(term.tolist()) if term.size <= 8 else f"{term.dtype}{list(term.shape)}"
     return number(term) if isinstance(term, float) else repr(term)

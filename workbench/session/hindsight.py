@@ -34,6 +34,7 @@ def hindsight(
     with history.travelling():
         for step in reversed(steps):
             patch = step.proposal.patch
+            history.goto(step.number)
             if at is not None and any(at in (node.label, *(v.name for v in node.results)) for node in patch.deleted):
                 return events, {
                     step.pass_name: (Event(step.number, f"`{step.pass_name}` took {at} at step {step.number}"),)
@@ -43,6 +44,7 @@ def hindsight(
                 *patch.added,
                 *(v.raw_producer for n in patch.deleted for v in n.operands if v.raw_producer),
             ]
+            changed += [reader for item in patch.added_initializers for reader in item.value.raw_readers.values()]
             affected = {i for node in changed for origin in node.origins for i in open_cases.get(origin, ())}
             indices = [i for i in (range(len(sites)) if patch.header else sorted(affected)) if not events[i]]
             if not indices and not asked:

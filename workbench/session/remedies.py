@@ -74,7 +74,7 @@ class Healer:
             (*so_far.moves, move),
             True,
             so_far.changes_interface or option.changes_interface,
-            so_far.changes_numbers or not move.proposal.exact,
+            so_far.changes_numbers or (move.decision is Decision.ACCEPT and not move.proposal.exact),
         )
         better, level = [], []
         with self.history.excursion():

@@ -31,7 +31,7 @@ from workbench.rules.protocol import Pass, Target
 from workbench.rules.sites import Blocker, Finding, Kind, Proposal
 from workbench.session import interrupts, trace
 from workbench.session.agenda import Agenda
-from workbench.session.explanation import Explanation, Site
+from workbench.session.explanation import Event, Explanation, Site
 from workbench.session.hindsight import hindsight
 from workbench.session.history import Decision, History, Step
 from workbench.session.progress import progress_bar
@@ -169,6 +169,7 @@ class Session:
     def check(self) -> Check:
         """The model as it stands against the original."""
         with self._lock:
+            self._require_open()
             return self._checker.whole() if self._checker else NOT_CHECKED
 
     # Deciding
@@ -324,8 +325,7 @@ class Session:
     def _changing(self) -> Iterator[None]:
         try:
             with self._lock:
-                if not self._finalizer.alive:
-                    raise WorkbenchError("This session is closed.")
+                self._require_open()
                 yield
         finally:
             for observer in list(self._observers):
@@ -341,6 +341,10 @@ class Session:
             finally:
                 if len(self._history.steps) > count:
                     self._history.undone.clear()
+
+    def _require_open(self) -> None:
+        if not self._finalizer.alive:
+            raise WorkbenchError("This session is closed.")
 
     def _stop(self) -> None:
         self._stopping = True
@@ -402,7 +406,10 @@ class Session:
         rivals = list(self._known_passes().values())
         found = survey(self._agenda, named or self._agenda.passes, rivals, node) if node or at is None else []
         cures = self._healer().remedies(found) if remedies else [None] * len(found)
-        events, gone = hindsight(self._agenda, found if past else [], named if at is None else (), None if node else at)
+        events: list[tuple[Event, ...]] = [()] * len(found)
+        gone: dict[str, tuple[Event, ...]] = {}
+        if past:
+            events, gone = hindsight(self._agenda, found, named if at is None else (), None if node else at)
         state = self._graph.state
         sites = (Site(*pair, state, remedy, earlier) for pair, remedy, earlier in zip(found, cures, events))
         return Explanation(tuple(sites), tuple(owner.name for owner in named), at, gone)

@@ -53,7 +53,7 @@ class Stepper:
         history, checker = self.history, self.checker
         if checker is None:
             return history.record(Decision.ACCEPT, proposal, True, NOT_CHECKED)
-        region, model = checker.region(proposal.patch, proposal.nodes), None
+        region, model = checker.region(proposal.patch, proposal.nodes + proposal.consulted), None
         if (whole or proposal.patch.is_global) and (force or region.verdict is not Verdict.FAIL):
             with history.model.trying(proposal.patch):
                 model = checker.whole(self.baseline()[1])
@@ -71,7 +71,7 @@ class Stepper:
             if self.collect(0):
                 self.accept(proposal, whole=False)
         else:
-            pending = self.checker.start_region(proposal.patch, proposal.nodes)
+            pending = self.checker.start_region(proposal.patch, proposal.nodes + proposal.consulted)
             self._under_way.append((self.history.record(Decision.ACCEPT, proposal, True, CHECKING), pending))
             self.collect(_AHEAD)
 

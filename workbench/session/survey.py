@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from workbench.graph.nodes import Node
+from workbench.rules.pattern import commonness
 from workbench.rules.protocol import Pass
 from workbench.rules.rewrite import Rule
 from workbench.rules.sites import Blocker, Finding, Kind
@@ -25,8 +26,13 @@ def examine(agenda: Agenda, owner: Pass, node: Node | None, near_misses: bool = 
     step = finding and agenda.history.holding(owner.name, node)
     if not finding or not step:
         return finding
-    found = "it was rejected" if step.decision is Decision.REJECT else f"its check failed ({step.check.reason})"
-    blocker = Blocker(Kind.REJECTED, node, "a site that is still open", f"that at step {step.number} {found}")
+    rejected = step.decision is Decision.REJECT
+    found = (
+        f"a rejection at step {step.number}"
+        if rejected
+        else f"a failed check at step {step.number}: {step.check.reason}"
+    )
+    blocker = Blocker(Kind.REJECTED, node, "a site that is still open", found)
     return replace(finding, proposal=None, blockers=(*finding.blockers, blocker))
 
 
@@ -61,12 +67,39 @@ def survey(
 ) -> list[tuple[Pass, Finding]]:
     """The findings of the asked passes, everywhere or at one node. `rivals` may take near misses from them."""
     nodes = around([at]) if at else agenda.model.ordered()
+    by_op: defaultdict[str, list[Node]] = defaultdict(list)
+    for node in nodes:
+        by_op[node.op].append(node)
     found: list[tuple[Pass, Finding]] = []
-    for owner in asked:
-        for node in [None] * (at is None) if owner.whole_model else nodes:
-            finding = examine(agenda, owner, node, near_misses)
-            if finding and (finding.near or (at and finding.anchor is at)):
-                found.append((owner, finding))
+
+    #: For each node, the rules that have a place for it; and the nodes that have one in a whole pattern.
+    claimed: defaultdict[Node | None, set[Pass]] = defaultdict(set)
+    placed: set[Node] = set()
+
+    def search(owner: Pass, places: Iterable[Node | None], deep: bool) -> None:
+        for place in places:
+            finding = None if deep and owner in claimed[place] else examine(agenda, owner, place, deep)
+            if finding is None or not (finding.near or (at and finding.anchor is at)):
+                continue
+            found.extend([(owner, finding)] * (owner in asked))
+            for node in finding.nodes if finding.pattern is not None else ():
+                claimed[node].add(owner)
+                placed.update([node] * (not finding.distance))
+
+    def having(ops: Iterable[str]) -> list[Node]:
+        return [node for op in sorted(ops, key=lambda op: (commonness(op), op)) for node in by_op[op]]
+
+    # Whole matches are quick to find, and spare the search for near misses most of its work.
+    rules = [owner for owner in asked if isinstance(owner, Rule)] if near_misses else []
+    for owner in dict.fromkeys([*asked, *(rival for rival in rivals if rules and isinstance(rival, Rule))]):
+        everywhere = [None] * (at is None) if owner.whole_model else nodes
+        search(
+            owner, everywhere if owner.ops is None else having(owner.ops), near_misses and not isinstance(owner, Rule)
+        )
+    for rule in rules:
+        search(rule, having(rule.ops or ()), True)
+        search(rule, [node for node in having(rule.suspects - (rule.ops or set())) if node not in placed], True)
+    found.sort(key=lambda pair: (asked.index(pair[0]), pair[1].anchor.order if pair[1].anchor else ()))
     doubtful = dict.fromkeys(node for _, finding in found if finding.distance for node in finding.nodes)
     others = [
         finding

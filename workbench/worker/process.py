@@ -47,7 +47,8 @@ class _Process:
             stderr=subprocess.DEVNULL,
             # Ctrl-C is for the parent alone.
             start_new_session=True,
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+            # onnxruntime's telemetry would use the network, and leave a file in the temporary folder.
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"},
         )
         self.alive, self._stopped = True, False
         self._waiting: deque[tuple[Future[Any], float]] = deque()

@@ -11,6 +11,7 @@ from typing import Any
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
+from workbench.graph import operators
 from workbench.graph.dtypes import NATIVE, numpy_type
 from workbench.graph.facts import Fact, to_type
 from workbench.graph.model import Model
@@ -22,6 +23,8 @@ from workbench.worker.execute import Mapped, Program
 #: A constant with more elements than this goes to the worker through a file.
 _SENT = 1024
 _ALIGNMENT = 64
+#: An opset that every supported onnxruntime loads.
+SETTLED_OPSET = 23
 
 
 class Programs:
@@ -67,7 +70,7 @@ class Programs:
     def whole(self, model: Model, outputs: Iterable[Value] | None = None) -> Program:
         """The model as it stands, with its own outputs or with these."""
         proto = _shell(model.header)
-        graph, constants = proto.graph, {}
+        graph, constants, names = proto.graph, {}, set[str]()
         for value in model.main.inputs:
             if value.initializer is None:
                 _declare(graph, value.name, value.raw_fact)
@@ -90,7 +93,10 @@ class Programs:
             if node.op == "Constant" and (tensor := node.output.raw_fact.tensor) and tensor.size > SMALL:
                 store(node.output.name, tensor)
             else:
-                write_node(node, graph.node.add())
+                written = write_node(node, graph.node.add())
+                # onnxruntime refuses two nodes of one name.
+                written.name = f"{written.name}#{node.id}" if written.name in names else written.name
+                names.add(written.name)
         for value in model.main.outputs if outputs is None else outputs:
             _expose(graph, value.name, value.raw_fact)
         return Program(proto.SerializeToString(), constants, self.libraries)
@@ -126,6 +132,8 @@ class Programs:
         model = self._models.get(key)
         if model is None:
             proto = _shell(header)
+            if not header.functions:
+                _lower_versions(proto, nodes)
             for value, fact in inputs.items():
                 if value in fed:
                     _declare(proto.graph, local[value], Fact(fact.element, container=fact.container))
@@ -169,6 +177,16 @@ def _shell(header: ModelProto) -> ModelProto:
     )
     proto.graph.name = "checked"
     return proto
+
+
+def _lower_versions(proto: ModelProto, nodes: Sequence[Node]) -> None:
+    """Name no newer opset than these operators came in, so that a model too new for onnxruntime has its parts run."""
+    for entry in proto.opset_import:
+        if not operators.standard(entry.domain) and entry.version > SETTLED_OPSET:
+            inside = (inner for node in nodes for inner in node.walk() if "." not in inner.op)
+            versions = (operators.signature("", inner.op, entry.version) for inner in inside)
+            entry.version = max([SETTLED_OPSET, *(spec.since for spec in versions if spec)])
+    proto.ir_version = min(proto.ir_version, max(helper.find_min_ir_version_for(proto.opset_import, True), 10))
 
 
 def _embed(graph: GraphProto, name: str, tensor: Tensor) -> None:

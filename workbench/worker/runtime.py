@@ -18,7 +18,7 @@ from workbench.graph.facts import Fact
 from workbench.graph.nodes import Node, Value
 from workbench.worker import execute, serve
 from workbench.worker.process import TIME_LIMIT, RunError, Worker
-from workbench.worker.programs import Programs
+from workbench.worker.programs import SETTLED_OPSET, Programs
 
 T = TypeVar("T")
 
@@ -76,13 +76,11 @@ class Runtime:
         typing = tuple(node.attributes.get(name) for name in ("to", "dtype"))
         key = (node.op, opsets[domain], typing, len(node.results), *((fact.element, fact.container) for fact in given))
         if key not in _kernels:
-            spec = node.signature and operators.signature(domain, node.proto.op_type, opsets[domain])
+            # The opset may be newer than onnxruntime while the operator itself is not.
+            spec = operators.signature(domain, node.proto.op_type, opsets[domain])
+            versions = {domain: max(spec.since, min(opsets[domain], SETTLED_OPSET)) if spec else opsets[domain]}
             try:
-                refusal = self.call(execute.refusal, self.programs.probe(node, given, opsets))
-                if refusal and spec and "official support" in refusal:
-                    # The opset is newer than onnxruntime, and the operator itself may not be.
-                    older = {domain: spec.since}
-                    refusal = self.call(execute.refusal, self.programs.probe(node, given, older))
+                refusal = self.call(execute.refusal, self.programs.probe(node, given, {"": 18} | versions))
             except RunError:
                 return None
             _kernels[key] = True if refusal is None else False if "NOT_IMPLEMENTED" in refusal else None

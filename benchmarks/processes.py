@@ -1,0 +1,51 @@
+"""Runs a command, and measures the time and memory of it and its children."""
+
+import contextlib
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+MB = 2**20
+
+
+@dataclass(frozen=True)
+class Usage:
+    seconds: float
+    #: The peak of the summed resident memory, and of the part of it that no file backs, in MB.
+    peak: float
+    private: float
+
+
+def measure(command: list[str], limit: float = 600) -> Usage | None:
+    """None where the command fails or runs past the limit."""
+    started, peak, private = time.perf_counter(), 0, 0
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    family, turn = [process], 0
+    while process.poll() is None:
+        if time.perf_counter() - started > limit:
+            process.kill()
+            process.wait()
+            return None
+        with contextlib.suppress(psutil.Error):
+            if turn % 10 == 0:
+                family = [process, *process.children(recursive=True)]
+            usages = [member.memory_info() for member in family]
+            peak = max(peak, sum(usage.rss for usage in usages))
+            private = max(private, sum(usage.rss - getattr(usage, "shared", 0) for usage in usages))
+        turn += 1
+        time.sleep(0.01)
+    return Usage(time.perf_counter() - started, peak / MB, private / MB) if process.returncode == 0 else None
+
+
+def feeds_for(model: Path) -> Path | None:
+    """The .npz file beside a model, if it has one."""
+    return path if (path := model.with_suffix(".npz")).exists() else None
+
+
+def optimize(model: Path, output: Path, *flags: str) -> list[str]:
+    feeds = ["--feeds", str(path)] if (path := feeds_for(model)) else []
+    return [sys.executable, "-m", "workbench", "optimize", str(model), "-o", str(output), *feeds, *flags]
