@@ -19,11 +19,15 @@ class Markup(str):
 
 
 #: None and False stand for nothing, so that `condition and tag(...)` can be a child.
-Child: TypeAlias = "str | int | None | Iterable[Child]"
+Child: TypeAlias = "str | int | Iterable[Child] | None"
 
 
 def join(*children: Child) -> Markup:
     return Markup("".join(map(_markup, children)))
+
+
+def _escaped(text: str) -> str:
+    return html.escape(_UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text))
 
 
 def _markup(child: Child) -> str:
@@ -32,7 +36,7 @@ def _markup(child: Child) -> str:
     if child is None or child is False:
         return ""
     if isinstance(child, str | int):
-        return html.escape(_UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(child)))
+        return _escaped(str(child))
     return "".join(map(_markup, child))
 
 
@@ -42,7 +46,7 @@ def tag(element: str, /, *children: Child, **attributes: str | float | None) -> 
     text = f'<{name} class="{" ".join(filter(None, classes))}"' if classes else f"<{name}"
     for key, value in attributes.items():
         if value is not None and value is not False:
-            written = f"{value:.1f}" if isinstance(value, float) else "" if value is True else _markup(str(value)[:])
+            written = f"{value:.1f}" if isinstance(value, float) else "" if value is True else _escaped(str(value))
             text += f' {key.replace("_", "-")}="{written}"'
     return Markup(f"{text}>" if name in _EMPTY else f"{text}>{join(children)}</{name}>")
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from functools import singledispatch
 
 from workbench.check.verdict import Check, Verdict
+from workbench.render.labels import clip
 from workbench.render.markup import Child, Markup, join, prose, tag
 from workbench.render.pictures import Mark, image, pattern_svg, proposal_svgs, site_svg
 from workbench.render.text import count, to_text
@@ -97,15 +98,19 @@ def _session(session: Session) -> str:
     return tag("div", _line(tag("b", session.name), sizes), table, pictures or _line("No proposal is pending."))
 
 
+def _site_picture(site: Site) -> Child:
+    """Nothing once the graph no longer has the site."""
+    there = all(node.alive for node in site.finding.nodes)
+    return there and image(site_svg(site.finding), f"The site of {site.pass_name}")
+
+
 def _site_body(site: Site, drawn: bool) -> Markup:
     rows = ((n, b.kind, b.node, b.expected, b.found) for n, b in enumerate(site.blockers, 1))
-    # The picture shows the graph as it is now, which may no longer have the site.
-    drawn = drawn and all(node.alive for node in site.finding.nodes)
     return join(
         bool(site.blockers) and _table(("", "kind", "node", "expected", "found"), rows),
-        site.advice and _line(tag("b", "Remedy (verified): " if site.remedy else "Remedy: "), site.advice),
+        site.advice and _line(tag("b", "Remedy (verified): " if site.remedy else "No remedy. "), site.advice),
         (_line(_faint(prose(event.text))) for event in site.events),
-        drawn and image(site_svg(site.finding), f"The site of {site.pass_name}"),
+        drawn and _site_picture(site),
     )
 
 
@@ -129,11 +134,11 @@ def _explanation(explanation: Explanation) -> str:
             parts.append(tag("div", body, style="border-left:3px solid #c62834;padding-left:12px;margin:8px 0"))
             drawn += 1
         ready = [site for site in explanation.ready if site.pass_name == name]
-        events = [*(event for site in ready for event in site.events), *explanation.events.get(name, ())]
+        events = [*dict.fromkeys(event for site in ready for event in site.events), *explanation.events.get(name, ())]
         parts += [_line(_faint(prose(event.text))) for event in events[:6]]
         parts.append(len(events) > 6 and _line(_faint(f"and {len(events) - 6:,} more like these")))
         if ready and name in explanation.asked and not explanation.blocked:
-            parts.append(_site_body(ready[0], True) if not ready[0].events else None)
+            parts.append(_site_picture(ready[0]))
     return tag("div", parts or to_text(explanation))
 
 
@@ -151,5 +156,6 @@ def _pass(owner: Pass) -> str:
     pictures = {"Find": pattern_svg(owner.patterns[0].root, Mark.REMOVED)}
     if isinstance(owner.rewrite.replace, Term):
         pictures["Replace"] = pattern_svg(owner.rewrite.replace, Mark.ADDED)
-    spellings = [_line(tag("code", formula(pattern.root))) for pattern in owner.patterns]
-    return tag("div", head, text, spellings, _beside(**pictures))
+    written = formula(owner.patterns[0].root)
+    others = bool(owner.patterns[1:]) and _faint(f" and {count(len(owner.patterns) - 1, 'other spelling')}")
+    return tag("div", head, text, _line(tag("code", clip(written, 240)), others), _beside(**pictures))

@@ -1,0 +1,96 @@
+"""`workbench lab`: JupyterLab on the tour, or on a notebook with the user's model loaded."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from workbench.errors import WorkbenchError
+from workbench.graph.load import load
+
+_TOUR = "01-tour.ipynb"
+_INTRODUCTION = """\
+**Accept** applies the proposal and checks it in onnxruntime, and **Reject** skips its site for good.
+Click a pass in the **Queue** to see its sites. **Run** accepts all that is left, and **Export** saves the model.
+
+Some fusions need a newer opset. **Why not?** says which, and can raise it; so can `opset=23` below."""
+
+
+def _shipped() -> Path:
+    """The course is inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    for folder in (package / "notebooks", package.parent / "notebooks"):
+        if (folder / _TOUR).is_file():
+            return folder
+    raise WorkbenchError("This installation has no notebooks. Install the workbench again.")
+
+
+def _copy_course(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for notebook in _shipped().glob("*.ipynb"):
+        if not os.path.lexists(folder / notebook.name):
+            shutil.copyfile(notebook, folder / notebook.name)
+
+
+def _notebook(line: str) -> dict[str, Any]:
+    code = {
+        "cell_type": "code",
+        "execution_count": None,
+        "outputs": [],
+        "source": f"import workbench as wb\n\n{line}\ns",
+    }
+    cells = [{"cell_type": "markdown", "source": _INTRODUCTION}, code]
+    return {
+        "cells": [cell | {"id": f"cell-{index}", "metadata": {}} for index, cell in enumerate(cells)],
+        "metadata": {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}},
+        "nbformat": 4,
+        "nbformat_minor": 5,
+    }
+
+
+def _notebook_for(model: Path, folder: Path) -> Path:
+    """The notebook that an earlier call wrote for this model, edits and all, or else a new one."""
+    literal, stem = repr(str(model)), re.sub(r"[^\w-]+", "_", model.stem)[:80]
+    spellings = [json.dumps(literal, ensure_ascii=escaped)[1:-1] for escaped in (True, False)]
+    for number in itertools.count(1):
+        path = folder / (f"{stem}.ipynb" if number == 1 else f"{stem}-{number}.ipynb")
+        if not os.path.lexists(path):
+            path.write_text(json.dumps(_notebook(f"s = wb.Session({literal})"), indent=1), encoding="utf-8")
+            break
+        if path.is_file() and any(text in path.read_text("utf-8", "replace") for text in spellings):
+            break
+    return path
+
+
+def prepare(model: str | None, folder: Path) -> Path:
+    """Put the notebooks in a folder, and give the one to open."""
+    if model is not None:
+        load(Path(model).expanduser())
+    try:
+        _copy_course(folder)
+        return folder / _TOUR if model is None else _notebook_for(Path(model).expanduser().absolute(), folder)
+    except OSError as error:
+        raise WorkbenchError(f"Cannot put the notebooks in {folder}: {error.strerror}. Choose another --dir.") from None
+
+
+def lab(arguments: argparse.Namespace) -> int:
+    folder = Path(arguments.dir).expanduser().absolute()
+    notebook = prepare(arguments.model, folder)
+    as_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    flags = [f"--ServerApp.root_dir={folder}", f"--LabApp.default_url=/lab/tree/{notebook.name}"]
+    command = [sys.executable, "-m", "jupyterlab", *flags, *["--allow-root"] * as_root, *arguments.rest]
+    # The stock kernel is `python` from PATH, which must be this environment's even if it is not activated.
+    environment = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])}
+    print(f"Opening {notebook}", flush=True)
+    if os.name == "posix":
+        # Jupyter takes this process's place, and so gets Ctrl-C and other signals itself.
+        os.execve(sys.executable, command, environment)
+    return subprocess.call(command, env=environment)

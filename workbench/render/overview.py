@@ -1,0 +1,124 @@
+"""A whole graph in a few boxes: nodes fold by name scope, or by position where their names say nothing."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from workbench.graph.nodes import Graph, Node, Value
+from workbench.render.labels import clip, short_name, short_type
+from workbench.render.neighbourhood import Wiring, node_box, node_key, node_lines, value_box
+from workbench.render.scene import Box, Form, Link, Mark, Scene
+
+#: This many nodes are drawn one by one; and this many boxes, before they are folded into runs.
+_UNFOLDED, _MAX_PARTS, _MAX_TERMINALS, _MAX_LINKS = 30, 60, 16, 240
+
+
+@dataclass(frozen=True)
+class Scope:
+    name: str
+    nodes: Sequence[Node]
+    #: How many levels of the nodes' names it has used up.
+    depth: int = 0
+
+
+def _path(node: Node) -> list[str]:
+    """The scopes around a node: in its name, or where torch's dynamo exporter notes them."""
+    for entry in node.proto.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes" and len(entry.value) < 2000:
+            try:
+                return [str(part) for part in ast.literal_eval(entry.value)[:-1] if part]
+            except (SyntaxError, ValueError, TypeError, KeyError, RecursionError):
+                break
+    return [part for part in node.proto.name.split("/")[:-1] if part]
+
+
+def whole(graph: Graph) -> Scope:
+    return Scope("", [node for node in graph.ordered() if node.op != "Constant"])
+
+
+def parts(scope: Scope) -> list[Scope]:
+    """What a scope opens into. A part of one node stands for that node."""
+    if len(scope.nodes) <= _UNFOLDED:
+        return [Scope("", [node]) for node in scope.nodes]
+    paths, depth = [_path(node) for node in scope.nodes], scope.depth
+    while all(len(path) > depth and path[depth] == paths[0][depth] for path in paths):
+        depth += 1
+    groups: dict[str | int, list[Node]] = {}
+    for node, path in zip(scope.nodes, paths):
+        groups.setdefault(path[depth] if len(path) > depth else node.id, []).append(node)
+    found = [Scope(key if isinstance(key, str) else "", nodes, depth + 1) for key, nodes in groups.items()]
+    if len(found) <= _MAX_PARTS:
+        return found
+    length = max(math.ceil(len(found) / _UNFOLDED), 12)
+    runs = (found[start : start + length] for start in range(0, len(found), length))
+    return [
+        Scope(f"{_name(run[0])} … {_name(run[-1])}", [node for part in run for node in part.nodes], depth)
+        for run in runs
+    ]
+
+
+def _name(scope: Scope) -> str:
+    return short_name(scope.name or scope.nodes[0].label, 18)
+
+
+def descend(graph: Graph, names: Sequence[str]) -> list[Scope]:
+    """The scopes from the whole graph down along these names, as far as they are still there."""
+    trail = [whole(graph)]
+    for name in names:
+        inner = next((part for part in parts(trail[-1]) if part.name == name and part.nodes[1:]), None)
+        if inner is None:
+            break
+        trail.append(inner)
+    return trail
+
+
+def overview(scope: Scope, pending: Mapping[int, int]) -> Scene:
+    """`pending` has the number of sites at each node id."""
+    wiring, boxes, keys = Wiring(), [], {}
+    for part in parts(scope):
+        sites = sum(pending.get(inner.id, 0) for node in part.nodes for inner in node.walk())
+        first, badge = part.nodes[0], str(sites) if sites else ""
+        if part.nodes[1:]:
+            common = ", ".join(op for op, _ in Counter(node.proto.op_type for node in part.nodes).most_common(3))
+            lines = (f"{len(part.nodes):,} nodes", clip(common, 28))
+            tooltip = f"{part.name}\nClick to open"
+            boxes.append(
+                Box(f"scope:{part.name}", clip(part.name, 40), "", lines, Mark.PLAIN, Form.SCOPE, tooltip, badge)
+            )
+        else:
+            boxes.append(node_box(first, Mark.PLAIN, node_lines(first, wiring), badge))
+        keys |= dict.fromkeys(part.nodes, boxes[-1].key if part.nodes[1:] else node_key(first))
+
+    terminals: dict[tuple[Value, str], Box] = {}
+    links: dict[tuple[str, str], Link] = {}
+    labelled: set[Value] = set()
+    dropped: set[Value] = set()
+
+    def terminal(value: Value, role: str) -> str | None:
+        if (value, role) not in terminals and len(terminals) < _MAX_TERMINALS:
+            terminals[value, role] = value_box(f"value:{len(terminals)}", value, role)
+        return terminals[value, role].key if (value, role) in terminals else None
+
+    def link(source: str | None, target: str | None, value: Value) -> None:
+        if source is None or target is None or len(links) >= _MAX_LINKS:
+            dropped.add(value)
+        elif source != target and (source, target) not in links:
+            label = "" if value in labelled else short_type(value.raw_fact)
+            links[source, target] = Link(source, target, label, clip(repr(value), 400))
+            labelled.add(value)
+
+    for node, key in keys.items():
+        for value in node.reads:
+            if value.raw_producer in keys:
+                link(keys[value.raw_producer], key, value)
+            elif wiring.stored(value) is None:
+                link(terminal(value, "input" * value.is_input), key, value)
+        for value in node.results:
+            if value.exits or any(r not in keys and r.graph is node.graph for r in value.raw_readers.values()):
+                link(key, terminal(value, "output" * bool(value.exits)), value)
+    note = f"the edges of {len(dropped):,} values are left out" if dropped else "" if boxes else "no nodes"
+    return Scene((*terminals.values(), *boxes), tuple(links.values()), note)

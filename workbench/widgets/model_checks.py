@@ -1,0 +1,72 @@
+"""Checks the whole model after a step without making the click wait for it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from functools import partial
+
+from workbench.check.checker import Pending
+from workbench.check.verdict import Check, Verdict
+from workbench.session.history import Step
+from workbench.session.session import Session
+
+
+class ModelChecks:
+    """One runs at a time, since they share a worker with the region checks that clicks do wait for."""
+
+    def __init__(self, session: Session, post: Callable[[Callable[[], None]], None]) -> None:
+        self._session, self._post = session, post
+        #: The steps that have had their region check alone. One that is undone waits here in case it is redone.
+        self._owed: list[Step] = []
+        self._running = False
+        self._failed: list[Step] = []
+
+    def owe(self, step: Step) -> None:
+        if self._session._checker and step.applied and step.check.model is None:
+            history = self._session._history
+            self._owed = [*(owed for owed in self._owed if self._stands(owed) or owed in history.undone), step]
+
+    def checking(self, step: Step) -> bool:
+        return step in self._owed
+
+    def failed_late(self, step: Step) -> bool:
+        """Whether the step is applied only because its failure came after it."""
+        return step in self._failed
+
+    @property
+    def first_failure(self) -> Step | None:
+        return min(filter(self._stands, self._failed), key=lambda step: step.number, default=None)
+
+    def _stands(self, step: Step) -> bool:
+        return self._session._history.steps[step.number - 1 : step.number] == [step]
+
+    def start_next(self) -> None:
+        session = self._session
+        with session._lock:
+            step = next(filter(self._stands, self._owed), None)
+            if step is None or self._running or session._checker is None or not session._finalizer.alive:
+                return
+            with session._history.travelling():
+                session._history.goto(step.number)
+                try:
+                    pending = session._checker.start_whole(session._stepper.baseline()[1])
+                except Exception as error:
+                    pending = Pending.settled(Check(Verdict.UNCHECKED, str(error)))
+        self._running = True
+        threading.Thread(target=self._wait, args=(step, pending), name="workbench model check", daemon=True).start()
+
+    def _wait(self, step: Step, pending: Pending) -> None:
+        check = None
+        try:
+            check = pending.result()
+        finally:
+            self._post(partial(self._finish, step, check or Check(Verdict.UNCHECKED, "onnxruntime was restarted")))
+
+    def _finish(self, step: Step, check: Check) -> None:
+        self._running = False
+        with self._session._lock:
+            if self._session._add_model_check(step, check):
+                self._owed.remove(step)
+                if check.verdict is Verdict.FAIL:
+                    self._failed.append(self._session._history.steps[step.number - 1])

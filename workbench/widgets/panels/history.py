@@ -1,0 +1,48 @@
+"""Every decision with its verdict. A click goes there."""
+
+from __future__ import annotations
+
+from workbench.render.markup import Markup, join, tag
+from workbench.render.verdicts import pill, step_pill
+from workbench.session.history import Decision, Step
+from workbench.widgets.panels.controls import command, row
+from workbench.widgets.view import View
+
+#: How many steps are listed on each side of the present.
+_WINDOW = 60
+
+
+def verdict(view: View, step: Step) -> Markup:
+    return pill("checking") if view.checks.checking(step) else step_pill(step)
+
+
+def outcome(view: View, step: Step) -> str:
+    return "failed after it was applied" if view.checks.failed_late(step) else step.outcome
+
+
+def _row(view: View, step: Step, now: int) -> Markup:
+    unusual = step.decision is Decision.ACCEPT and step.outcome != "accepted"
+    detail = tag("small", unusual and f"{outcome(view, step)}: ", step.proposal.summary)
+    label = [
+        tag("span.wb-index", step.number),
+        tag("span.wb-grow", tag("b", step.pass_name), detail),
+        verdict(view, step),
+    ]
+    return row(label, "goto", step.number, on=step.number == now, look="wb-undone" * (step.number > now))
+
+
+def panel(view: View) -> Markup:
+    history = view.session._history
+    steps, now = [*history.steps, *reversed(history.undone)], len(history.steps)
+    first, last = max(now - _WINDOW, 0), min(now + _WINDOW, len(steps))
+    slider = tag("input.wb-grow", type="range", min=0, max=len(steps), value=now, aria_label="Step", **command("goto"))
+    return join(
+        tag("div.wb-bar", slider, tag("span.wb-faint", f"{now:,} of {len(steps):,}")),
+        tag(
+            "div.wb-scroll",
+            row([tag("span.wb-index", 0), tag("span.wb-grow", "As loaded")], "goto", 0, on=not now),
+            first > 0 and row(f"{first:,} earlier steps", "goto", first, look="wb-faint"),
+            (_row(view, step, now) for step in steps[first:last]),
+            last < len(steps) and row(f"{len(steps) - last:,} later steps", "goto", last + 1, look="wb-faint"),
+        ),
+    )

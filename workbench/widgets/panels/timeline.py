@@ -1,0 +1,22 @@
+"""The steps so far in figures: nodes, error, latency and operators."""
+
+from __future__ import annotations
+
+from workbench.render.markup import Markup, tag
+from workbench.render.plots import error_plot, node_plot, operator_table
+from workbench.widgets.panels.controls import button
+from workbench.widgets.view import View
+
+
+def panel(view: View) -> Markup:
+    session, history = view.session, view.session._history
+    steps, now = [*history.steps, *reversed(history.undone)], len(history.steps)
+    measured = view.latency[1] if view.latency and view.latency[0] is session._graph.state else None
+    result = measured and [tag("b.wb-latency", repr(measured)), f"{measured.before / measured.after:.2f}× the speed"]
+    how = tag("span.wb-faint", "onnxruntime on one thread, its own optimizer on")
+    return tag(
+        "div.wb-scroll.wb-padded",
+        tag("div.wb-plots", node_plot(session.nodes_before, steps, now), error_plot(steps, now)),
+        tag("div.wb-group", button("Measure latency", "measure"), result, how),
+        operator_table(session._graph),
+    )

@@ -1,0 +1,156 @@
+"""What a widget is looking at. The model and the decisions are the session's alone."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from workbench.check.verdict import Check
+from workbench.compare.latency import Latency
+from workbench.graph.nodes import Graph, Node
+from workbench.passes import catalogue
+from workbench.rules.protocol import Pass
+from workbench.rules.sites import Proposal
+from workbench.session.explanation import Explanation, Site
+from workbench.session.history import Step
+from workbench.session.session import Session
+from workbench.widgets.model_checks import ModelChecks
+
+
+class Tab(enum.StrEnum):
+    PROPOSAL = "Proposal"
+    GRAPH = "Graph"
+    WHY_NOT = "Why not?"
+    CHECK = "Check"
+    TIMELINE = "Timeline"
+    EXPORT = "Export"
+
+
+class SideTab(enum.StrEnum):
+    QUEUE = "Queue"
+    HISTORY = "History"
+    INSPECTOR = "Inspector"
+
+
+@dataclass(frozen=True)
+class Pick:
+    """A site that goes before the others. Once it is decided, the pass's next site does."""
+
+    pass_name: str
+    anchor: int | None
+
+
+@dataclass(frozen=True)
+class Question:
+    """What the why-not panel is asked."""
+
+    pass_name: str | None = None
+    node: Node | None = None
+
+
+@dataclass(eq=False)
+class View:
+    session: Session
+    checks: ModelChecks
+    tab: Tab = Tab.PROPOSAL
+    side: SideTab = SideTab.QUEUE
+    error: str = ""
+    notice: str = ""
+
+    pick: Pick | None = None
+    #: The step that is drawn in place of the next proposal, while it is the latest.
+    reviewed: Step | None = None
+    #: The keys of the stubs that were expanded.
+    opened: list[str] = field(default_factory=list)
+    inspected: Node | None = None
+    query: str = ""
+
+    #: The graph panel shows the neighbourhood of `centre`, or else a scope of `body`, or else of the main graph.
+    centre: Node | None = None
+    body: Graph | None = None
+    scopes: list[str] = field(default_factory=list)
+
+    question: Question = Question()
+    #: The chosen group of sites, and the site in it.
+    chosen: tuple[int, int] = (0, 0)
+
+    arranging: bool = False
+    #: Files that this view wrote, or was told to replace.
+    replaceable: set[Path] = field(default_factory=set)
+
+    #: What was measured, and for which state of the model.
+    model_check: tuple[object, Check] | None = None
+    latency: tuple[object, Latency] | None = None
+    _order: list[Pass] = field(default_factory=list)
+    _answer: tuple[object, Explanation] | None = None
+
+    @property
+    def moment(self) -> tuple[object, ...]:
+        """Equal for as long as the same decisions stand."""
+        steps = self.session._history.steps
+        return self.session._graph.state, len(steps), steps and steps[-1].proposal
+
+    @property
+    def latest(self) -> Step | None:
+        steps = self.session._history.steps
+        return steps[-1] if steps else None
+
+    @property
+    def step_shown(self) -> Step | None:
+        latest, reviewed = self.latest, self.reviewed
+        same = latest and reviewed and (latest.number, latest.proposal) == (reviewed.number, reviewed.proposal)
+        return latest if same else None
+
+    @property
+    def proposal(self) -> Proposal | None:
+        """What Accept and Reject are about."""
+        session, pick = self.session, self.pick
+        if pick and pick.anchor is not None:
+            for found in session.proposals():
+                if found.pass_name == pick.pass_name and found.anchor and found.anchor.id == pick.anchor:
+                    return session._current(found)
+        return (pick and session._agenda.next(pick.pass_name)) or session.propose()
+
+    @property
+    def drawn(self) -> Proposal | None:
+        return self.step_shown.proposal if self.step_shown else self.proposal
+
+    @property
+    def order(self) -> list[Pass]:
+        """Every pass, on or off. One that is switched off keeps its place."""
+        on = list(self.session.passes)
+        names = {owner.name for owner in on}
+        known = {owner.name: owner for owner in (*(self._order or on), *on, *catalogue.PASSES)} | {
+            owner.name: owner for owner in self._order
+        }
+        turns = iter(on)
+        self._order = [next(turns) if name in names else owner for name, owner in known.items()]
+        return self._order
+
+    @property
+    def explanation(self) -> Explanation:
+        node = self.question.node
+        if node is not None and not node.alive:
+            heir = self.session._graph.nodes.get(node.id)
+            self.question = Question(self.question.pass_name, heir if heir and heir.origins & node.origins else None)
+        question = self.question
+        key = (self.moment, question, self.session.passes)
+        if self._answer is None or self._answer[0] != key:
+            at = question.node.label if question.node else None
+            self._answer, self.chosen = (key, self.session._explain(question.pass_name, at, question.node)), (0, 0)
+        return self._answer[1]
+
+    @property
+    def groups(self) -> list[list[Site]]:
+        """The explanation's sites: alike blocked ones together, those nearest to a pattern first, then ready ones."""
+        explanation = self.explanation
+        blocked = [group for name in explanation.pass_names for group in explanation.groups(name)]
+        ready = [[site for site in explanation.ready if site.pass_name == name] for name in explanation.pass_names]
+        blocked.sort(key=lambda group: (group[0].finding.pattern is None, group[0].finding.distance))
+        return blocked + [group for group in ready if group]
+
+    @property
+    def site(self) -> Site | None:
+        groups = self.groups
+        return groups[self.chosen[0]][self.chosen[1]] if groups else None

@@ -1,0 +1,109 @@
+"""The live view of a session. Python renders each part as HTML; the page sends commands back."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import anywidget
+import traitlets
+
+from workbench.errors import WorkbenchError
+from workbench.render.markup import Markup, asset, prose, tag
+from workbench.session.session import Session
+from workbench.widgets.actions import Actions
+from workbench.widgets.jobs import Jobs
+from workbench.widgets.model_checks import ModelChecks
+from workbench.widgets.panels import frame, toolbar
+from workbench.widgets.view import View
+
+
+def _own(*names: str) -> str:
+    return "\n".join((Path(__file__).parent / "assets" / name).read_text(encoding="utf-8") for name in names)
+
+
+def _message(error: Exception) -> str:
+    return str(error) if isinstance(error, WorkbenchError) else f"{type(error).__name__}: {error}"
+
+
+class Workbench(anywidget.AnyWidget):
+    # anywidget takes one module, and joining the files needs no build step.
+    _esm = _own("morph.js", "viewport.js", "commands.js", "widget.js")
+    _css = "\n".join([*map(asset, ("colours.css", "picture.css", "page.css")), _own("controls.css", "frame.css")])
+
+    head = traitlets.Unicode().tag(sync=True)
+    status = traitlets.Unicode().tag(sync=True)
+    stage = traitlets.Unicode().tag(sync=True)
+    side = traitlets.Unicode().tag(sync=True)
+    #: The ticket of the latest command whose result the page has.
+    served = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self, session: Session) -> None:
+        self._jobs = Jobs(lambda: self._view.checks.start_next())
+        self._view = View(session, ModelChecks(session, lambda job: self._jobs.post(partial(self._do, job))))
+        self._actions = Actions(self._view, self._show_progress)
+        super().__init__(layout={"width": "100%"}, **self._front())
+        self.on_msg(self._receive)
+        session._observers.append(self._session_changed)
+        self._jobs.post(self._refresh)
+
+    def close(self) -> None:
+        with contextlib.suppress(AttributeError, ValueError):
+            self._view.session._observers.remove(self._session_changed)
+        super().close()
+
+    def _session_changed(self) -> None:
+        if not self._jobs.is_current:
+            self._view.error = self._view.notice = ""
+            self._jobs.post(self._refresh)
+
+    def _receive(self, _: object, message: dict[str, Any], buffers: object) -> None:
+        name = str(message.get("do"))
+        if name == "stop":
+            self._view.session._stop()
+        else:
+            command = partial(self._command, name, message.get("args", []))
+            self._jobs.post(partial(self._do, command, str(message.get("ticket", ""))))
+
+    def _command(self, name: str, arguments: list[Any]) -> None:
+        self._view.error = self._view.notice = ""
+        if name.startswith("_") or not hasattr(self._actions, name):
+            raise WorkbenchError(f"The widget has no command {name!r}.")
+        getattr(self._actions, name)(*arguments)
+
+    def _do(self, job: Callable[[], None], ticket: str | None = None) -> None:
+        try:
+            with self._view.session._lock:
+                job()
+        except Exception as error:
+            # In a callback it would show nowhere.
+            self._view.error = _message(error)
+        self._refresh(ticket)
+
+    def _panel(self, render: Callable[[View], Markup]) -> str:
+        try:
+            with self._view.session._lock:
+                return str(render(self._view))
+        except Exception as error:
+            return str(tag("div.wb-banner.wb-error", prose(_message(error)), role="alert"))
+
+    def _front(self) -> dict[str, str]:
+        parts = {"head": toolbar.head, "status": toolbar.status, "stage": frame.stage}
+        return {name: self._panel(render) for name, render in parts.items()}
+
+    def _refresh(self, ticket: str | None = None) -> None:
+        """The picture goes first, since the queue has to look at every site that a step touched."""
+        with self.hold_sync():
+            for name, markup in self._front().items():
+                setattr(self, name, markup)
+        with self.hold_sync():
+            if not self._jobs.waiting:
+                self.side = self._panel(frame.side)
+            if ticket is not None:
+                self.served = ticket
+
+    def _show_progress(self, share: float, text: str) -> None:
+        self.status = str(toolbar.progress(share, text))
