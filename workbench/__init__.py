@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from workbench.rules.visit import visit
     from workbench.session.explanation import Explanation
     from workbench.session.history import Step
-    from workbench.session.session import Session, replay
+    from workbench.session.replay import replay
+    from workbench.session.session import Session
 
 # Imported on first use, so that the worker and `workbench --help` start without onnx.
 _HOMES = {
@@ -32,7 +33,8 @@ _HOMES = {
     "rules.visit": ("visit",),
     "session.explanation": ("Explanation",),
     "session.history": ("Step",),
-    "session.session": ("Session", "replay"),
+    "session.replay": ("replay",),
+    "session.session": ("Session",),
 }
 
 __all__ = [

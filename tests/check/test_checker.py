@@ -9,6 +9,7 @@ import workbench as wb
 from tests.graphs import chain, gelu, named
 from tests.oracle import export, ops, parse
 from workbench import Rewrite, op, rule, visit
+from workbench.worker import programs
 
 
 @rule
@@ -67,7 +68,7 @@ def test_each_kind_of_variation_catches_its_mistake(body, find, replace, reason)
 
 
 def test_integers_that_are_plain_data_are_tried_negative():
-    check = wb.Session(chain("Abs", "Neg", kind="int64[N]"), [drop_abs]).accept().check
+    check = wb.Session(chain("Abs", kind="int64[N]"), [drop_abs]).accept().check
     assert "on negative integers" in check.reason
 
 
@@ -192,6 +193,14 @@ def test_other_types_and_shapes_are_checked(kind):
     run = wb.Session(chain("Identity", "Identity", "Identity", kind=kind)).run()
     assert [step.check.verdict for step in run.steps] == ["pass", "pass"]
     assert run.check.verdict == "pass"
+
+
+def test_a_model_with_too_many_weights_to_serialise_is_unchecked(monkeypatch):
+    monkeypatch.setattr(programs, "_MAX_EMBEDDED", 1)
+    text = "g (bfloat16[2] x) => (bfloat16[4] y) <bfloat16[2] w = {1, 2}> { i = Identity(x) y = Concat<axis=0>(i, w) }"
+    run = wb.Session(parse(text)).run()
+    assert (run.steps[0].check.verdict, run.check.verdict) == ("pass", "unchecked")
+    assert "types that numpy lacks" in run.check.reason
 
 
 def test_sequences_and_maps_are_compared():

@@ -217,6 +217,7 @@ def test_an_interrupt_leaves_a_usable_session():
         ({"check": "yes"}, "'auto' or 'model' or 'off'"),
         ({"target": "cuda"}, "'onnx' or 'onnxruntime'"),
         ({"opset": 999}, "no opset 999"),
+        ({"custom_ops": [__file__]}, "cannot load a custom operator library"),
         ({"custom_ops": ["missing.so"]}, "does not exist"),
     ],
 )

@@ -27,7 +27,7 @@ TOLERANCE: dict[int, float] = {
     TensorProto.FLOAT16: 2e-3,
     TensorProto.BFLOAT16: 1.6e-2,
 }
-_PLAIN_ARITHMETIC = (operators.UNARY | operators.BROADCASTING | {"Cast"}) - {"Div", "Mod", "Pow"}
+_PLAIN_ARITHMETIC = (operators.UNARY | operators.BROADCASTING | {"Cast", "Identity"}) - {"Div", "Mod", "Pow"}
 _STEP_FUNCTIONS = {"Ceil", "Floor", "Round", "Shrink", "Sign", "ThresholdedRelu", "Where"} | operators.COMPARISONS
 #: The batch size and the other sizes of each made-up run.
 _MADE_UP = ((2, 7), (3, 5))

@@ -11,7 +11,7 @@ from workbench.cli.output import emit, require_writable
 from workbench.errors import WorkbenchError
 from workbench.passes import catalogue
 from workbench.render import text
-from workbench.session import session as sessions
+from workbench.session import replay as replaying
 from workbench.session.explanation import Explanation
 from workbench.session.session import Run, Session
 
@@ -76,13 +76,13 @@ def optimize(arguments: Namespace) -> int:
         if arguments.trace:
             session.save_trace(arguments.trace)
         run = Run(session.history, result.check, session.nodes_before, session.node_count, result.stopped)
-        return _conclude(arguments, session, run, session._held_back())
+        return _conclude(arguments, session, run, session._inquiry.held_back())
 
 
 def replay(arguments: Namespace) -> int:
     _require_places(arguments, arguments.report)
     require_writable(arguments.output, arguments.trace, arguments.report)
-    with sessions.replay(
+    with replaying.replay(
         Path(arguments.model), arguments.trace, check=arguments.check, **running_options(arguments)
     ) as session:
         run = Run(session.history, session.check(), session.nodes_before, session.node_count, "the trace ends there")

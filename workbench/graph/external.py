@@ -67,12 +67,9 @@ class DataFolder:
     def __init__(self, model_path: Path | None) -> None:
         paths = [model_path.absolute().parent.resolve(), model_path.resolve().parent] if model_path else []
         self._folders = list(dict.fromkeys(paths))
+        self.model_name = model_path.name if model_path else None
         self.files: dict[str, DataFile] = {}
         self.extents: list[Extent] = []
-
-    @property
-    def known(self) -> bool:
-        return bool(self._folders)
 
     def locate(self, tensor: TensorProto, needed: int) -> Extent:
         entries = {entry.key: entry.value for entry in tensor.external_data}

@@ -143,7 +143,8 @@ class Model:
             self._read_header()
         else:
             readers = [node for item in patch.added_initializers for node in item.value.raw_readers.values()]
-            self._infer([*patch.added, *readers])
+            owners = [graph.owner for item in patch.added_initializers for graph in item.value.exits]
+            self._infer([*patch.added, *readers, *owners])
 
     def _set_initializer(self, value: Value, item: Initializer | None) -> None:
         value.initializer = item
@@ -243,27 +244,24 @@ class Model:
         self.touched.update(changed)
         return changed
 
-    def _infer(self, nodes: Iterable[Node]) -> None:
-        """Settle these nodes, and whatever reads a fact that changes. A body is settled through its owner."""
-        heap: list[tuple[tuple[int, ...], int]] = []
+    def _infer(self, nodes: Iterable[Node | None]) -> None:
+        """Settle these nodes, and whatever reads a fact that changes. Settling a node also settles its bodies."""
+        heap: list[tuple[tuple[tuple[int, ...], ...], int]] = []
         queued: set[int] = set()
 
-        def push(node: Node) -> None:
-            while (owner := node.graph.owner) is not None:
-                node = owner
-            if node.id not in queued:
-                queued.add(node.id)
-                heapq.heappush(heap, (node.position, node.id))
+        def push(waiting: Iterable[Node | None]) -> None:
+            for node in waiting:
+                if node is not None and node.id not in queued:
+                    queued.add(node.id)
+                    heapq.heappush(heap, (node.order, node.id))
 
-        for node in nodes:
-            push(node)
+        push(nodes)
         while heap:
-            for value in self.settle(self.nodes[heapq.heappop(heap)[1]]):
-                for reader in value.raw_readers.values():
-                    push(reader)
-                for graph in value.exits:
-                    if graph.owner is not None:
-                        push(graph.owner)
+            key = heapq.heappop(heap)[1]
+            queued.remove(key)
+            for value in self.settle(self.nodes[key]):
+                push(value.raw_readers.values())
+                push(graph.owner for graph in value.exits)
 
 
 def _opsets(header: ModelProto) -> dict[str, int]:

@@ -3,41 +3,35 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
 import enum
 import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from onnx import ModelProto
 
 from workbench import display
-from workbench.check import samples
 from workbench.check.checker import Checker
 from workbench.check.feeds import FeedSource, contradicted_axes, read_feeds
 from workbench.check.verdict import Check, combined
 from workbench.errors import RuleError, StaleError, WorkbenchError
-from workbench.graph import sizes
 from workbench.graph.load import ModelSource, load
 from workbench.graph.nodes import Node
 from workbench.graph.save import replacing, save, to_proto
 from workbench.passes import catalogue, interface
 from workbench.passes.opset import raise_opset
 from workbench.rules.protocol import Pass, Target
-from workbench.rules.sites import Blocker, Finding, Kind, Proposal
+from workbench.rules.sites import Blocker, Kind, Proposal
 from workbench.session import interrupts, trace
 from workbench.session.agenda import Agenda
-from workbench.session.explanation import Event, Explanation, Site
-from workbench.session.hindsight import hindsight
+from workbench.session.explanation import Explanation, Site
 from workbench.session.history import Decision, History, Step
+from workbench.session.inquiry import Inquiry
 from workbench.session.progress import progress_bar
-from workbench.session.remedies import Healer
 from workbench.session.stepper import NOT_CHECKED, NOTHING_TO_CHECK, CheckMode, Stepper
-from workbench.session.survey import again, survey
 from workbench.worker.process import TIME_LIMIT
 from workbench.worker.runtime import Runtime
 
@@ -101,7 +95,6 @@ class Session:
     ) -> None:
         self._mode = _choice(CheckMode, check, "check")
         first_target, chosen = _choice(Target, target, "target"), catalogue.resolve(passes)
-        self._requested = [raise_opset(opset)] if opset is not None else []
         self._runtime = Runtime(custom_ops, time_limit)
         if self._mode is not CheckMode.OFF or passes is None:
             # The worker takes about as long to start as a model to load.
@@ -110,20 +103,21 @@ class Session:
         self._given = read_feeds(feeds, self._graph)
         if unrelated := contradicted_axes(self._given, self._graph):
             self._graph.separate_axes(unrelated)
-        if shapes:
-            self._requested.append(interface.pin_shapes(interface.fitting(shapes, self._graph)))
         self._checker = Checker(self._graph, self._runtime, self._given) if self._mode is not CheckMode.OFF else None
         self._finalizer = weakref.finalize(self, _release, self._checker, self._runtime)
         self._history = History(self._graph, first_target)
-        self._agenda = Agenda(self._history, self._runtime, [*self._requested, *chosen])
+        self._agenda = Agenda(self._history, self._runtime, chosen)
         self._stepper = Stepper(self._history, self._checker)
-        self._settings = {"target": target, "opset": opset, "unrelated_axes": sorted(unrelated)}
+        self._inquiry = Inquiry(self._agenda, self._given)
+        self._requested: list[Pass] = []
+        self._settings: dict[str, Any] = {"target": target}
         #: Held while the graph is read or changed, for views that work from other threads.
         self._lock = threading.RLock()
         self._observers: list[Callable[[], None]] = []
         self._stopping = False
-        self.name = Path(model).name if self._graph.folder.known else self._graph.proto.graph.name or "model"  # type: ignore[arg-type]
+        self.name = self._graph.folder.model_name or self._graph.proto.graph.name or "model"
         self.nodes_before = self._graph.node_count
+        self._request(opset, shapes)
         for requested in self._requested:
             if proposal := self._agenda.next(requested.name):
                 self._stepper.accept(proposal, whole=True)
@@ -139,12 +133,14 @@ class Session:
     @property
     def node_count(self) -> int:
         """Nodes other than Constant, those in If, Loop and Scan bodies included."""
-        return self._graph.node_count
+        with self._lock:
+            return self._graph.node_count
 
     @property
     def history(self) -> tuple[Step, ...]:
         """Every decision that stands, in order."""
-        return tuple(self._history.steps)
+        with self._lock:
+            return tuple(self._history.steps)
 
     @property
     def passes(self) -> tuple[Pass, ...]:
@@ -186,8 +182,10 @@ class Session:
     def undo(self) -> Step | None:
         """Take back the latest decision and give it, or None if there is none."""
         with self._changing():
-            self._history.goto(max(len(steps := self.history) - 1, 0))
-            return steps[-1] if steps else None
+            if not self._history.steps:
+                return None
+            self._history.goto(len(self._history.steps) - 1)
+            return self._history.undone[-1]
 
     def redo(self) -> Step | None:
         with self._changing():
@@ -245,14 +243,14 @@ class Session:
     def explain(self, pass_name: str | Pass | None = None, *, at: str | None = None) -> Explanation:
         """Every site of one pass or of all, ready or blocked; with `at`, those at the node or value of that name."""
         with self._lock:
-            return self._explain(pass_name, at, self._node_named(at) if at is not None else None)
+            return self._explain(pass_name, at, self._inquiry.node_named(at) if at is not None else None)
 
     def apply_remedy(self, site: Site) -> list[Step]:
         """Make the decisions of a site's remedy, as ordinary checked steps. The site is then ready to accept."""
         with self._deciding():
-            remedy = site.remedy
+            now, remedy = self._inquiry.now(site), site.remedy
             if site.state is not self._graph.state or (remedy and remedy.moves[0].decision is not Decision.ACCEPT):
-                remedy = self._healer().remedies([(site.owner, self._site_now(site))])[0]
+                remedy = self._inquiry.remedies([(site.owner, now)])[0]
             if remedy is None:
                 raise WorkbenchError(f"This site has no remedy. {site.advice or 'It is ready.'}")
             steps = []
@@ -268,7 +266,7 @@ class Session:
     def waive(self, site: Site, blocker: Blocker | None = None, force: bool = False) -> Step:
         """Fire a rule despite a blocker, by default despite all, and let the check show the damage."""
         with self._deciding():
-            now = self._site_now(site)
+            now = self._inquiry.now(site)
             chosen = [b for b in now.blockers if blocker is None or (b.kind, b.node) == (blocker.kind, blocker.node)]
             if others := [b for b in now.blockers if b not in chosen]:
                 raise WorkbenchError(f"The site has a further blocker. Lift it or waive all: {others[0].message}")
@@ -342,6 +340,14 @@ class Session:
                 if len(self._history.steps) > count:
                     self._history.undone.clear()
 
+    def _request(self, opset: int | None, shapes: Mapping[str, Sequence[int]] | None) -> None:
+        """Put the steps that the user asked for before all passes. One that is blocked stays pending."""
+        chosen = self.passes
+        self._requested = [raise_opset(opset)] if opset is not None else []
+        self._requested += [interface.pin_shapes(interface.fitting(shapes, self._graph))] if shapes else []
+        self._settings |= {"opset": opset, "unrelated_axes": sorted(self._graph.unrelated_axes)}
+        self.passes = chosen
+
     def _require_open(self) -> None:
         if not self._finalizer.alive:
             raise WorkbenchError("This session is closed.")
@@ -383,82 +389,7 @@ class Session:
         return finding.proposal
 
     def _known_passes(self) -> dict[str, Pass]:
-        return {owner.name: owner for owner in (*catalogue.PASSES, *self._agenda.passes)}
+        return self._inquiry.known_passes
 
-    def _node_named(self, name: str) -> Node | None:
-        """The node with this label or output, else the first that reads it. None where a step has removed it."""
-        nodes = self._graph.ordered()
-        gone = [node for step in self._history.steps if step.applied for node in step.proposal.patch.deleted]
-        names = {value.name: node for node in reversed(nodes) for value in node.operands}
-        names |= {value.name: node for node in reversed(nodes) for value in node.results}
-        names |= {node.label: node for node in reversed(nodes)}
-        if name in names or any(name in (node.label, *(value.name for value in node.results)) for node in gone):
-            return names.get(name)
-        nearest = "".join(
-            f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, list(names)[:20000], 1)
-        )
-        raise WorkbenchError(f"The model has no node or value {name!r}.{nearest}")
-
-    def _explain(
-        self, pass_name: str | Pass | None, at: str | None, node: Node | None, remedies: bool = True, past: bool = True
-    ) -> Explanation:
-        named = catalogue.resolve([pass_name], self._agenda.passes) if pass_name is not None else ()
-        rivals = list(self._known_passes().values())
-        found = survey(self._agenda, named or self._agenda.passes, rivals, node) if node or at is None else []
-        cures = self._healer().remedies(found) if remedies else [None] * len(found)
-        events: list[tuple[Event, ...]] = [()] * len(found)
-        gone: dict[str, tuple[Event, ...]] = {}
-        if past:
-            events, gone = hindsight(self._agenda, found, named if at is None else (), None if node else at)
-        state = self._graph.state
-        sites = (Site(*pair, state, remedy, earlier) for pair, remedy, earlier in zip(found, cures, events))
-        return Explanation(tuple(sites), tuple(owner.name for owner in named), at, gone)
-
-    def _held_back(self) -> Explanation:
-        """The sites that match and are blocked all the same. It looks for no near misses, and so is quick."""
-        found = survey(self._agenda, self._agenda.passes, (), near_misses=False)
-        return Explanation(
-            tuple(Site(owner, finding, self._graph.state) for owner, finding in found if finding.blockers)
-        )
-
-    def _site_now(self, site: Site) -> Finding:
-        ours = site.anchor is None or site.anchor.graph.model is self._graph
-        finding = again(self._agenda, site.owner, site.finding) if ours else None
-        if finding is None:
-            raise StaleError("This site is gone, or is in another session. Call `explain` again.")
-        return finding
-
-    def _healer(self) -> Healer:
-        def sample_shapes() -> dict[str, tuple[int, ...]]:
-            inputs = [v for v in self._graph.main.inputs if v.shape is not None and sizes.static(v.shape) is None]
-            size_of = samples.sizing(inputs, 1, 8, self._given[0] if self._given else None, spread=0)
-            return {v.name: tuple(sizes.evaluate(size, size_of) for size in v.shape or ()) for v in inputs}
-
-        return Healer(self._agenda, list(self._known_passes().values()), sample_shapes)
-
-
-def replay(model: ModelSource, path: _Path, **options: Any) -> Session:
-    """A session in the state that a trace was saved in. `options` are those of `Session`, for what comes after.
-
-    The recorded patches are applied as they are: no pass runs, and no code from the trace.
-    """
-    recorded = trace.Trace(path)
-    settings, shipped = recorded.settings, {owner.name for owner in catalogue.PASSES}
-    try:
-        defaults: dict[str, Any] = {
-            "passes": [name for name in settings["passes"] if name in shipped],
-            "target": str(settings["target"]),
-        }
-        unrelated = [str(name) for name in settings["unrelated_axes"]]
-        wanted = options.pop("opset", None) or settings["opset"]
-    except (KeyError, TypeError):
-        raise recorded.damaged("its settings are incomplete") from None
-    session = Session(model, **defaults | options)
-    if unrelated:
-        session._graph.separate_axes(unrelated)
-    recorded.play(session._history)
-    session._settings |= {"opset": wanted, "unrelated_axes": sorted(session._graph.unrelated_axes)}
-    if wanted is not None:
-        chosen, session._requested = session.passes, [raise_opset(wanted)]
-        session.passes = chosen
-    return session
+    def _explain(self, pass_name: str | Pass | None, at: str | None, node: Node | None) -> Explanation:
+        return self._inquiry.explain(pass_name, at, node)

@@ -34,6 +34,8 @@ class Program:
     constants: Mapping[str, Any] = field(default_factory=dict)
     #: Custom operator libraries to register.
     libraries: tuple[str, ...] = ()
+    #: Why there is no model, where it could not be serialised.
+    obstacle: str = ""
 
 
 def options(libraries: tuple[str, ...] = ()) -> Any:
@@ -48,6 +50,11 @@ def options(libraries: tuple[str, ...] = ()) -> Any:
     for library in libraries:
         settings.register_custom_ops_library(library)
     return settings
+
+
+def register(libraries: tuple[str, ...]) -> None:
+    """Raises where one of them is no custom operator library."""
+    options(libraries)
 
 
 def _compile(model: bytes, libraries: tuple[str, ...]) -> Any:
@@ -82,6 +89,8 @@ class Compiled:
     """A program that is ready to run on many feeds."""
 
     def __init__(self, program: Program) -> None:
+        if program.obstacle:
+            raise ValueError(program.obstacle)
         make = _compile_cached if len(program.model) <= _CACHED_BYTES else _compile
         self._session = make(program.model, program.libraries)
         self.constants = _arrays(program.constants)

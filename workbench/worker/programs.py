@@ -5,11 +5,11 @@ from __future__ import annotations
 import tempfile
 import threading
 import weakref
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, defs, helper, parser
 
 from workbench.graph import operators
 from workbench.graph.dtypes import NATIVE, numpy_type
@@ -23,15 +23,17 @@ from workbench.worker.execute import Mapped, Program
 #: A constant with more elements than this goes to the worker through a file.
 _SENT = 1024
 _ALIGNMENT = 64
-#: An opset that every supported onnxruntime loads.
-SETTLED_OPSET = 23
+#: The bytes of weights that cannot be fed, and so have to be serialised for each run.
+_MAX_EMBEDDED = 2**30
+#: An opset and an IR version that every supported onnxruntime loads.
+_SETTLED_OPSET, _SETTLED_IR = 23, 11
 
 
 class Programs:
     """Weights are fed as inputs, from a file where each is written once. That also makes layers compile alike."""
 
-    def __init__(self, libraries: Sequence[str] = ()) -> None:
-        self.libraries = tuple(libraries)
+    def __init__(self, libraries: Sequence[str], newest_opset: Callable[[], int]) -> None:
+        self.libraries, self.newest_opset = tuple(libraries), newest_opset
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._spilled: weakref.WeakKeyDictionary[Tensor, Mapped] = weakref.WeakKeyDictionary()
         self._spilling = threading.Lock()
@@ -69,6 +71,9 @@ class Programs:
 
     def whole(self, model: Model, outputs: Iterable[Value] | None = None) -> Program:
         """The model as it stands, with its own outputs or with these."""
+        stored = ((graph, item.tensor) for graph in model.graphs.values() for item in graph.initializers.values())
+        if sum(t.nbytes for graph, t in stored if t and (graph.parent or t.element not in NATIVE)) > _MAX_EMBEDDED:
+            return Program(b"", obstacle="it has over 1 GiB of weights inside bodies, or of types that numpy lacks")
         proto = _shell(model.header)
         graph, constants, names = proto.graph, {}, set[str]()
         for value in model.main.inputs:
@@ -133,7 +138,7 @@ class Programs:
         if model is None:
             proto = _shell(header)
             if not header.functions:
-                _lower_versions(proto, nodes)
+                self._lower_versions(proto, nodes)
             for value, fact in inputs.items():
                 if value in fed:
                     _declare(proto.graph, local[value], Fact(fact.element, container=fact.container))
@@ -152,9 +157,21 @@ class Programs:
         constants = {local[value]: self.data(fact.tensor) for value, fact in fed.items() if fact.tensor}
         return Program(model, constants, self.libraries)
 
+    def _lower_versions(self, proto: ModelProto, nodes: Sequence[Node]) -> None:
+        """A model may be too new for onnxruntime while these operators are not. Then name an opset that it knows."""
+        for entry in proto.opset_import:
+            if not operators.standard(entry.domain) and entry.version > _SETTLED_OPSET:
+                inside = (inner for node in nodes for inner in node.walk() if "." not in inner.op)
+                versions = [
+                    spec.since for inner in inside if (spec := operators.signature("", inner.op, entry.version))
+                ]
+                entry.version = max([min(entry.version, self.newest_opset()), *versions])
+        proto.ir_version = min(proto.ir_version, _SETTLED_IR)
+
     def probe(self, node: Node, given: Sequence[Fact], opsets: Mapping[str, int]) -> Program:
         """One node on inputs of these types, to ask whether it has a kernel."""
         proto = ModelProto(ir_version=10, opset_import=[helper.make_opsetid(*entry) for entry in opsets.items()])
+        self._lower_versions(proto, [node])
         names = {value: f"v{index}" for index, value in enumerate((*node.operands, *node.results))}
         proto.graph.node.append(_renamed(node, names))
         for value, fact in dict(zip(node.inputs, given)).items():
@@ -162,6 +179,13 @@ class Programs:
                 proto.graph.input.add(name=names[value], type=to_type(fact, with_shape=False))
         proto.graph.output.add(name=next(name for name in proto.graph.node[0].output if name))
         return Program(proto.SerializeToString(), libraries=self.libraries)
+
+
+def opset_probes() -> dict[int, Program]:
+    """A model of one node at each opset that onnxruntime may or may not know, the newest first."""
+    text = '<ir_version: {}, opset_import: ["": {}]> probe (float[1] x) => (float[1] y) {{ y = Neg(x) }}'
+    opsets = range(defs.onnx_opset_version(), _SETTLED_OPSET - 1, -1)
+    return {n: Program(parser.parse_model(text.format(_SETTLED_IR, n)).SerializeToString()) for n in opsets}
 
 
 def _renamed(node: Node, names: Mapping[Value, str]) -> NodeProto:
@@ -177,16 +201,6 @@ def _shell(header: ModelProto) -> ModelProto:
     )
     proto.graph.name = "checked"
     return proto
-
-
-def _lower_versions(proto: ModelProto, nodes: Sequence[Node]) -> None:
-    """Name no newer opset than these operators came in, so that a model too new for onnxruntime has its parts run."""
-    for entry in proto.opset_import:
-        if not operators.standard(entry.domain) and entry.version > SETTLED_OPSET:
-            inside = (inner for node in nodes for inner in node.walk() if "." not in inner.op)
-            versions = (operators.signature("", inner.op, entry.version) for inner in inside)
-            entry.version = max([SETTLED_OPSET, *(spec.since for spec in versions if spec)])
-    proto.ir_version = min(proto.ir_version, max(helper.find_min_ir_version_for(proto.opset_import, True), 10))
 
 
 def _embed(graph: GraphProto, name: str, tensor: Tensor) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,11 +19,17 @@ from workbench.graph.facts import Fact
 from workbench.graph.nodes import Node, Value
 from workbench.worker import execute, serve
 from workbench.worker.process import TIME_LIMIT, RunError, Worker
-from workbench.worker.programs import SETTLED_OPSET, Programs
+from workbench.worker.programs import Programs, opset_probes
 
 T = TypeVar("T")
 
 _kernels: dict[Hashable, bool | None] = {}
+
+
+@cache
+def _newest_opset() -> int:
+    worker, probes = Worker.shared(), opset_probes()
+    return next((opset for opset, probe in probes.items() if worker.call(execute.refusal, probe) is None), min(probes))
 
 
 class Runtime:
@@ -35,10 +42,17 @@ class Runtime:
                 raise WorkbenchError(f"The custom operator library {path} does not exist.")
         if not seconds > 0:
             raise WorkbenchError(f"The time limit is a number of seconds above 0, not {seconds!r}.")
-        self.programs, self.seconds = Programs([str(path) for path in paths]), seconds
+        self.programs, self.seconds = Programs([str(path) for path in paths], _newest_opset), seconds
         self._worker: Worker | None = None
         self._life: object = None
         self._failures: dict[Hashable, str] = {}
+        if paths:
+            try:
+                self.call(execute.register, self.programs.libraries)
+            except RunError as error:
+                raise WorkbenchError(
+                    f"onnxruntime cannot load a custom operator library: {execute.cause(error)}"
+                ) from None
 
     @property
     def worker(self) -> Worker:
@@ -76,11 +90,8 @@ class Runtime:
         typing = tuple(node.attributes.get(name) for name in ("to", "dtype"))
         key = (node.op, opsets[domain], typing, len(node.results), *((fact.element, fact.container) for fact in given))
         if key not in _kernels:
-            # The opset may be newer than onnxruntime while the operator itself is not.
-            spec = operators.signature(domain, node.proto.op_type, opsets[domain])
-            versions = {domain: max(spec.since, min(opsets[domain], SETTLED_OPSET)) if spec else opsets[domain]}
             try:
-                refusal = self.call(execute.refusal, self.programs.probe(node, given, {"": 18} | versions))
+                refusal = self.call(execute.refusal, self.programs.probe(node, given, opsets))
             except RunError:
                 return None
             _kernels[key] = True if refusal is None else False if "NOT_IMPLEMENTED" in refusal else None
