@@ -41,13 +41,13 @@ def _copy_course(folder: Path) -> None:
 
 
 def _notebook(line: str) -> dict[str, Any]:
-    code = {
+    code: dict[str, Any] = {
         "cell_type": "code",
         "execution_count": None,
         "outputs": [],
-        "source": f"import workbench as wb\n\n{line}\ns",
+        "source": f"from pathlib import Path\n\nimport workbench as wb\n\n{line}\ns",
     }
-    cells = [{"cell_type": "markdown", "source": _INTRODUCTION}, code]
+    cells: list[dict[str, Any]] = [{"cell_type": "markdown", "source": _INTRODUCTION}, code]
     return {
         "cells": [cell | {"id": f"cell-{index}", "metadata": {}} for index, cell in enumerate(cells)],
         "metadata": {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}},
@@ -63,7 +63,7 @@ def _notebook_for(model: Path, folder: Path) -> Path:
     for number in itertools.count(1):
         path = folder / (f"{stem}.ipynb" if number == 1 else f"{stem}-{number}.ipynb")
         if not os.path.lexists(path):
-            path.write_text(json.dumps(_notebook(f"s = wb.Session({literal})"), indent=1), encoding="utf-8")
+            path.write_text(json.dumps(_notebook(f"s = wb.Session(Path({literal}))"), indent=1), encoding="utf-8")
             break
         if path.is_file() and any(text in path.read_text("utf-8", "replace") for text in spellings):
             break

@@ -45,7 +45,8 @@ def _marks(patch: Patch, gone: Mark, matched: Sequence[Node]) -> dict[Node, Mark
     """The marks of the side that `patch` removes."""
     heirs = {node.id: node for node in patch.added}
     marks = {node: gone for node in patch.removed if node.id not in heirs and node.op != "Constant"}
-    marks |= {n: Mark.CHANGED for n in patch.removed if n.id in heirs and (n in matched or heirs[n.id].bare != n.bare)}
+    rewired, ids = [node for node in patch.removed if node.id in heirs], {node.id for node in matched}
+    marks |= {node: Mark.CHANGED for node in rewired if node.id in ids or heirs[node.id].bare != node.bare}
     return marks
 
 

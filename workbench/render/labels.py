@@ -6,7 +6,9 @@ import re
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
+from workbench.graph.dtypes import type_name
 from workbench.graph.facts import Fact, constant_fact
 from workbench.graph.nodes import Node
 from workbench.graph.tensors import Tensor
@@ -46,6 +48,13 @@ def literal(value: Any) -> str:
     if isinstance(value, bytes):
         return value[:200].decode(errors="replace")
     return f"{value:.6g}" if isinstance(value, float) else " ".join(str(value)[:200].split())
+
+
+def attribute_text(node: Node, name: str) -> str:
+    value = node.attributes[name]
+    if name in ("to", "dtype") and isinstance(value, int) and value and value in TensorProto.DataType.values():
+        return type_name(value)
+    return literal(value)
 
 
 def input_name(node: Node, index: int) -> str:

@@ -46,7 +46,7 @@ def tag(element: str, /, *children: Child, **attributes: str | float | None) -> 
     text = f'<{name} class="{" ".join(filter(None, classes))}"' if classes else f"<{name}"
     for key, value in attributes.items():
         if value is not None and value is not False:
-            written = f"{value:.1f}" if isinstance(value, float) else "" if value is True else _escaped(str(value))
+            written = f"{value:.1f}" if isinstance(value, float) else _escaped(str(value))
             text += f' {key.replace("_", "-")}="{written}"'
     return Markup(f"{text}>" if name in _EMPTY else f"{text}>{join(children)}</{name}>")
 

@@ -11,7 +11,7 @@ from itertools import islice
 from workbench.graph.facts import Fact, constant_fact
 from workbench.graph.nodes import Initializer, Node, Value
 from workbench.graph.tensors import Tensor
-from workbench.render.labels import clip, input_name, literal, short_name, short_type
+from workbench.render.labels import attribute_text, clip, input_name, literal, short_name, short_type
 from workbench.render.scene import MAX_BOXES, Box, Form, Link, Mark, Scene
 
 #: How many marked nodes are drawn, how many neighbours of each, and how many lines a box has.
@@ -83,7 +83,7 @@ def node_lines(node: Node, wiring: Wiring, boxed: Collection[Value] = ()) -> tup
     for index, value in enumerate(node.inputs):
         if value is not None and value not in boxed and (tensor := wiring.stored(value)) is not None:
             lines.append(f"{input_name(node, index)} = {literal(tensor)}")
-    lines += [f"{name} = {literal(value)}" for name, value in node.attributes.items()]
+    lines += [f"{name} = {attribute_text(node, name)}" for name in node.attributes]
     lines = [f"▸ {name}: {len(body.nodes)} nodes" for name, body in zip(body_names(node), node.bodies)] + lines
     if len(lines) > _LINES:
         lines[_LINES - 1 :] = [f"and {len(lines) - _LINES + 1} more"]

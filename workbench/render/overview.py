@@ -6,7 +6,7 @@ import ast
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workbench.graph.nodes import Graph, Node, Value
 from workbench.render.labels import clip, short_name, short_type
@@ -15,6 +15,8 @@ from workbench.render.scene import Box, Form, Link, Mark, Scene
 
 #: This many nodes are drawn one by one; and this many boxes, before they are folded into runs.
 _UNFOLDED, _MAX_PARTS, _MAX_TERMINALS, _MAX_LINKS = 30, 60, 16, 240
+#: Scopes deeper than this open only on request.
+_DEEPEST = 4
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,20 @@ def parts(scope: Scope) -> list[Scope]:
     for node, path in zip(scope.nodes, paths):
         groups.setdefault(path[depth] if len(path) > depth else node.id, []).append(node)
     found = [Scope(key if isinstance(key, str) else "", nodes, depth + 1) for key, nodes in groups.items()]
-    if len(found) <= _MAX_PARTS:
+    if len(found) > _MAX_PARTS:
+        length = max(math.ceil(len(found) / _UNFOLDED), 12)
+        runs = (found[start : start + length] for start in range(0, len(found), length))
+        return [
+            Scope(f"{number}: from {_name(run[0])}", [node for part in run for node in part.nodes], depth)
+            for number, run in enumerate(runs, 1)
+        ]
+    # A scope with nearly all the nodes, such as "encoder", would be a picture of one box.
+    largest = max(found, key=lambda part: len(part.nodes))
+    inner = parts(largest) if depth < _DEEPEST and len(largest.nodes) > 0.8 * len(scope.nodes) else [largest]
+    if len(found) + len(inner) > _MAX_PARTS or inner[0] is largest:
         return found
-    length = max(math.ceil(len(found) / _UNFOLDED), 12)
-    runs = (found[start : start + length] for start in range(0, len(found), length))
-    return [
-        Scope(f"{_name(run[0])} … {_name(run[-1])}", [node for part in run for node in part.nodes], depth)
-        for run in runs
-    ]
+    opened = [replace(part, name=part.name and f"{largest.name}/{part.name}") for part in inner]
+    return [part for part in found if part is not largest] + opened
 
 
 def _name(scope: Scope) -> str:
@@ -78,7 +86,8 @@ def descend(graph: Graph, names: Sequence[str]) -> list[Scope]:
 
 def overview(scope: Scope, pending: Mapping[int, int]) -> Scene:
     """`pending` has the number of sites at each node id."""
-    wiring, boxes, keys = Wiring(), [], {}
+    wiring, boxes = Wiring(), []
+    keys: dict[Node, str] = {}
     for part in parts(scope):
         sites = sum(pending.get(inner.id, 0) for node in part.nodes for inner in node.walk())
         first, badge = part.nodes[0], str(sites) if sites else ""
@@ -87,7 +96,7 @@ def overview(scope: Scope, pending: Mapping[int, int]) -> Scene:
             lines = (f"{len(part.nodes):,} nodes", clip(common, 28))
             tooltip = f"{part.name}\nClick to open"
             boxes.append(
-                Box(f"scope:{part.name}", clip(part.name, 40), "", lines, Mark.PLAIN, Form.SCOPE, tooltip, badge)
+                Box(f"scope:{part.name}", short_name(part.name, 36), "", lines, Mark.PLAIN, Form.SCOPE, tooltip, badge)
             )
         else:
             boxes.append(node_box(first, Mark.PLAIN, node_lines(first, wiring), badge))

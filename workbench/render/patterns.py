@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from workbench.graph.nodes import Node
 from workbench.render.labels import clip
 from workbench.render.neighbourhood import neighbourhood, node_key
 from workbench.render.scene import Box, Form, Link, Mark, Scene
+from workbench.rules.pattern import PRODUCT_OPS, SUM_OPS
 from workbench.rules.sites import Finding, Kind
 from workbench.rules.terms import Call, Either, Named, Operand, Role, Shared, Term, Variable, formula, walk
-
-_ARITHMETIC = frozenset({"Add", "Mul", "Div", "Pow"})
 
 
 def _keys(terms: Iterable[Term]) -> dict[Term, str]:
@@ -45,10 +44,24 @@ def _is_inline(term: Operand) -> bool:
     return not isinstance(term, Term) or (isinstance(term, Variable) and term.role is not Role.ANY)
 
 
-def _scene(terms: Mapping[Term, list[Operand]], mark: Mark, badges: Mapping[Term, str]) -> Scene:
+def _is_optional(term: Operand) -> bool:
+    return isinstance(term, Variable) and term.optional
+
+
+def _may_be_absent(term: Term, operands: Sequence[Operand], ops: Collection[str]) -> bool:
+    """Whether the site need not have a node for a term, which must then not be drawn as matched."""
+    if not isinstance(term, Call):
+        return False
+    family = next((family for family in (PRODUCT_OPS, SUM_OPS) if term.op in family), None)
+    return any(map(_is_optional, operands)) or family.isdisjoint(ops) if family else term.op not in ops
+
+
+def _scene(
+    terms: Mapping[Term, list[Operand]], mark: Mark, badges: Mapping[Term, str], optional: Collection[Term] = ()
+) -> Scene:
     boxes, links, keys = [], {}, _keys(terms)
     for term, parts in terms.items():
-        own = Mark.BLOCKED if term in badges else mark
+        own = Mark.BLOCKED if term in badges else Mark.PLAIN if term in optional else mark
         if isinstance(term, Call | Either):
             lines = [
                 formula(part) for part in parts if part is not None and _is_inline(part) and not _has(badges, part)
@@ -58,9 +71,9 @@ def _scene(terms: Mapping[Term, list[Operand]], mark: Mark, badges: Mapping[Term
             shown, tooltip = tuple(clip(line, 32) for line in lines), clip(formula(term), 300)
             boxes.append(Box(keys[term], title, "", shown, own, Form.NODE, tooltip, badges.get(term, "")))
         elif term in badges or not _is_inline(term):
-            optional = "optional" * (isinstance(term, Variable) and term.optional)
+            note = "optional" * _is_optional(term)
             own = own if term in badges else Mark.PLAIN
-            boxes.append(Box(keys[term], formula(term), optional, (), own, Form.VALUE, "", badges.get(term, "")))
+            boxes.append(Box(keys[term], formula(term), note, (), own, Form.VALUE, "", badges.get(term, "")))
         for part in parts:
             if isinstance(part, Term) and (part in badges or not _is_inline(part)):
                 links[part, term] = Link(keys[part], keys[term])
@@ -123,11 +136,12 @@ def site_scenes(finding: Finding, opened: Sequence[str] = ()) -> SiteScenes:
                 pairs.setdefault(term, blocker.at)
     # Sums and products match in any grouping, so only the root and the other operators have one counterpart.
     calls = [term for term in terms if isinstance(term, Call)]
-    for op in {call.op for call in calls} - _ARITHMETIC:
+    for op in {call.op for call in calls} - PRODUCT_OPS - SUM_OPS:
         ours, theirs = [call for call in calls if call.op == op], [node for node in finding.nodes if node.op == op]
         pairs = dict(zip(ours, theirs)) | pairs if len(ours) == len(theirs) else pairs
     if calls and finding.nodes:
         pairs.setdefault(calls[-1], finding.nodes[-1])
-    pattern = _scene(terms, Mark.MATCHED, {term: ",".join(found) for term, found in numbers.items()})
+    absent = {term for term, operands in terms.items() if _may_be_absent(term, operands, ops)}
+    pattern = _scene(terms, Mark.MATCHED, {term: ",".join(found) for term, found in numbers.items()}, absent)
     keys = _keys(terms)
     return SiteScenes(pattern, graph, tuple((keys[term], node_key(node)) for term, node in pairs.items()))

@@ -74,8 +74,8 @@ def error_plot(steps: Sequence[Step], now: int) -> Markup:
         dot = tag(f"circle.wb-dot.wb-{check.verdict}.{'wb-whole' * whole}", title, cx=x, cy=y, r=3)
         dots[round(x / 2), round(y / 2), check.verdict] = dot
     levels = [(0.0, "0"), *((share(power), f"1e{power}") for power in (low, (low + high) // 2, high))]
-    title = ["Output error ", tag("span.wb-faint", "● of the model  ○ of the changed nodes")]
-    return _plot(title, dots.values(), levels, len(steps), now)
+    caption = ["Output error ", tag("span.wb-faint", "● of the model  ○ of the changed nodes")]
+    return _plot(caption, dots.values(), levels, len(steps), now)
 
 
 def _loaded_ops(graph: GraphProto) -> Iterator[str]:

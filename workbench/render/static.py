@@ -67,7 +67,7 @@ def _pictures(proposal: Proposal) -> Markup:
 
 
 def _heading(proposal: Proposal) -> Markup:
-    place = proposal.anchor and _faint(" at ", proposal.anchor.label)
+    place = proposal.anchor is not None and _faint(" at ", proposal.anchor.label)
     return join(tag("b", proposal.pass_name), ": ", proposal.summary, place)
 
 
@@ -116,7 +116,9 @@ def _site_body(site: Site, drawn: bool) -> Markup:
 
 @to_html.register
 def _site(site: Site) -> str:
-    head = _line(tag("b", site.pass_name), f" is {site.status}", site.anchor and _faint(" at ", site.anchor.label))
+    head = _line(
+        tag("b", site.pass_name), f" is {site.status}", site.anchor is not None and _faint(" at ", site.anchor.label)
+    )
     return tag("div", head, _site_body(site, True))
 
 

@@ -51,7 +51,7 @@ def _failure(check: Check) -> Markup:
     worst = max(
         (o for o in check.outputs if not o.agrees and o.expected is not None), key=lambda o: o.severity, default=None
     )
-    element = worst and tag(
+    element = worst is not None and tag(
         "p",
         [tag("b", "Worst element "), tag("code", f"{worst.name}{list(worst.index)}"), " was "],
         [tag("code", _number(worst.expected)), " and became ", tag("code", _number(worst.found)), "."],

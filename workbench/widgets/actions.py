@@ -15,6 +15,7 @@ from workbench.rules.sites import Proposal
 from workbench.session.explanation import Site
 from workbench.session.history import Step
 from workbench.session.survey import again
+from workbench.widgets.lineage import heir
 from workbench.widgets.view import Pick, Question, SideTab, Tab, View
 
 #: Seconds between two reports of a run's progress.
@@ -51,7 +52,9 @@ class Actions:
             view.tab = Tab.PROPOSAL
 
     def _moved(self) -> None:
-        self._view.reviewed, self._view.opened = None, []
+        view = self._view
+        view.reviewed, view.opened = None, []
+        view.inspected = view.inspected and heir(view.inspected, self._session.history)
 
     def undo(self) -> None:
         if step := self._session.undo():
@@ -111,9 +114,9 @@ class Actions:
             # As in a debugger, a run that starts on its breakpoint moves on.
             return done > 0 and (stop_at == f"pass:{proposal.pass_name}" or any(origins & n.origins for n in touched))
 
-        self._moved()
         view.pick = None
         run = session.run(only, until=until, stop_on_failure=stop_at == "failure", progress=False)
+        self._moved()
         view.model_check = (session._graph.state, run.check)
         failed = [step for step in run.steps if not step.applied]
         rolled_back = f", {len(failed):,} of them rolled back" * bool(failed)

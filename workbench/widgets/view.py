@@ -15,6 +15,7 @@ from workbench.rules.sites import Proposal
 from workbench.session.explanation import Explanation, Site
 from workbench.session.history import Step
 from workbench.session.session import Session
+from workbench.widgets.lineage import heir
 from workbench.widgets.model_checks import ModelChecks
 
 
@@ -121,9 +122,9 @@ class View:
         """Every pass, on or off. One that is switched off keeps its place."""
         on = list(self.session.passes)
         names = {owner.name for owner in on}
-        known = {owner.name: owner for owner in (*(self._order or on), *on, *catalogue.PASSES)} | {
-            owner.name: owner for owner in self._order
-        }
+        known: dict[str, Pass] = {}
+        for owner in (*self._order, *on, *catalogue.PASSES):
+            known.setdefault(owner.name, owner)
         turns = iter(on)
         self._order = [next(turns) if name in names else owner for name, owner in known.items()]
         return self._order
@@ -131,10 +132,7 @@ class View:
     @property
     def explanation(self) -> Explanation:
         node = self.question.node
-        if node is not None and not node.alive:
-            heir = self.session._graph.nodes.get(node.id)
-            self.question = Question(self.question.pass_name, heir if heir and heir.origins & node.origins else None)
-        question = self.question
+        question = self.question = Question(self.question.pass_name, node and heir(node, self.session.history))
         key = (self.moment, question, self.session.passes)
         if self._answer is None or self._answer[0] != key:
             at = question.node.label if question.node else None

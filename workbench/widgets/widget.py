@@ -12,21 +12,18 @@ import anywidget
 import traitlets
 
 from workbench.errors import WorkbenchError
-from workbench.render.markup import Markup, asset, prose, tag
+from workbench.render.markup import Markup, asset
 from workbench.session.session import Session
 from workbench.widgets.actions import Actions
 from workbench.widgets.jobs import Jobs
 from workbench.widgets.model_checks import ModelChecks
 from workbench.widgets.panels import frame, toolbar
+from workbench.widgets.panels.controls import alert, cause
 from workbench.widgets.view import View
 
 
 def _own(*names: str) -> str:
     return "\n".join((Path(__file__).parent / "assets" / name).read_text(encoding="utf-8") for name in names)
-
-
-def _message(error: Exception) -> str:
-    return str(error) if isinstance(error, WorkbenchError) else f"{type(error).__name__}: {error}"
 
 
 class Workbench(anywidget.AnyWidget):
@@ -58,6 +55,7 @@ class Workbench(anywidget.AnyWidget):
     def _session_changed(self) -> None:
         if not self._jobs.is_current:
             self._view.error = self._view.notice = ""
+            self._view.pick = None
             self._jobs.post(self._refresh)
 
     def _receive(self, _: object, message: dict[str, Any], buffers: object) -> None:
@@ -80,7 +78,7 @@ class Workbench(anywidget.AnyWidget):
                 job()
         except Exception as error:
             # In a callback it would show nowhere.
-            self._view.error = _message(error)
+            self._view.error = cause(error)
         self._refresh(ticket)
 
     def _panel(self, render: Callable[[View], Markup]) -> str:
@@ -88,7 +86,7 @@ class Workbench(anywidget.AnyWidget):
             with self._view.session._lock:
                 return str(render(self._view))
         except Exception as error:
-            return str(tag("div.wb-banner.wb-error", prose(_message(error)), role="alert"))
+            return str(alert(cause(error)))
 
     def _front(self) -> dict[str, str]:
         parts = {"head": toolbar.head, "status": toolbar.status, "stage": frame.stage}

@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from workbench.errors import WorkbenchError
 from workbench.graph.nodes import Node
 from workbench.render.labels import short_name
-from workbench.render.markup import Child, Markup, tag
+from workbench.render.markup import Child, Markup, prose, tag
 
 
 def command(name: str, *arguments: Any) -> dict[str, Any]:
@@ -37,6 +38,14 @@ def viewport(svg: Markup, caption: str = "") -> Markup:
     zooms = (("−", "out", "Zoom out"), ("+", "in", "Zoom in (or Ctrl and the wheel)"), ("Fit", "fit", "Fit (F)"))
     buttons = (tag("button", text, type="button", data_zoom=way, title=title) for text, way, title in zooms)
     return tag("div.wb-viewport", svg, caption and tag("span.wb-corner", caption), tag("div.wb-zoom", buttons))
+
+
+def cause(error: Exception) -> str:
+    return str(error) if isinstance(error, WorkbenchError) else f"{type(error).__name__}: {error}"
+
+
+def alert(text: str, *more: Child) -> Markup:
+    return tag("div.wb-banner.wb-error", tag("span", prose(text)), more, role="alert")
 
 
 def empty(title: str, *more: Child) -> Markup:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from workbench.errors import WorkbenchError
-from workbench.render.markup import Markup, join, prose, tag
+from workbench.render.markup import Markup, join, tag
 from workbench.widgets.panels import check, export, graph, history, inspector, proposal, queue, timeline, why_not
-from workbench.widgets.panels.controls import button
+from workbench.widgets.panels.controls import alert, button, cause
 from workbench.widgets.view import SideTab, Tab, View
 
 _PANELS: dict[Tab | SideTab, Callable[[View], Markup]] = {
@@ -31,8 +30,7 @@ def _tabbed(view: View, tabs: Iterable[Tab | SideTab], chosen: Tab | SideTab, na
         body = _PANELS[chosen](view)
     except Exception as error:
         # The tabs must stay, or there would be no way out of a panel that fails.
-        cause = str(error) if isinstance(error, WorkbenchError) else f"{type(error).__name__}: {error}"
-        body = tag("div.wb-banner.wb-error", tag("span", prose(cause)), role="alert")
+        body = alert(cause(error))
     return join(tag("div.wb-tabs", heads, role="tablist"), tag("div.wb-panel", body, role="tabpanel", data_id=chosen))
 
 

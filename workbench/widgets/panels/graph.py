@@ -12,6 +12,7 @@ from workbench.render.neighbourhood import Wiring, body_names, neighbourhood
 from workbench.render.overview import descend, overview
 from workbench.render.scene import Mark
 from workbench.render.svg import to_svg
+from workbench.widgets.lineage import heir
 from workbench.widgets.panels.controls import link, viewport
 from workbench.widgets.view import View
 
@@ -27,9 +28,7 @@ def _trail(graph: Graph) -> list[Child]:
 def panel(view: View) -> Markup:
     model = view.session._graph
     pending = Counter(proposal.anchor.id for proposal in view.session.proposals() if proposal.anchor)
-    if view.centre and not view.centre.alive:
-        heirs = (node for node in model.nodes.values() if view.centre and node.origins & view.centre.origins)
-        view.centre = next(heirs, None)
+    view.centre = view.centre and heir(view.centre, view.session.history)
     if centre := view.centre:
         wiring = Wiring()
         near = [centre, *wiring.above(centre)[:6], *wiring.below(centre)[:6]]

@@ -46,7 +46,7 @@ def _bound(bound: object) -> Child:
     detail = literal(fact.tensor) if fact.tensor else short_type(fact)
     producer = bound.raw_producer if fact.tensor is None else None
     name = tag("code", short_name(bound.name, 30), title=bound.name)
-    return [name, " ", tag("code.wb-faint", detail), producer and tag("div", "from ", node_link(producer))]
+    return [name, " ", tag("code.wb-faint", detail), producer is not None and tag("div", "from ", node_link(producer))]
 
 
 def _rule(view: View) -> Iterable[Child]:

@@ -8,9 +8,10 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.graph.nodes import Node, Value
-from workbench.render.labels import clip, input_name, literal, short_name, short_type
+from workbench.render.labels import attribute_text, clip, input_name, literal, short_name, short_type
 from workbench.render.markup import Child, Markup, tag
 from workbench.render.neighbourhood import body_names
+from workbench.widgets.lineage import ancestry
 from workbench.widgets.panels.controls import button, link, node_link
 from workbench.widgets.view import View
 
@@ -37,7 +38,7 @@ def _value(value: Value) -> Child:
 
 def _input(value: Value) -> Child:
     producer = value.raw_producer if value.raw_fact.tensor is None else None
-    return [_value(value), producer and tag("div", "from ", node_link(producer))]
+    return [_value(value), producer is not None and tag("div", "from ", node_link(producer))]
 
 
 def _statistics(view: View, value: Value) -> Child:
@@ -62,17 +63,12 @@ def _statistics(view: View, value: Value) -> Child:
 
 
 def _provenance(view: View, node: Node) -> Child:
-    steps, originals = [], {}
-    for step in view.session.history:
-        patch = step.proposal.patch
-        if step.applied and any(made.origins & node.origins for made in patch.created):
-            steps.append(link(f"{step.number} {step.pass_name}", "review", step.number, title="Go back to this step"))
-        for old in patch.removed if step.applied else ():
-            if old.id in node.origins and old.op != "Constant":
-                originals.setdefault(old.id, tag("code", short_name(old.label, 34), title=old.label))
+    nodes, steps = ancestry(node, view.session.history)
     if not steps:
         return node.id in node.origins and tag("p.wb-faint", "It was in the model as loaded.")
-    return _pairs("Came from", [("nodes", _some(list(originals.values()))), ("steps", _some(steps))])
+    names = [tag("code", short_name(old.label, 34), title=old.label) for old in nodes]
+    links = [link(f"{s.number} {s.pass_name}", "review", s.number, title="Go back to this step") for s in steps]
+    return _pairs("Came from", [("nodes", _some(names)), ("steps", _some(links))])
 
 
 def node_details(view: View, node: Node) -> Iterator[Child]:
@@ -86,7 +82,7 @@ def node_details(view: View, node: Node) -> Iterator[Child]:
         yield tag("div.wb-group", here, bodies)
     else:
         yield tag("p.wb-faint", "It is not in the graph as it stands.")
-    yield _pairs("Attributes", ((name, tag("code", literal(value))) for name, value in node.attributes.items()))
+    yield _pairs("Attributes", ((name, tag("code", attribute_text(node, name))) for name in node.attributes))
     yield _pairs("Inputs", ((input_name(node, n), _input(value)) for n, value in enumerate(node.inputs[:64]) if value))
     for value in node.results[:_LISTED] if node.alive else ():
         readers = [*map(node_link, value.raw_readers.values()), *[tag("b", "a graph output")] * bool(value.exits)]

@@ -20,12 +20,13 @@ def panel(view: View) -> Markup:
     anchor = proposal.anchor
     title = tag(
         "div.wb-bar",
-        step and tag("b", f"Step {step.number}"),
+        step is not None and tag("b", f"Step {step.number}"),
         link(tag("b", proposal.pass_name), "inspect_rule", title="Show the rule"),
         tag(
             "span.wb-grow",
             proposal.summary,
-            anchor and tag("span.wb-faint", " at ", tag("code", short_name(anchor.label, 40), title=anchor.label)),
+            anchor is not None
+            and tag("span.wb-faint", " at ", tag("code", short_name(anchor.label, 40), title=anchor.label)),
         ),
         button("Continue from here", "resume")
         if step

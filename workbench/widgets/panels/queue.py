@@ -10,7 +10,7 @@ from workbench.render.markup import Child, Markup, join, tag
 from workbench.render.text import count
 from workbench.rules.protocol import Pass
 from workbench.rules.sites import Proposal
-from workbench.widgets.panels.controls import button, command, link, row
+from workbench.widgets.panels.controls import alert, button, command, link, row
 from workbench.widgets.view import View
 
 #: How many of a pass's sites are listed on each side of the chosen one.
@@ -61,7 +61,7 @@ def panel(view: View) -> Markup:
         on = {owner.name for owner in view.session.passes}
         bar = [tag("span.wb-grow.wb-faint", "Tried from the top"), not problem and link("Done", "arrange", False)]
         body: Child = [
-            problem and tag("div.wb-banner.wb-error", tag("span", problem)),
+            problem and alert(problem),
             [_switch(owner, owner.name in on, len(groups.get(owner.name, ()))) for owner in view.order],
         ]
     else:

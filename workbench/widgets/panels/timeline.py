@@ -12,7 +12,10 @@ def panel(view: View) -> Markup:
     session, history = view.session, view.session._history
     steps, now = [*history.steps, *reversed(history.undone)], len(history.steps)
     measured = view.latency[1] if view.latency and view.latency[0] is session._graph.state else None
-    result = measured and [tag("b.wb-latency", repr(measured)), f"{measured.before / measured.after:.2f}× the speed"]
+    result = measured is not None and [
+        tag("b.wb-latency", repr(measured)),
+        f"{measured.before / measured.after:.2f}× the speed",
+    ]
     how = tag("span.wb-faint", "onnxruntime on one thread, its own optimizer on")
     return tag(
         "div.wb-scroll.wb-padded",

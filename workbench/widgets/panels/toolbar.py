@@ -5,10 +5,10 @@ from __future__ import annotations
 from workbench.check.verdict import Verdict
 from workbench.errors import RuleError
 from workbench.render.labels import short_name
-from workbench.render.markup import Child, Markup, join, prose, tag
+from workbench.render.markup import Child, Markup, join, tag
 from workbench.render.verdicts import pill
 from workbench.session.history import Decision
-from workbench.widgets.panels.controls import button, command, link
+from workbench.widgets.panels.controls import alert, button, command, link
 from workbench.widgets.panels.history import outcome, verdict
 from workbench.widgets.view import View
 
@@ -81,14 +81,14 @@ def _latest(view: View) -> Child:
 
 def status(view: View) -> Markup:
     late, whole = view.checks.first_failure, view.model_check
-    failure = late and tag(
+    failure = late is not None and tag(
         "div.wb-banner.wb-error",
         tag("span", f"The model fails its check since step {late.number} ({late.pass_name}): {late.check.reason}"),
         button(f"Go back to before step {late.number}", "go_before", late.number),
         role="alert",
     )
     check = whole[1] if whole and whole[0] is view.session._graph.state and view.notice.startswith("Ran") else None
-    against = check and [
+    against = check is not None and [
         " Against the original: ",
         pill(check.verdict),
         " ",
@@ -97,7 +97,7 @@ def status(view: View) -> Markup:
     return join(
         tag("div.wb-latest", _latest(view), role="status"),
         failure,
-        view.error and tag("div.wb-banner.wb-error", tag("span", prose(view.error)), role="alert"),
+        view.error and alert(view.error),
         view.notice and tag("div.wb-banner", tag("span", view.notice, against)),
     )
 

@@ -26,8 +26,8 @@ def _question(view: View) -> Markup:
     return tag(
         "div.wb-bar",
         tag("select", everything, options, aria_label="Pass", **command("ask_pass")),
-        tag("span.wb-grow", totals, node and [" at ", tag("code", short_name(node.label, 40))]),
-        node and link("Ask everywhere", "ask_node", None),
+        tag("span.wb-grow", totals, node is not None and [" at ", tag("code", short_name(node.label, 40))]),
+        node is not None and link("Ask everywhere", "ask_node", None),
     )
 
 

@@ -1,0 +1,132 @@
+"""The widget's logic, with the jobs of its thread run by hand."""
+
+import queue
+import subprocess
+import sys
+
+import pytest
+
+import workbench as wb
+from tests import oracle
+from tests.widgets import models
+from workbench.widgets.actions import Actions
+from workbench.widgets.model_checks import ModelChecks
+from workbench.widgets.panels import frame, toolbar
+from workbench.widgets.view import SideTab, Tab, View
+
+
+class Desk:
+    def __init__(self, session):
+        self.session, self.jobs = session, queue.Queue()
+        self.view = View(session, ModelChecks(session, self.jobs.put))
+        self.do = Actions(self.view, lambda share, text: None)
+
+    def start_check(self):
+        """Gives the job that delivers the verdict."""
+        self.view.checks.start_next()
+        return self.jobs.get(timeout=120)
+
+
+def test_a_step_reads_checking_until_the_model_has_run():
+    desk = Desk(wb.Session(models.chain(3)))
+    desk.do.accept()
+    desk.do.accept()
+    desk.start_check()()
+    assert [step.check.model is not None for step in desk.session.history] == [True, False]
+    assert "checking" in toolbar.status(desk.view) and "pass" not in toolbar.status(desk.view)
+    desk.start_check()()
+    assert "✓ pass" in toolbar.status(desk.view)
+
+
+def test_the_check_of_an_undone_step_is_dropped_and_made_again_after_redo():
+    desk = Desk(wb.Session(models.amplified(), [models.nudge]))
+    desk.do.accept()
+    deliver = desk.start_check()
+    desk.do.undo()
+    deliver()
+    assert desk.view.checks.first_failure is None
+    desk.do.redo()
+    assert "checking" in toolbar.status(desk.view)
+    desk.start_check()()
+    assert desk.view.checks.first_failure is desk.session.history[0]
+    desk.do.keep_anyway()
+    assert desk.view.checks.first_failure is None and desk.session.history[0].forced
+
+
+def test_with_the_check_off_nothing_reads_checking():
+    desk = Desk(wb.Session(models.chain(1), check="off"))
+    desk.do.accept()
+    assert "unchecked" in toolbar.status(desk.view)
+
+
+def test_accept_waits_while_an_old_step_is_shown():
+    desk = Desk(wb.Session(models.chain(3), check="off"))
+    desk.do.run()
+    desk.do.goto(1)
+    desk.do.accept()
+    assert len(desk.session.history) == 1
+    desk.do.resume()
+    desk.do.accept()
+    assert len(desk.session.history) == 2
+
+
+def test_a_run_stops_at_a_node_and_at_a_failure():
+    desk = Desk(wb.Session(models.chain(6), check="off"))
+    desk.do.show_node(4)
+    desk.do.run("node")
+    assert desk.session.propose().anchor.id == 4
+    desk = Desk(wb.Session(models.relu(), [models.drop_relu]))
+    desk.do.run("failure")
+    assert desk.view.tab is Tab.CHECK and "rolled back" in desk.view.notice
+
+
+def test_a_pass_that_is_switched_off_and_on_keeps_its_place():
+    desk = Desk(wb.Session(models.relu(), ["sum_to_add", models.drop_relu, "gelu_erf"], check="off"))
+    before = desk.session.passes
+    desk.do.switch_pass("drop_relu", False)
+    assert desk.session.propose() is None
+    desk.do.switch_pass("drop_relu", True)
+    assert desk.session.passes == before
+
+
+def test_saving_asks_before_it_replaces_a_file(tmp_path):
+    desk, path = Desk(wb.Session(models.relu(), check="off")), tmp_path / "out.onnx"
+    path.write_text("mine")
+    with pytest.raises(wb.WorkbenchError, match="exists"):
+        desk.do.save("model", str(path))
+    assert path.read_text() == "mine"
+    desk.do.save("model", str(path))
+    assert path.read_bytes() == desk.session.model.SerializeToString()
+
+
+def test_a_remedy_for_a_site_that_is_no_longer_shown_is_refused():
+    desk = Desk(wb.Session(wb.examples.tiny_gpt(), ["gelu_tanh"], check="off"))
+    shown = repr(desk.view.site)
+    desk.session.apply_remedy(desk.view.site)
+    with pytest.raises(wb.StaleError):
+        desk.do.apply_remedy(shown)
+
+
+@pytest.mark.parametrize("name", ["gpt2_dynamo", "control_flow_ts", "sklearn_pipeline", "cnn_qdq"])
+def test_every_panel_renders_before_and_after_a_run(name):
+    path, feed = oracle.export(name)
+    desk = Desk(wb.Session(path, feeds=feed))
+    for _ in range(2):
+        shown = [toolbar.head(desk.view), toolbar.status(desk.view)]
+        for panel in (*Tab, *SideTab):
+            (desk.do.tab if isinstance(panel, Tab) else desk.do.side)(panel)
+            shown.append(frame.stage(desk.view) if isinstance(panel, Tab) else frame.side(desk.view))
+        for key in list(desk.session._graph.nodes)[::9]:
+            desk.do.show_node(key)
+            shown += [frame.stage(desk.view), frame.side(desk.view)]
+        assert [markup for markup in shown if "wb-error" in markup] == []
+        desk.do.run()
+
+
+def test_batch_use_loads_no_widgets(tmp_path):
+    code = (
+        "import sys, workbench as wb; s = wb.Session(wb.examples.tiny_gpt(), ['sum_to_add'], check='off'); s.run();"
+        "s.save_report(sys.argv[1]); s._repr_mimebundle_(); print({'ipywidgets', 'anywidget'} & set(sys.modules))"
+    )
+    result = subprocess.run([sys.executable, "-c", code, tmp_path / "r.html"], capture_output=True, text=True)
+    assert result.stdout == "set()\n", result.stderr

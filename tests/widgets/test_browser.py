@@ -1,0 +1,309 @@
+"""Each panel by what a click does to the page, in real JupyterLab. One server and one kernel serve all."""
+
+import json
+import re
+from pathlib import Path
+
+import onnx
+import pytest
+from playwright.sync_api import expect
+
+import workbench as wb
+from tests import oracle
+from tests.widgets import browser, models
+
+pytestmark = pytest.mark.xdist_group("browser")
+
+GPT = "wb.Session(wb.examples.tiny_gpt(), opset=23)"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("lab")
+
+
+@pytest.fixture(scope="module")
+def tour(chromium, folder):
+    """The tour, and the source of its first cell before any test has replaced it."""
+    with browser.lab_server(folder) as address:
+        lab = browser.Lab(chromium, address)
+        cells = json.loads((folder / "notebooks" / "01-tour.ipynb").read_text("utf-8"))["cells"]
+        lab.first_cell = next("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+        lab.run_cell(1, f"get_ipython().run_line_magic('run', {str(Path(models.__file__))!r})")
+        yield lab
+
+
+@pytest.fixture
+def lab(tour):
+    yield tour
+    assert not [error for error in tour.errors if "blob:" in (error.stack or "")]
+    assert not [url for url in tour.requests if not re.match(r"(blob:)?http://127\.0\.0\.1:|data:", url)]
+
+
+def latest(lab):
+    return lab.widget.locator(".wb-latest")
+
+
+def stage(lab):
+    return lab.widget.locator(".wb-stage-slot")
+
+
+def side(lab):
+    return lab.widget.locator(".wb-side-slot")
+
+
+def boxes(lab, mark):
+    return stage(lab).locator(f".wb-box.wb-{mark}")
+
+
+def click(lab, target):
+    target.click()
+    lab.settle()
+
+
+def test_the_tour_accepts_rejects_and_undoes(lab):
+    lab.run_cell(0, lab.first_cell)
+    title, nodes = stage(lab).locator(".wb-bar"), lab.widget.locator(".wb-nodes")
+    expect(boxes(lab, "added")).to_contain_text("Gelu")
+    expect(boxes(lab, "removed")).to_have_count(8)
+    first, size = title.text_content(), nodes.text_content()
+
+    lab.click("Accept")
+    expect(latest(lab)).to_contain_text(re.compile("✓ pass.*Step 2 accepted: gelu_tanh.*model's outputs agree"))
+    expect(nodes).not_to_have_text(size)
+    second = title.text_content()
+    assert second != first
+
+    lab.click("Reject")
+    expect(latest(lab)).to_contain_text("Step 3 rejected")
+    expect(title).not_to_have_text(second)
+
+    lab.click("Undo")
+    expect(title).to_have_text(second)
+    lab.click("Undo")
+    expect(title).to_have_text(first)
+    expect(nodes).to_have_text(size)
+    lab.click("Redo")
+    expect(title).to_have_text(second)
+
+
+def test_keys_decide_and_leave_the_notebook_alone(lab):
+    lab.show("wb.Session(chain(5))")
+    cells = lab.page.locator(".jp-Notebook .jp-Cell").count()
+    click(lab, stage(lab).locator(".wb-corner").first)
+    for key, text in [("a", "Step 1 accepted"), ("r", "Step 2 rejected"), ("u", "Step 1"), ("ArrowRight", "Step 2")]:
+        lab.page.keyboard.press(key)
+        expect(latest(lab)).to_contain_text(text)
+    lab.page.keyboard.press("x")
+    lab.page.keyboard.press("n")
+    expect(side(lab).locator(".wb-on")).to_have_text("Sum#3")
+    assert lab.page.locator(".jp-Notebook .jp-Cell").count() == cells
+
+
+def test_a_cell_updates_every_view(lab):
+    lab.show("wb.Session(chain(3))")
+    lab.run_cell(1, "s")
+    lab.run_cell(2, "s.accept();")
+    expect(lab.page.locator(".wb-latest")).to_contain_text(["Step 1 accepted"] * 2)
+    shown = lab.run_cell(1, "s.history[0]")
+    expect(shown.locator("img")).to_have_count(2)
+    assert shown.locator("img").first.evaluate("image => image.decode().then(() => image.naturalWidth)") > 0
+
+
+def test_the_picture_zooms_pans_fits_and_expands(lab):
+    lab.show(GPT)
+    picture = stage(lab).locator(".wb-picture").first
+    click(lab, stage(lab).get_by_role("button", name="Fit").first)
+    fitted = picture.bounding_box()
+    stage(lab).locator('[data-zoom="in"]').first.click()
+    zoomed = picture.bounding_box()
+    assert zoomed["width"] > fitted["width"] * 1.2
+    corner = stage(lab).locator(".wb-corner").first.bounding_box()
+    lab.page.mouse.move(corner["x"] + 20, corner["y"] + 80)
+    lab.page.mouse.down()
+    lab.page.mouse.move(corner["x"] + 80, corner["y"] + 80, steps=3)
+    lab.page.mouse.up()
+    assert picture.bounding_box()["x"] == pytest.approx(zoomed["x"] + 60, abs=1)
+    stage(lab).get_by_role("button", name="Fit").first.click()
+    assert picture.bounding_box()["width"] == pytest.approx(fitted["width"])
+
+    before = picture.locator(".wb-context").count()
+    click(lab, picture.locator(".wb-stub").first)
+    expect(picture.locator(".wb-context")).to_have_count(before + 1)
+
+
+def test_the_inspector_shows_the_rule_and_a_node_with_its_past(lab):
+    lab.show(GPT)
+    lab.tab("Inspector")
+    expect(side(lab).locator("pre")).to_contain_text("def gelu_tanh")
+    expect(side(lab).locator("dt").first).to_have_text("x")
+    lab.click("Accept")
+    lab.widget.get_by_role("searchbox").fill("gelu")
+    click(lab, side(lab).locator(".wb-row", has_text="Gelu").first)
+    expect(boxes(lab, "chosen")).to_contain_text("Gelu")
+    expect(side(lab)).to_contain_text(re.compile("approximate.*readers.*range.*Came from.*Tanh.*2 gelu_tanh"))
+    click(lab, boxes(lab, "plain").filter(has_text="MatMul").first)
+    expect(side(lab).locator(".wb-heading")).to_contain_text("MatMul")
+
+
+def test_the_overview_opens_scopes_and_bodies(lab):
+    lab.show(GPT)
+    lab.tab("Graph")
+    layer = stage(lab).locator('[data-key="scope:h.0"]')
+    expect(layer.locator(".wb-badge")).to_have_text(re.compile(r"\d+"))
+    click(lab, layer)
+    expect(stage(lab).locator('[data-key="scope:attn"]')).to_be_attached()
+    lab.click("Model")
+    expect(layer).to_be_attached()
+
+    lab.show("wb.Session(branching())")
+    lab.tab("Graph")
+    click(lab, boxes(lab, "node").filter(has_text="If"))
+    lab.click("Open then_branch")
+    expect(stage(lab).locator(".wb-trail")).to_contain_text("choice: then_branch")
+    expect(boxes(lab, "node")).to_contain_text("Sum")
+
+
+def test_the_queue_picks_switches_reorders_and_decides_for_a_pass(lab):
+    lab.show("wb.Session(wb.examples.tiny_gpt(), ['gelu_tanh', 'layer_norm', 'sum_to_add'], opset=23)")
+    groups = side(lab).locator("[data-pass] b")
+    lab.click("Passes…")
+    lab.click("Try layer_norm earlier")
+    click(lab, side(lab).get_by_role("checkbox", name="gelu_tanh"))
+    lab.click("Done")
+    expect(groups).to_have_text(["layer_norm", "sum_to_add"])
+    expect(boxes(lab, "added")).to_contain_text("LayerNormalization")
+    lab.pick("sum_to_add")
+    expect(boxes(lab, "removed")).to_contain_text("Sum")
+    lab.click("Reject all")
+    expect(groups).to_have_text(["layer_norm"])
+    lab.click("Accept all")
+    expect(stage(lab)).to_contain_text("No proposal is pending")
+
+
+def test_a_run_stops_at_a_breakpoint_and_the_history_goes_back(lab):
+    lab.show(GPT)
+    lab.widget.get_by_label("Breakpoint").select_option("pass:attention")
+    lab.click("Run")
+    expect(lab.widget.locator(".wb-banner")).to_contain_text("it reached a breakpoint")
+    expect(boxes(lab, "added").filter(has_text="Attention")).to_be_visible()
+
+    lab.tab("History")
+    click(lab, side(lab).locator(".wb-row", has_text="gelu_tanh").first)
+    expect(stage(lab).locator(".wb-bar")).to_contain_text("Step 2")
+    expect(side(lab).locator(".wb-undone").first).to_contain_text("gelu_tanh")
+
+    lab.tab("Timeline")
+    expect(stage(lab).locator("tr", has_text="Gelu").locator("td")).to_contain_text(["Gelu", "0", "1", "+1"])
+    expect(stage(lab).locator(".wb-dot").first).to_be_visible()
+    lab.click("Measure latency")
+    expect(stage(lab).locator(".wb-latency")).to_have_text(re.compile(r"[\d.]+ ms → [\d.]+ ms"))
+    click(lab, stage(lab).locator(".wb-plot").first)
+    expect(latest(lab)).not_to_contain_text("Step 2 ")
+
+
+def test_stop_ends_a_run(lab):
+    slow = "import time\n@wb.visit('Sum')\ndef slow(node):\n    time.sleep(0.02 * bool(s.history))\n"
+    lab.show("wb.Session(chain(2000), [slow], check='off')", f"{slow}    return wb.op.Add(*node.operands)")
+    lab.widget.get_by_role("button", name="Run").click()
+    expect(lab.widget.locator("progress")).to_be_visible()
+    lab.click("Stop")
+    expect(lab.widget.locator(".wb-banner")).to_contain_text("stopped because it was asked to")
+    expect(lab.widget.get_by_role("button", name="Accept", exact=True)).to_be_enabled()
+
+
+def test_a_failed_check_shows_its_counterexample_and_can_be_kept(lab):
+    lab.show("wb.Session(relu(), [drop_relu])")
+    lab.click("Accept")
+    expect(latest(lab)).to_contain_text(re.compile("fail.*rolled back"))
+    expect(stage(lab)).to_contain_text(re.compile("Tolerance.*Worst element.*Counterexample"))
+    lab.click("Keep anyway")
+    expect(latest(lab)).to_contain_text("forced")
+    expect(lab.widget.locator(".wb-nodes")).to_have_text("2 → 1 nodes")
+
+
+def test_a_model_check_that_fails_later_offers_to_go_back(lab):
+    lab.show("wb.Session(amplified(), [nudge])")
+    lab.click("Accept")
+    expect(latest(lab)).to_contain_text(re.compile("fail.*after it was applied"))
+    lab.click("Go back to before step 1")
+    expect(latest(lab)).to_contain_text("as it was loaded")
+    expect(lab.widget.get_by_role("alert")).to_have_count(0)
+
+
+def test_a_remedy_leads_from_a_blocked_site_to_a_fused_node(lab):
+    lab.show("wb.Session(wb.examples.tiny_gpt())")
+    lab.widget.get_by_role("searchbox").fill("h.1/mlp/act/Tanh")
+    click(lab, side(lab).locator(".wb-row", has_text="Tanh").first)
+    lab.click("Why not here?")
+    expect(stage(lab).locator(".wb-blocker")).to_contain_text("opset 20")
+    expect(boxes(lab, "blocked").locator(".wb-badge")).to_have_text("1")
+    lab.click("Apply remedy")
+    expect(stage(lab).locator(".wb-bar")).to_contain_text("h.1/mlp/act/Tanh")
+    lab.click("Accept")
+    expect(latest(lab)).to_contain_text(re.compile("✓ pass.*gelu_tanh"))
+    lab.tab("Graph")
+    expect(boxes(lab, "chosen")).to_contain_text("Gelu")
+
+
+def test_waiving_shows_the_damage(lab):
+    lab.show("wb.Session(near_gelu(), ['gelu_tanh'])")
+    lab.click("Ask why not")
+    expect(boxes(lab, "blocked")).to_contain_text(["0.044715", "0.05"])
+    expect(lab.widget.get_by_role("button", name="Apply remedy")).to_be_disabled()
+    lab.click("Waive")
+    expect(stage(lab)).to_contain_text(re.compile("rolled back.*Waived: wrong.*Worst element"))
+
+
+def test_rejecting_one_fusion_accepting_the_rest_and_saving(lab, folder):
+    lab.show(GPT)
+    lab.click("Reject")
+    lab.click("Run")
+    lab.click("Save the model")
+    for what in ("model", "trace", "report"):
+        lab.click(f"Save {what}")
+        expect(lab.widget.locator(".wb-banner")).to_contain_text(f"Saved the {what}")
+    saved = onnx.load(folder / "notebooks" / "tiny_gpt.optimized.onnx")
+    assert oracle.census(saved)["Gelu"] == 1
+    assert wb.replay(wb.examples.tiny_gpt(), folder / "notebooks" / "tiny_gpt.trace.json").model == saved
+
+    report = lab.page.context.browser.new_page()
+    report.goto((folder / "notebooks" / "tiny_gpt.report.html").as_uri())
+    page = report.locator("article:visible")
+    expect(page).to_contain_text("The model against the original")
+    report.locator("nav a", has_text="layer_norm").first.click()
+    expect(page.locator(".wb-box.wb-added")).to_contain_text("LayerNormalization")
+    report.keyboard.press("ArrowLeft")
+    expect(page.locator("h2")).to_contain_text("gelu_tanh")
+    report.close()
+
+
+def test_a_pass_that_raises_shows_and_can_be_switched_off(lab):
+    lab.show("wb.Session(relu(), [broken, drop_relu])")
+    expect(stage(lab).get_by_role("alert")).to_contain_text("ValueError: no <b>luck</b>")
+    click(lab, side(lab).get_by_role("checkbox", name="broken"))
+    expect(boxes(lab, "removed")).to_contain_text("Relu")
+
+
+def test_model_text_stays_text(lab):
+    lab.show("wb.Session(hostile())")
+    click(lab, boxes(lab, "removed"))
+    expect(side(lab)).to_contain_text(models.HOSTILE)
+    lab.click("Accept")
+    for name in ("Graph", "Why not?", "Check", "Export", "History", "Queue"):
+        lab.tab(name)
+        expect(lab.widget.locator("script, img, [role=alert]")).to_have_count(0)
+    assert lab.page.evaluate("window.hacked") is None
+
+
+def test_it_follows_the_theme_and_the_width(lab):
+    lab.show(GPT)
+    expect(lab.widget).to_have_css("background-color", "rgb(255, 255, 255)")
+    lab.command("apputils:change-theme", theme="JupyterLab Dark")
+    expect(lab.widget).to_have_css("color-scheme", "dark")
+    lab.command("apputils:change-theme", theme="JupyterLab Light")
+    expect(lab.widget).to_have_css("color-scheme", "light")
+    lab.page.set_viewport_size({"width": 900, "height": 1000})
+    expect(side(lab)).to_have_css("border-left-width", "0px")
+    assert lab.widget.evaluate("root => root.scrollWidth <= root.clientWidth")
+    lab.page.set_viewport_size({"width": 1400, "height": 1000})
