@@ -11,6 +11,7 @@ from onnx import ModelProto, NodeProto, helper
 
 from workbench.errors import RuleError
 from workbench.graph import infer, operators
+from workbench.graph.dtypes import FLOATS
 from workbench.graph.facts import Fact, constant_fact
 from workbench.graph.model import Model
 from workbench.graph.nodes import Graph, Initializer, Node, Value
@@ -153,10 +154,15 @@ class Edit:
         producer = value.raw_producer
         assert producer is not None
         self.take_over(value)
-        if value.exits or (self.model.header.ir_version < 4 and value.graph.parent):
+        # Before opset 9 a Constant node holds only floats, and a model of other domains alone has none.
+        constant_fits = self.model.opset >= 9 or (self.model.opset and tensor.element in FLOATS)
+        in_old_body = self.model.header.ir_version < 4 and value.graph.parent
+        if not (value.exits or in_old_body) or not self.model.opset:
+            self._store(value, tensor)
+        elif constant_fits:
             self.add(helper.make_node("Constant", [], [], value=tensor.inline()), [], [value], producer)
         else:
-            self._store(value, tensor)
+            self.add(helper.make_node("Identity", [], []), [self.constant(tensor, value.graph)], [value], producer)
 
     def alias(self, old: Value, new: Value) -> None:
         """Make whatever reads `old` read `new`. An output keeps its name, if need be through an Identity."""

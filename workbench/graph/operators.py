@@ -54,6 +54,9 @@ class Signature:
     def input_type(self, index: int) -> str:
         return self.input_types[min(index, len(self.input_types) - 1)]
 
+    def attribute_type(self, name: str) -> AttributeProto.AttributeType.ValueType:
+        return AttributeProto.AttributeType.Value(str(self.schema.attributes[name].type).rpartition(".")[2])
+
     def allows(self, index: int, element: int) -> bool:
         kind = self.input_type(index)
         allowed = [c.allowed_type_strs for c in self.schema.type_constraints if c.type_param_str == kind]

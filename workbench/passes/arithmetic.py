@@ -15,7 +15,7 @@ from workbench.passes.fills import fill_of
 from workbench.rules.protocol import Context
 from workbench.rules.sites import Blocker, Kind, escape
 from workbench.rules.terms import Operand, formula, like, op
-from workbench.rules.visit import Answer, Because, Remote, visit
+from workbench.rules.visit import Answer, Remote, visit
 
 #: Scales this far from 1 may be there to overflow or underflow.
 _LARGEST_SCALE = 2.0**20
@@ -143,7 +143,7 @@ def _unbroadcast(value: Value) -> tuple[Operand, sizes.Shape | None] | None:
     if node is None or value.fact.fixed:
         return None
     if node.op == "ConstantOfShape":
-        return (fill.number, ()) if (fill := fill_of(value)) else None
+        return None if (fill := fill_of(value)) is None else (fill, ())
     shape = node.input.shape
     leading = shape is not None and value.shape == sizes.padded(shape, value.rank or 0)
     return (node.input, shape) if node.op == "Expand" or leading else None
@@ -160,5 +160,5 @@ def remove_broadcast(node: Node, context: Context) -> Answer:
         if found := _unbroadcast(value):
             others = [other.shape for place, other in enumerate(node.operands) if place != index]
             if sizes.broadcast(found[1], *others) == node.output.shape:
-                return Because(like(node, *node.operands[:index], found[0]), list(filter(None, [value.producer])))
+                return like(node, *node.operands[:index], found[0])
     return None

@@ -11,6 +11,7 @@ from workbench.rules.terms import Operand, like
 from workbench.rules.visit import Answer, Remote, visit
 
 _MAX_DEPTH = 8
+_WITH_FOUR_AXES: dict[str, dict[str, object]] = {"Transpose": {"perm": [0, 1, 3, 2]}, "Softmax": {"axis": -1}}
 
 
 def _treats_matrices_alike(node: Node) -> bool:
@@ -45,7 +46,7 @@ class _Parting:
         pairs = list(filter(None, found))
         if not any(inner) or len(pairs) < len(found):
             return None
-        settings = {"Transpose": {"perm": [0, 1, 3, 2]}, "Softmax": {"axis": -1}}.get(node.op, {})
+        settings = _WITH_FOUR_AXES.get(node.op, {})
         return like(node, *(term for term, _ in pairs), **settings), sum(saved for _, saved in pairs)
 
     def _as_it_is(self, value: Value) -> tuple[Operand, int] | None:

@@ -15,6 +15,7 @@ from workbench.passes import (
     cleanup,
     conv,
     duplicates,
+    einsum,
     fills,
     folding,
     gemm,
@@ -63,6 +64,7 @@ PASSES: tuple[Pass, ...] = (
     no_ops.neutral_arithmetic,
     duplicates.merge_duplicates,
     no_ops.sum_to_add,
+    einsum.einsum_to_matmul,
     batches.unflatten_batch,
     layout.merge_transposes,
     chains.merge_reshapes,
@@ -86,6 +88,7 @@ PASSES: tuple[Pass, ...] = (
     conv.lift_bias,
     norms.norm_affine,
     gemm.unflatten_matmul,
+    gemm.scale_matmul,
     gemm.matmul_add,
     gemm.transpose_gemm,
     # Then what would hide a pattern from the passes above.

@@ -16,6 +16,8 @@ from workbench.rules.sites import Blocker, Kind
 from workbench.rules.terms import Constant, Term, either, formula, like, op
 from workbench.rules.visit import Answer, visit
 
+_PRODUCTS = ("Gemm", "MatMul")
+
 
 def _linear(x: Term, w: Term, b: Term) -> list[Term]:
     return [kind(x, w, b).named("linear") for kind in (op.Conv, op.ConvTranspose, op.Gemm)]
@@ -28,7 +30,7 @@ def _node(value: Value) -> Node:
 
 def _channels(linear: Value, w: Array) -> int:
     node = _node(linear)
-    if node.op == "Gemm":
+    if node.op in _PRODUCTS:
         return int(w.shape[0 if node.attribute("transB") else 1])
     return int(w.shape[0] if node.op == "Conv" else w.shape[1] * node.attribute("group"))
 
@@ -40,7 +42,7 @@ def _folded(
     node, weights = _node(linear), None
     bias = None if b is None else b.astype(np.float64) * (node.attribute("beta") if node.op == "Gemm" else 1)
     if scale is not None:
-        if node.op == "Gemm":
+        if node.op in _PRODUCTS:
             factor = scale[:, None] if node.attribute("transB") else scale
         elif node.op == "Conv":
             factor = scale.reshape(-1, *[1] * (w.ndim - 1))
@@ -62,6 +64,8 @@ def _absorb(linear: Value, w: Array, b: Array | None, scale: Array | None, shift
     weights, bias = _folded(linear, w, b, scale, shift)
     if linear.element not in FLOATS or not all(np.isfinite(part).all() for part in (weights, bias) if part is not None):
         return Blocker(Kind.DTYPE, node, "new weights that are finite floats", f"some that {w.dtype} cannot hold")
+    if node.op == "MatMul":
+        return op.Gemm(node.input, weights, bias)
     settings = {"beta": None} if node.op == "Gemm" else {}
     return like(node, node.input, node.operands[1] if weights is None else weights, bias, **settings)
 
@@ -77,7 +81,7 @@ def conv_bn(
     epsilon: Term,
     b: Constant = ABSENT,
 ) -> Rewrite:
-    """Fold a BatchNormalization into the Conv, ConvTranspose or Gemm before it.
+    """Fold a BatchNormalization into the Conv, ConvTranspose, Gemm or MatMul of matrices before it.
 
     At inference it is one scale and shift a channel. The weights are copied, so others that share them are not
     affected. It holds back in training mode, and where the convolution's result has another reader.
@@ -95,6 +99,12 @@ def conv_bn(
             )
         return True
 
+    def matrices(linear: Value, x: Value, w: Array) -> Blocker | bool:
+        """The channels are axis 1, which in a product of more axes is not the one that the weights make."""
+        if linear.source("MatMul") and (x.rank, w.ndim) != (2, 2):
+            return Blocker(Kind.SHAPE, linear.producer, "two matrices", f"{show(x.shape)} and {show(w.shape)}", x)
+        return True
+
     def fold(
         linear: Value,
         w: Array,
@@ -109,8 +119,9 @@ def conv_bn(
             scale = gamma.astype(np.float64) / np.sqrt(variance.astype(np.float64) + epsilon)
             return _absorb(linear, w, b, scale, beta.astype(np.float64) - mean.astype(np.float64) * scale)
 
-    normalised = op.BatchNormalization(either(*_linear(x, w, b)), gamma, beta, mean, variance, epsilon=epsilon)
-    return Rewrite(find=normalised, where=inference, replace=fold)
+    layer = either(*_linear(x, w, b), op.MatMul(x, w).named("linear"))
+    normalised = op.BatchNormalization(layer, gamma, beta, mean, variance, epsilon=epsilon)
+    return Rewrite(find=normalised, where=[inference, matrices], replace=fold)
 
 
 def per_channel(linear: Value, w: Array, k: Array, root: Value) -> Blocker | bool:
@@ -229,7 +240,7 @@ def _never_negative(value: Value) -> bool:
 
 
 @rule
-def pad_pool(x: Term, z: Term, pads: Term, fill: Term, axes: Term) -> Rewrite:
+def pad_pool(x: Term, pads: Term, fill: Term, axes: Term) -> Rewrite:
     """Let an AveragePool or MaxPool do the padding that a Pad does before it.
 
     An average must then count the zeros. A maximum ignores its own padding, so the fill value must be unable to win:
@@ -263,13 +274,6 @@ def pad_pool(x: Term, z: Term, pads: Term, fill: Term, axes: Term) -> Rewrite:
         counting = {"count_include_pad": 1} if root.source("AveragePool") else {}
         return like(_node(root), x, pads=_total_pads(padded, pads, root), auto_pad=None, **counting)
 
-    def padded(data: Term) -> Term:
-        return op.Pad(data, mode="constant", pads=pads, constant_value=fill, axes=axes).shared().named("padded")
-
-    # The activation is part of the match, so that the check never gives the Pad anything negative.
-    rectified = either(op.Relu(z), op.Sigmoid(z), op.Abs(z), op.HardSigmoid(z), op.Clip(z)).named("x")
-    return Rewrite(
-        find=[op.AveragePool(padded(x)), op.MaxPool(padded(either(rectified, x)))],
-        where=[spatial_padding, same_windows],
-        replace=pooled,
-    )
+    padded = op.Pad(x, mode="constant", pads=pads, constant_value=fill, axes=axes).shared().named("padded")
+    spellings = [op.AveragePool(padded), op.MaxPool(padded)]
+    return Rewrite(find=spellings, where=[spatial_padding, same_windows], replace=pooled)

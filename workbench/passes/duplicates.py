@@ -29,6 +29,11 @@ def _bits(setting: Any) -> Hashable:
     return (setting.dtype, setting.shape, setting.tobytes()) if isinstance(setting, np.ndarray) else repr(setting)
 
 
+def _identity_takes(value: Value) -> bool:
+    """Identity takes sequences and optionals from opset 16, and a model of other domains alone has no Identity."""
+    return value.graph.model.opset >= (16 if value.fact.container else 1)
+
+
 def _difference(first: Node, other: Node) -> Blocker | None:
     """What keeps two nodes with the same operator and operands apart."""
     if not first.is_pure:
@@ -39,6 +44,8 @@ def _difference(first: Node, other: Node) -> Blocker | None:
         )
     if any(theirs and theirs.uses and not ours for ours, theirs in zip(first.outputs, other.outputs)):
         return Blocker(Kind.WIRING, other, f"only outputs that {first.label} has too", "another one")
+    if any(value.is_output and not _identity_takes(value) for value in other.results):
+        return Blocker(Kind.OPSET, other, "an Identity that can give this output its name", "none at this opset")
     for name in sorted({*first.attributes, *other.attributes}) if first.bare != other.bare else ():
         ours, theirs = first.attribute(name), other.attribute(name)
         if _bits(ours) != _bits(theirs):

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from workbench.graph import operators
 from workbench.graph.dtypes import NATIVE, Array, numpy_type
 from workbench.graph.nodes import Node, Value
+from workbench.rules.sites import escape
 from workbench.rules.terms import like, op
-from workbench.rules.visit import Answer, Because, visit
+from workbench.rules.visit import Answer, visit
 
 _MAX_DEPTH = 8
 #: Each element of the result is an element of the first input.
@@ -27,58 +28,53 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 }
 
 
-class Fill(NamedTuple):
-    #: An array of rank 0, of the tensor's type.
-    number: Array
-    #: The nodes that make it so.
-    proof: tuple[Node, ...] = ()
-
-
-def fill_of(value: Value, depth: int = _MAX_DEPTH) -> Fill | None:
-    """The number that every element of a value is, if there provably is one."""
+def fill_of(value: Value, depth: int = _MAX_DEPTH) -> Array | None:
+    """The number that every element of a value provably is, as an array of rank 0."""
     if value.element not in NATIVE:
         return None
     if (data := value.constant) is not None:
         uniform = data.size and data.flat[0] == data.flat[-1] and (data == data.flat[0]).all()
-        return Fill(np.array(data.flat[0])) if uniform else None
+        return np.array(data.flat[0]) if uniform else None
     node = value.producer
-    found = _filled_by(node, depth - 1) if node and depth else None
-    return Fill(np.asarray(found.number), (*found.proof, node)) if node and found else None
+    fill = _filled_by(node, depth - 1) if node and depth else None
+    # Naming the source tells the check that the result rests on it.
+    return np.asarray(fill) if node and fill is not None and value.source(node.op) else None
 
 
-def _filled_by(node: Node, depth: int) -> Fill | None:
+def _filled_by(node: Node, depth: int) -> Any:
     if node.op == "ConstantOfShape":
-        return Fill(np.reshape(node.attributes.get("value", np.float32(0)), ()))
+        return np.reshape(node.attributes.get("value", np.float32(0)), ())
     if node.op in _PICKING:
         return fill_of(node.input, depth)
     if node.op == "GreaterOrEqual":
-        return _positions_reach(node)
-    if node.op not in ("Cast", "Where", *_ARITHMETIC) or (first := fill_of(node.input, depth)) is None:
+        return _positions_reach(node) or None
+    if node.op not in ("Cast", "Concat", "Where", *_ARITHMETIC) or (first := fill_of(node.input, depth)) is None:
         return None
     if node.op == "Where":
-        chosen = fill_of(node.operands[1 if first.number else 2], depth)
-        return chosen and Fill(chosen.number, first.proof + chosen.proof)
+        return fill_of(node.operands[1 if first else 2], depth)
+    if node.op == "Concat":
+        return (
+            first
+            if all(value is node.input or fill_of(value, depth // 2) == first for value in node.operands)
+            else None
+        )
     with np.errstate(all="ignore"):
         if node.op == "Cast":
-            cast = first.number.astype(numpy_type(node.output.element))
-            return Fill(cast, first.proof) if cast.item() == first.number.item() else None
-        if node.op == "Not":
-            return Fill(~first.number, first.proof)
-        second = fill_of(node.operands[1], depth)
-        return second and Fill(_ARITHMETIC[node.op](first.number, second.number), first.proof + second.proof)
+            cast = first.astype(numpy_type(node.output.element))
+            return cast if cast.item() == first.item() else None
+        others = [fill_of(value, depth) for value in node.operands[1:]]
+        return None if any(other is None for other in others) else _ARITHMETIC[node.op](first, *others)
 
 
-def _positions_reach(node: Node) -> Fill | None:
+def _positions_reach(node: Node) -> bool:
     """`arange(n) >= 0` is how exporters write a mask that hides nothing."""
-    path, bound = [node], node.operands[1].scalar
-    while len(path) < _MAX_DEPTH and (above := path[-1].input.source(*_PICKING)):
-        path.append(above)
-    counter = path[-1].input.source("Range")
-    if counter is None or bound is None:
-        return None
-    start, _, step = (value.scalar for value in counter.operands)
-    rising = start is not None and step is not None and step > 0 and start >= bound
-    return Fill(np.array(True), (counter, *path[1:])) if rising else None
+    positions, bound = node.input, node.operands[1].scalar
+    for _ in range(_MAX_DEPTH):
+        positions = above.input if (above := positions.source(*_PICKING)) else positions
+    if (counter := positions.source("Range")) is None or bound is None:
+        return False
+    start, step = counter.operands[0].scalar, counter.operands[2].scalar
+    return start is not None and step is not None and step > 0 and start >= bound
 
 
 def _shape_operand(node: Node) -> Value | None:
@@ -89,28 +85,23 @@ def _shape_operand(node: Node) -> Value | None:
     return node.operands[1] if spelled else None
 
 
-@visit("Cast", "Where", "Expand", *_ARITHMETIC)
+@visit("Cast", "Where", *_ARITHMETIC)
 def fold_fills(node: Node) -> Answer:
-    """Make one ConstantOfShape of arithmetic on tensors that hold one number throughout.
+    """Make one ConstantOfShape of arithmetic on a tensor that holds one number throughout.
 
-    It is constant folding for tensors whose shape is only known at run time. It holds back unless a node is saved.
+    It is constant folding for tensors whose shape is only known at run time. It holds back where something else
+    needs that tensor too, since no node would be saved.
     """
-    shape = node.output.shape
-    saves = any(value.uses == 1 and not value.fact.fixed and value.producer for value in node.operands[:1])
-    if node.output.fact.fixed or shape is None or not saves or (fill := fill_of(node.output)) is None:
-        return None
-    for source in fill.proof:
-        if source.output.shape == shape and (target := _shape_operand(source)):
-            return Because(op.ConstantOfShape(target, value=fill.number.reshape(1)), fill.proof)
+    for value in node.operands if not node.output.fact.fixed and node.output.shape is not None else ():
+        source = value.source("ConstantOfShape", "Expand")
+        target = _shape_operand(source) if source and value.shape == node.output.shape else None
+        if target and (fill := fill_of(node.output)) is not None:
+            return escape(value, [node]) or op.ConstantOfShape(target, value=fill.reshape(1))
     return None
 
 
 @visit("LSTM", "GRU", "RNN")
 def zero_state(node: Node) -> Answer:
     """Leave out a recurrent layer's initial state where it is all zeros, which is the default."""
-    states = {name: fill_of(value) for name in ("initial_h", "initial_c") if (value := node.operand(name))}
-    zeros = {name: fill for name, fill in states.items() if fill and fill.number == 0}
-    if not zeros:
-        return None
-    proof = [step for fill in zeros.values() for step in fill.proof]
-    return Because({node.outputs: like(node, **dict.fromkeys(zeros))}, proof)
+    zeros = [name for name in ("initial_h", "initial_c") if (state := node.operand(name)) and fill_of(state) == 0]
+    return {node.outputs: like(node, **dict.fromkeys(zeros))} if zeros else None

@@ -38,12 +38,11 @@ def known_tensor(value: Value) -> Tensor | None:
 
 
 def _folds(node: Node | None) -> bool:
-    return (
-        node is not None
-        and node.op != "Constant"
-        and bool(node.results)
-        and all(value.fact.fixed for value in node.results)
-    )
+    if node is None or node.op == "Constant" or not node.results:
+        return False
+    # Before opset 9 a Constant holds only floats, and an Identity of an initializer stands in for it.
+    stands_in = node.op == "Identity" and node.graph.model.opset < 9 and node.input.is_constant
+    return not stands_in and all(value.fact.fixed for value in node.results)
 
 
 def _expression(node: Node) -> list[Node]:
@@ -61,7 +60,7 @@ def _expression(node: Node) -> list[Node]:
 
 
 def _why_not(node: Node) -> Answer:
-    if node.op == "Constant" or node.op in operators.QUANTISERS:
+    if node.op == "Constant" or node.op in operators.QUANTISERS or node.output.is_constant:
         return None
     loose = [value for value in node.reads if not value.fact.fixed]
     if not loose:

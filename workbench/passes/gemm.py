@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from workbench.graph import sizes
-from workbench.graph.dtypes import FLOATS, type_name
+from workbench.graph.dtypes import FLOATS, Array, type_name
 from workbench.graph.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.passes.norms import ABSENT
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.sites import Blocker, Kind
-from workbench.rules.terms import Term, either, like, op
+from workbench.rules.terms import Constant, Term, either, like, op
 from workbench.rules.visit import Answer, visit
 
 
@@ -78,3 +80,27 @@ def unflatten_matmul(x: Term, w: Term, flat: Term, shape: Term, c: Term = ABSENT
         only=restores,
         replace=lambda x, w, c: op.MatMul(x, w) if c is None else op.MatMul(x, w) + c,
     )
+
+
+@rule
+def scale_matmul(x: Term, w: Constant, k: Constant, b: Constant = ABSENT) -> Rewrite:
+    """Fold a Mul by one constant a column into the weights and bias of the MatMul before it.
+
+    It holds back where other nodes share the weights, which would then be stored twice.
+    """
+
+    def each_column(product: Value, w: Array, k: Array, b: Array | None) -> Blocker | bool:
+        odd = [part for part in (k, b) if part is not None and not sizes.fits(part.shape, w.shape[-1:])]
+        if w.ndim != 2 or odd:
+            return Blocker(Kind.SHAPE, None, "a matrix, and one number a column", show([*odd, w][0].shape))
+        weights = product.producer.operands[1] if product.producer else product
+        return weights.uses == 1 or Blocker(Kind.GUARD, None, "weights of its own", "shared ones", weights)
+
+    def fold(x: Value, w: Array, k: Array, b: Array | None) -> Term | Blocker:
+        with np.errstate(all="ignore"):
+            parts = [np.asarray(part * k) for part in (w, b) if part is not None]
+        if x.element not in FLOATS or not all(np.isfinite(part).all() for part in parts):
+            return Blocker(Kind.DTYPE, None, "new weights that are finite floats", f"some that {w.dtype} cannot hold")
+        return op.MatMul(x, parts[0]) if b is None else op.MatMul(x, parts[0]) + parts[1]
+
+    return Rewrite(find=(op.MatMul(x, w).named("product") + b) * k, where=each_column, replace=fold)

@@ -109,6 +109,8 @@ def copy_for_outside_readers(value: Value, site: Sequence[Node]) -> Pass:
                 edit.disown(node)
             elif inputs != list(node.inputs):
                 edit.rewire(node, inputs)
+        if value not in copies:
+            return None
         edit.claim(value, copies[value])
         return Draft(edit, f"copy {value.name} for its outside reader")
 

@@ -16,7 +16,7 @@ from workbench.rules.chains import origin_of
 from workbench.rules.protocol import Context
 from workbench.rules.sites import Blocker, Kind
 from workbench.rules.terms import op
-from workbench.rules.visit import Answer, Because, Remote, visit
+from workbench.rules.visit import Answer, Remote, visit
 
 
 def _unless(same: bool, node: Node, kind: Kind, expected: str, found: str) -> Answer:
@@ -132,7 +132,7 @@ def remove_scatter(node: Node) -> Answer:
         return Remote([Blocker(Kind.CONSTANT, node, "the indices of all rows, in order", "others", indices)])
     if (reduction := node.attribute("reduction")) not in (None, "none"):
         return Blocker(Kind.ATTRIBUTE, node, "reduction='none'", f"reduction={reduction!r}")
-    return Because(updates, [counter, reshape] if counter and reshape else [])
+    return updates
 
 
 #: For each operator: its neutral element, and whether that may stand first too.
@@ -157,16 +157,16 @@ def neutral_arithmetic(node: Node) -> Answer:
     if node.op == "Where":
         condition, *choices = node.operands
         fill = fill_of(condition)
-        found = [(choices[not fill.number], [condition, choices[bool(fill.number)]], fill)] if fill else []
+        found = [] if fill is None else [(choices[not fill], [condition, choices[bool(fill)]])]
     else:
         number, commutes = _NEUTRAL[node.op]
         orders = (node.operands, node.operands[::-1])[: 1 + commutes]
-        found = [(kept, [other], fill) for kept, other in orders if (fill := fill_of(other)) and fill.number == number]
-    for kept, others, fill in found:
+        found = [(kept, [other]) for kept, other in orders if fill_of(other) == number]
+    for kept, others in found:
         if all(sizes.fits(other.shape, kept.shape) for other in others):
-            return Because(kept, fill.proof)
+            return kept
     if found:
-        kept, others, _ = found[0]
+        kept, others = found[0]
         return Blocker(
             Kind.SHAPE, node, f"operands that fit inside {show(kept.shape)}", show(others[-1].shape), others[-1]
         )

@@ -44,7 +44,11 @@ def normalised_axes(x: Value, mean: Value) -> Blocker | bool:
     if not x.shape:
         return Blocker(Kind.SHAPE, mean.producer, "an input of known rank", show(x.shape), x)
     axes, rank = _axes(x, mean), len(x.shape)
-    if not axes or (len(axes) > 1 and axes != tuple(range(rank - len(axes), rank))):
+    if (
+        not axes
+        or not 0 <= axes[0] <= axes[-1] < rank
+        or (len(axes) > 1 and axes != tuple(range(rank - len(axes), rank)))
+    ):
         return Blocker(Kind.ATTRIBUTE, mean.producer, "the last axes, or a single one", f"axes={list(axes)}")
     if sizes.static(tuple(x.shape[axis] for axis in axes)) is None:
         return Blocker(Kind.SHAPE, mean.producer, "static sizes on the normalised axes", show(x.shape), x)
@@ -111,7 +115,7 @@ def _layer_norms(x: Term, axes: Term, epsilon: Term, scale: Term, bias: Term) ->
         spellings += [
             *(normed * scale + bias for normed in _over_root(d, variance + epsilon)),
             op.Cast(wide / op.Sqrt(mean(wide**2) + epsilon)) * scale + bias,
-            x * factor + (bias - centre * factor),
+            x * factor + either(bias - centre * factor, -centre * factor + bias),
         ]
     return spellings
 

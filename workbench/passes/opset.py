@@ -24,6 +24,8 @@ from workbench.rules.visit import Answer, Draft, ModelVisitor
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 #: Later versions of these only take more types.
 _WIDENED = frozenset({"Constant", "Identity", "If", "Loop", "Shape", "Size", "Transpose", "Gather", "Concat"})
+#: A later version of these takes the same inputs and attributes, and needs more or means something else.
+_REDEFINED = frozenset({"GridSample", "GroupNormalization", "RoiAlign", "Scatter", "Split", "Upsample"})
 
 
 class _Unsound(Exception):
@@ -89,6 +91,19 @@ def _changes(op: str, old: int, new: int) -> bool:
     return before is not None and op not in _WIDENED and (after is None or before.since != after.since)
 
 
+def _spelled_alike(op: str, old: int, new: int) -> bool:
+    """Whether the later version only adds types, or optional inputs and attributes whose defaults change nothing."""
+    before, after = operators.signature("", op, old), operators.signature("", op, new)
+    if before is None or after is None or op in _REDEFINED or old < 7:
+        return False
+    return before.inputs == after.inputs[: len(before.inputs)] and before.defaults.items() <= after.defaults.items()
+
+
+def _type_and_rank(fact: Fact) -> Fact:
+    """All that the converter needs to know, so that like nodes are converted once."""
+    return Fact(fact.element, fact.shape and (-1,) * len(fact.shape), container=fact.container)
+
+
 def _raise_node(node: Node, wanted: int, edit: Edit, context: Context) -> None:
     opset, given = context.model.opset, [value.fact if value else Fact() for value in node.inputs]
     result = [node]
@@ -100,19 +115,10 @@ def _raise_node(node: Node, wanted: int, edit: Edit, context: Context) -> None:
             and node.attribute("axis") in (-1, (node.input.rank or 0) - 1)
         ):
             converted: GraphProto | None = GraphProto(node=[helper.make_node(node.op, ["i0"], ["o0"], axis=-1)])
-        elif node.bodies:
+        elif node.bodies or _spelled_alike(node.op, opset, wanted):
             converted = None
         else:
-            typing = tuple(
-                Fact(
-                    f.element,
-                    f.shape and tuple(n if isinstance(n, int) else -1 for n in f.shape),
-                    container=f.container,
-                )
-                if v
-                else None
-                for v, f in zip(node.inputs, given)
-            )
+            typing = tuple(_type_and_rank(value.fact) if value else None for value in node.inputs)
             converted = _convert(node.bare, typing, tuple(map(bool, node.outputs)), opset, wanted)
         if converted is not None:
             result = _put(node, converted, edit, wanted)
@@ -213,18 +219,10 @@ def _raise_function(nodes: Iterable[NodeProto], old: int, new: int) -> Iterator[
 
 def _convert_untyped(node: NodeProto, old: int, new: int) -> GraphProto | None:
     referring: Sequence[AttributeProto] = [attribute for attribute in node.attribute if attribute.ref_attr_name]
-    before, after = operators.signature("", node.op_type, old), operators.signature("", node.op_type, new)
-    assert before is not None
-    typed = node.op_type in ("Clip", "Pad", "Resize", "Upsample", "GroupNormalization", *_SOFTMAXES)
-    if referring or typed:
-        same = (
-            after is not None
-            and before.inputs == after.inputs[: len(before.inputs)]
-            and before.defaults.items() <= after.defaults.items()
-        )
-        if not same or node.op_type in ("GroupNormalization", "GridSample", "RoiAlign", "Split"):
-            raise _Unsound(f"a {node.op_type} whose conversion depends on its caller; inline the function first")
+    if _spelled_alike(node.op_type, old, new):
         return None
+    if referring or node.op_type in ("Clip", "Pad", "Resize", "Upsample", "GroupNormalization", *_SOFTMAXES):
+        raise _Unsound(f"a {node.op_type} whose conversion depends on its caller; inline the function first")
     bare = NodeProto(op_type=node.op_type, attribute=node.attribute).SerializeToString()
     return _convert(
         bare, tuple(Fact() if name else None for name in node.input), tuple(map(bool, node.output)), old, new

@@ -15,7 +15,7 @@ from workbench.rules.visit import Answer, visit
 
 @visit(*operators.RESHAPES)
 def keep_dims(node: Node) -> Answer:
-    """Let a reduction keep or drop its axes itself, in place of the Unsqueeze, Squeeze or Reshape that does it after."""
+    """Let a reduction keep or drop its axes itself, in place of the Unsqueeze, Squeeze or Reshape after it."""
     reduction = node.input.source(*operators.REDUCTIONS)
     if reduction is None or node.output.fact.fixed:
         return None
@@ -36,7 +36,7 @@ def sum_to_mean(x: Term, axes: Term, keepdims: Term, count: Scalar) -> Rewrite:
     """
 
     def divides_by_count(x: Value, axes: tuple[int, ...] | None, count: float) -> bool:
-        reduced = sizes.static(tuple(x.shape[axis] for axis in axes)) if x.shape and axes else None
+        reduced = sizes.static(tuple(n for axis, n in enumerate(x.shape) if axis in axes)) if x.shape and axes else None
         return reduced is not None and math.isclose(math.prod(reduced), count, rel_tol=1e-6)
 
     def floats(x: Value) -> Blocker | bool:

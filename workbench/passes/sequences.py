@@ -61,7 +61,7 @@ def split_sequence(node: Node) -> Answer:
     if lengths is not None and not squeezes and all(reader.graph is node.graph for reader in readers):
         count = len(lengths) if isinstance(lengths, list) else (sizes.static(lengths.shape) or (0,))[0]
         parts = {position % count: value for value, position in wanted.items() if -count <= position < count}
-        if len(parts) == len(wanted) > 1:
+        if parts and len(parts) == len(wanted):
             return split(node.input, node.attribute("axis"), lengths, [parts.get(index) for index in range(count)])
     each: Replacements = {value: _part(node, position) for value, position in wanted.items()}
     if any(part is None for part in each.values()):

@@ -21,7 +21,6 @@ from workbench.rules.terms import Call, Named, Operand, Shared, Term, Variable, 
 
 #: New definitions, by the value that each replaces, or by the tuple of the values that one node's outputs replace.
 Replacements: TypeAlias = Mapping[Any, Operand]
-_ATTRIBUTE_TYPES = {int(kind): kind for kind in AttributeProto.AttributeType.values()}
 
 
 def opset_blockers(replacement: Operand, opset: int, at: Node) -> list[Blocker]:
@@ -219,7 +218,7 @@ def _place(
     name = operators.RENAMED.get((op, name), name)
     kept = [attribute for attribute in proto.attribute if attribute.name != name]
     if setting is not None:
-        kind = _ATTRIBUTE_TYPES[int(spec.schema.attributes[name].type)] if spec else None
+        kind = spec.attribute_type(name) if spec else None
         if isinstance(setting, np.ndarray):
             setting = numpy_helper.from_array(setting) if kind in (None, AttributeProto.TENSOR) else setting.tolist()
         if kind == AttributeProto.FLOAT:

@@ -15,7 +15,7 @@ from workbench.rules.protocol import Context, Pass
 from workbench.rules.sites import Blocked, Blocker, Finding, Proposal
 from workbench.rules.terms import Operand
 
-__all__ = ["Answer", "Because", "Draft", "ModelVisitor", "Remote", "Replacements", "Visitor", "visit", "visit_model"]
+__all__ = ["Answer", "Draft", "ModelVisitor", "Remote", "Replacements", "Visitor", "visit", "visit_model"]
 
 
 @dataclass(frozen=True)
@@ -33,16 +33,8 @@ class Remote:
     blockers: Sequence[Blocker]
 
 
-@dataclass(frozen=True)
-class Because:
-    """A replacement that is sound only after certain nodes, as a Relu makes a value positive. The check runs them too."""
-
-    replacement: Operand | Replacements
-    proof: Sequence[Node]
-
-
 #: None where the node is no site; blockers; the replacement of its output; or replacements of several values.
-Answer: TypeAlias = "Operand | Replacements | Because | Blocker | list[Blocker] | Remote | Draft"
+Answer: TypeAlias = "Operand | Replacements | Blocker | list[Blocker] | Remote | Draft"
 
 
 class Visitor(Pass):
@@ -72,7 +64,6 @@ class Visitor(Pass):
             return self._blocked(node, answer.blockers, near=False)
         if isinstance(answer, Blocker) or (isinstance(answer, list) and answer and isinstance(answer[0], Blocker)):
             return self._blocked(node, answer if isinstance(answer, list) else [answer])
-        answer, proof = (answer.replacement, answer.proof) if isinstance(answer, Because) else (answer, ())
         if not isinstance(answer, Draft):
             assert node is not None
             if isinstance(answer, list | bool):
@@ -83,7 +74,6 @@ class Visitor(Pass):
         patch = answer.edit.finish()
         nodes = [old for old in patch.deleted if old.op != "Constant"]
         nodes = nodes if node is None or node in nodes else [*nodes, node]
-        nodes = sorted({*nodes, *proof}, key=lambda member: member.order) if proof else nodes
         proposal = Proposal(
             self.name,
             node,

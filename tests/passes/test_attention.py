@@ -1,0 +1,158 @@
+"""Scaled dot-product attention."""
+
+import pytest
+
+from tests import oracle
+from tests.passes.cases import fires, graph, holds_back, optimised
+
+FIRES = {
+    "attention: the scale on the scores": (
+        "attention",
+        """(float[N,2,S,4] q, float[N,2,S,4] k, float[N,2,S,4] v) => (y) {
+            t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)  m = Div(s, 2.0)  p = Softmax(m)  y = MatMul(p, v)
+        }""",
+        "Attention(q, k, v)",
+        23,
+    ),
+    "attention: no scale": (
+        "attention",
+        """(float[N,2,S,4] q, float[N,2,S,4] k, float[N,2,S,4] v) => (y) {
+            t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)  p = Softmax(s)  y = MatMul(p, v)
+        }""",
+        "Attention(q, k, v)",
+        23,
+    ),
+    "attention: one key head": (
+        "attention",
+        """(float[N,2,S,4] q, float[N,1,M,4] k, float[N,1,M,4] v) => (y) {
+            t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)  m = Div(s, 2.0)  p = Softmax(m)  y = MatMul(p, v)
+        }""",
+        "Attention(q, k, v)",
+        23,
+    ),
+    "attention: the scale on Q and K, in rank 3": (
+        "attention",
+        """(float[N,S,4] q, float[N,4,S] k, float[N,S,4] v) => (y) {
+            a = Mul(q, 0.6)  b = Mul(k, 0.6)  s = MatMul(a, b)  p = Softmax(s)  y = MatMul(p, v)
+        }""",
+        "Attention(q, Transpose(k), v)",
+        23,
+    ),
+    "attention_groups: repeated heads": (
+        "attention_groups",
+        """(float[1,4,3,2] q, float[1,2,3,2] k) => (y) {
+            u = Unsqueeze(k, [2])  e = Expand(u, [1, 2, 2, 3, 2])  r = Reshape(e, [1, 4, 3, 2])
+            y = Attention(q, r, r)
+        }""",
+        "Attention(q, k, k)",
+        23,
+    ),
+    "attention_heads: split and joined": (
+        "attention_heads",
+        """(float[N,S,8] x) => (y) {
+            r = Reshape(x, [0, 0, 2, 4])  h = Transpose<perm=[0,2,1,3]>(r)  a = Attention(h, h, h)
+            t = Transpose<perm=[0,2,1,3]>(a)  y = Reshape(t, [0, 0, 8])
+        }""",
+        "Attention(x, x, x)",
+        23,
+    ),
+}
+
+NEAR_MISSES = {
+    "attention: Softmax over the queries": (
+        "attention",
+        """(float[N,2,S,4] q, float[N,2,S,4] k, float[N,2,S,4] v) => (y) {
+            t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)  m = Div(s, 2.0)  p = Softmax<axis=2>(m)
+            y = MatMul(p, v)
+        }""",
+        "attribute",
+        23,
+    ),
+    "attention: the probabilities are an output": (
+        "attention",
+        """(float[N,2,S,4] q, float[N,2,S,4] k, float[N,2,S,4] v) => (y, p) {
+            t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)  m = Div(s, 2.0)  p = Softmax(m)  y = MatMul(p, v)
+        }""",
+        "escapes",
+        23,
+    ),
+    "attention: keys that broadcast over the batch": (
+        "attention",
+        """(float[N,2,S,4] q, float[1,2,S,4] k, float[1,2,S,4] v) => (y) {
+            t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)  m = Div(s, 2.0)  p = Softmax(m)  y = MatMul(p, v)
+        }""",
+        "shape",
+        23,
+    ),
+    "attention: a mask that enlarges the scores": (
+        "attention",
+        """(float[N,2,S,4] q, float[N,2,S,4] k, float[N,2,S,4] v, float[3,1,1,1,S] b) => (y) {
+            t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)  m = Add(s, b)  p = Softmax(m)  y = MatMul(p, v)
+        }""",
+        "shape",
+        23,
+    ),
+    "attention: a fill that does not hide": (
+        "attention",
+        """(float[N,2,S,4] q, float[N,2,S,4] k, float[N,2,S,4] v, bool[S,S] b) => (y) {
+            t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)  m = Where(b, s, -10.0)  p = Softmax(m)
+            y = MatMul(p, v)
+        }""",
+        "constant",
+        23,
+    ),
+    "attention: before the operator existed": (
+        "attention",
+        """(float[N,2,S,4] q, float[N,2,S,4] k, float[N,2,S,4] v) => (y) {
+            t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)  m = Div(s, 2.0)  p = Softmax(m)  y = MatMul(p, v)
+        }""",
+        "opset",
+    ),
+    "attention_groups: heads repeated as a whole": (
+        "attention_groups",
+        """(float[1,4,3,2] q, float[1,2,3,2] k) => (y) {
+            u = Unsqueeze(k, [1])  e = Expand(u, [1, 2, 2, 3, 2])  r = Reshape(e, [1, 4, 3, 2])
+            y = Attention(q, r, r)
+        }""",
+        "operator",
+        23,
+    ),
+    "attention_heads: heads that come apart": (
+        "attention_heads",
+        "(float[N,2,S,4] h) => (y) { a = Attention(h, h, h)  y = Transpose<perm=[0,2,1,3]>(a) }",
+        "guard",
+        23,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", FIRES)
+def test_fires(case):
+    fires(*FIRES[case])
+
+
+@pytest.mark.parametrize("case", NEAR_MISSES)
+def test_holds_back(case):
+    holds_back(*NEAR_MISSES[case])
+
+
+@pytest.mark.parametrize("shape", ["[N,1,1,S]", "[N,1,S,S]", "[S,S]", "[S,1]", "[S]"])
+@pytest.mark.parametrize(
+    "masking",
+    [
+        "m = Where(b, s, -3.4028234e38)  p = Softmax(m)",
+        "m = Where(b, -1e9, s)  p = Softmax(m)",
+        "m = Where(b, s, -inf)  p = Softmax(m)",
+        "w = Where(b, 0.0, -3.4028234e38)  m = Add(s, w)  p = Softmax(m)",
+        "w = Where(b, 0.0, -inf)  m = Add(w, s)  e = Softmax(m)  n = IsNaN(e)  p = Where(n, 0.0, e)",
+    ],
+)
+def test_wholly_masked_rows_give_what_they_gave(masking, shape):
+    text = f"""(float[N,2,S,4] q, float[N,2,4,S] k, float[N,2,S,4] v, bool{shape} b) => (y) {{
+        s = MatMul(q, k)  {masking}  y = MatMul(p, v)
+    }}"""
+    model, feeds = graph(text, 23)
+    result = optimised("attention", text, 23)
+    uniform = [feeds[0] | {"b": feeds[0]["b"] & False}, feeds[0] | {"b": feeds[0]["b"] | True}]
+    assert "Softmax" not in oracle.ops(result)
+    oracle.assert_stands_in(model, result, uniform)
