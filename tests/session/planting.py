@@ -83,8 +83,9 @@ class Planter:
             return None
         index, name = self.random.choice(inner), f"{node.name} extra"
         element = self.types.get(node.input[index])
-        # A Cast beside a Softmax is one of attention's spellings, and so no fault.
-        harmless = any(n.op_type == "Softmax" and (n is node or node.input[index] in n.output) for n in self.site)
+        # A Cast of attention's scores or probabilities is one of its spellings, and so no fault.
+        is_attention = any(other.op_type == "Softmax" for other in self.site)
+        harmless = is_attention and (node.op_type == "Softmax" or node is self.site[-1])
         settings = {"to": element} if element and not harmless and self.random.random() < 0.5 else {}
         extra = helper.make_node("Cast" if settings else "Identity", [node.input[index]], [name], name, **settings)
         self.graph.node.append(extra)

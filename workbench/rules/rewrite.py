@@ -133,12 +133,13 @@ class Rule(Pass):
                 if findings[-1].proposal:
                     return findings[-1]
 
-        def remoteness(finding: Finding) -> tuple[int, bool, int]:
-            # Escapes do not count, or a smaller alignment would be preferred for leaving the escaping value out.
-            others = sum(blocker.kind not in (Kind.ESCAPES, Kind.OPSET) for blocker in finding.blockers)
-            return finding.distance, not finding.near, others
+        def own(finding: Finding) -> set[Blocker]:
+            return {blocker for blocker in finding.blockers if blocker.kind not in (Kind.ESCAPES, Kind.OPSET)}
 
-        return min(findings, key=remoteness)
+        # Escapes decide only between alignments that are otherwise alike, or leaving a node out would excuse a fault.
+        closest = min(findings, key=lambda finding: (finding.distance, not finding.near, len(own(finding))))
+        alike = (finding for finding in findings if (finding.near, own(finding)) == (closest.near, own(closest)))
+        return min(alike, key=lambda finding: len(finding.blockers))
 
     def _judge(
         self,
