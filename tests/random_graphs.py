@@ -150,8 +150,12 @@ class Draft:
         given = {name: arrays for name, arrays in given.items() if name in read}
         inputs = [_declared(name, arrays) for name, arrays in given.items()]
         part = self.model(nodes, inputs, map(helper.make_empty_tensor_value_info, made))
-        onnx.shape_inference.infer_shapes(part, check_type=True, strict_mode=True)
         feeds = [{name: arrays[index] for name, arrays in given.items()} for index in range(len(self.feeds))]
+        # onnxruntime lets pass what the specification does not, such as a Concat with an empty operand of any shape.
+        for feed in feeds:
+            exact = [helper.make_tensor_value_info(name, _element(a.dtype), a.shape) for name, a in feed.items()]
+            stored = [tensor for tensor in self.initializers if tensor.name in feed]
+            onnx.shape_inference.infer_shapes(self.model(nodes, exact, [], stored), check_type=True, strict_mode=True)
         return dict(zip(made, zip(*_results(part, feeds))))
 
     def _nested(self, motif, x):

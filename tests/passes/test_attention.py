@@ -38,6 +38,14 @@ FIRES = {
         "Attention(q, Transpose(k), v)",
         23,
     ),
+    "attention: Q and K wider than V": (
+        "attention",
+        """(float[N,2,S,4] q, float[N,2,4,S] k, float16[N,2,S,4] v) => (y) {
+            s = MatMul(q, k)  p = Softmax(s)  h = Cast<to=10>(p)  y = MatMul(h, v)
+        }""",
+        "Cast(Attention(q, Transpose(k), Cast(v)))",
+        23,
+    ),
     "attention_groups: repeated heads": (
         "attention_groups",
         """(float[1,4,3,2] q, float[1,2,3,2] k) => (y) {
@@ -59,6 +67,14 @@ FIRES = {
 }
 
 NEAR_MISSES = {
+    "attention: a floor that scores may reach": (
+        "attention",
+        """(float[N,2,S,4] q, float[N,2,S,4] k, float[N,2,S,4] v) => (y) {
+            t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)  m = Max(s, -1.0)  p = Softmax(m)  y = MatMul(p, v)
+        }""",
+        "constant",
+        23,
+    ),
     "attention: Softmax over the queries": (
         "attention",
         """(float[N,2,S,4] q, float[N,2,S,4] k, float[N,2,S,4] v) => (y) {
@@ -143,6 +159,8 @@ def test_holds_back(case):
         "m = Where(b, s, -3.4028234e38)  p = Softmax(m)",
         "m = Where(b, -1e9, s)  p = Softmax(m)",
         "m = Where(b, s, -inf)  p = Softmax(m)",
+        "w = Cast<to=1>(b)  a = Add(s, w)  m = Where(b, a, -3.4028234e38)  p = Softmax(m)",
+        "w = Where(b, 0.0, -inf)  a = Add(s, w)  m = Max(a, -3.4028234e38)  p = Softmax(m)",
         "w = Where(b, 0.0, -3.4028234e38)  m = Add(s, w)  p = Softmax(m)",
         "w = Where(b, 0.0, -inf)  m = Add(w, s)  e = Softmax(m)  n = IsNaN(e)  p = Where(n, 0.0, e)",
     ],
@@ -156,3 +174,12 @@ def test_wholly_masked_rows_give_what_they_gave(masking, shape):
     uniform = [feeds[0] | {"b": feeds[0]["b"] & False}, feeds[0] | {"b": feeds[0]["b"] | True}]
     assert "Softmax" not in oracle.ops(result)
     oracle.assert_stands_in(model, result, uniform)
+
+
+@pytest.mark.parametrize("fill", ["-65504.0", "-inf"])
+@pytest.mark.parametrize("after", ["p = Identity(e)", "n = IsNaN(e)  p = Where(n, 0.0, e)"])
+def test_wholly_masked_rows_in_float16(fill, after):
+    text = f"""(float16[N,2,S,4] q, float16[N,2,4,S] k, bool[S,1] b) => (y) {{
+        s = MatMul(q, k)  w = Where(b, 0.0, {fill})  m = Add(s, w)  e = Softmax(m)  {after}  y = MatMul(p, q)
+    }}"""
+    assert "Attention" in oracle.ops(optimised("remove_identity attention", text, 23))

@@ -43,6 +43,11 @@ TRAPS = {
     "a branch returns one value twice": """(float[N] x) => (y, z) {
         y, z = If<then_branch = a () => (float[N] t, float[N] u) { t = Relu(x)  u = Identity(t) },
                   else_branch = b () => (float[N] t, float[N] u) { t = Neg(x)  u = Neg(x) }>(true) }""",
+    "an If and its body read one removed value": """(float[2] x, bool c) => (y) { k = Identity(c)
+        y = If<then_branch = a () => (float[2] t) { t = Where(k, x, x) },
+               else_branch = b () => (float[2] t) { t = Neg(x) }>(k) }""",
+    "an empty axis is normalised": """(float[N,0] x) => (y) {
+        q = Mul(x, x)  v = ReduceMean(q, [1])  e = Add(v, 0.1)  r = Sqrt(e)  y = Div(x, r) }""",
     "a pooling loses its indices": """(float[N,1,5] x) => (y, i) {
         p = Pad(x, [0, 0, 1, 0, 0, 1], -inf)  y, i = MaxPool<kernel_shape=[2]>(p) }""",
     "padding goes into a ConvTranspose": """(float[N,1,5] x, float[1,1,2] W) => (y) {

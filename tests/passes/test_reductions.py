@@ -16,6 +16,19 @@ FIRES = {
         "ReduceMean(x)",
         13,
     ),
+    "softmax: spelled out": (
+        "softmax",
+        """(float[N,4] x) => (y) {
+            m = ReduceMax(x, [-1])  d = Sub(x, m)  e = Exp(d)  s = ReduceSum(e, [1])  y = Div(e, s)
+        }""",
+        "Softmax(x)",
+    ),
+    "softmax: the maximum before the operator": (
+        "softmax",
+        "(float[N,4] x) => (y) { m = ReduceMax<axes=[1]>(x)  d = Sub(x, m)  y = Softmax(d) }",
+        "Softmax(x)",
+        11,
+    ),
     "sum_to_mean: divided": (
         "sum_to_mean",
         "(float[N,4] x) => (y) { a = ReduceSum<keepdims=0>(x, [-1])  y = Div(a, 4.0) }",
@@ -39,6 +52,11 @@ NEAR_MISSES = {
         "keep_dims",
         "(float[N,4] x) => (y, a) { a = ReduceSum(x, [1])  y = Squeeze(a, [1]) }",
         "escapes",
+    ),
+    "softmax: the maximum over another axis": (
+        "softmax",
+        "(float[N,4] x) => (y) { m = ReduceMax(x, [0])  d = Sub(x, m)  y = Softmax(d) }",
+        "attribute",
     ),
     "sum_to_mean: one fewer": (
         "sum_to_mean",

@@ -54,7 +54,7 @@ class Signature:
     def input_type(self, index: int) -> str:
         return self.input_types[min(index, len(self.input_types) - 1)]
 
-    def attribute_type(self, name: str) -> AttributeProto.AttributeType.ValueType:
+    def attribute_type(self, name: str) -> Any:
         return AttributeProto.AttributeType.Value(str(self.schema.attributes[name].type).rpartition(".")[2])
 
     def allows(self, index: int, element: int) -> bool:

@@ -67,7 +67,7 @@ def _identity(node: Node, given: Facts) -> Fact:
     return given[0]
 
 
-@_rule(*operators.UNARY, "Softmax", "LogSoftmax", "PRelu", "LayerNormalization", "BatchNormalization", "Trilu")
+@_rule(*operators.UNARY, "Softmax", "LogSoftmax", "LayerNormalization", "BatchNormalization", "Trilu")
 @_rule(*(f"com.microsoft.{op}" for op in ("Gelu", "FastGelu", "BiasGelu", "SkipLayerNormalization")))
 def _same(node: Node, given: Facts) -> Fact:
     return Fact(given[0].element, given[0].shape)
@@ -103,7 +103,8 @@ def _cast(node: Node, given: Facts) -> Fact:
     return Fact(element, given[0].shape)
 
 
-@_rule(*operators.BROADCASTING)
+# By the specification a slope cannot enlarge the data, but onnxruntime lets it.
+@_rule(*operators.BROADCASTING, "PRelu")
 def _broadcast(node: Node, given: Facts) -> Fact:
     if node.op in operators.COMPARISONS:
         element: int = TensorProto.BOOL

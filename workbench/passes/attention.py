@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 from onnx import TensorProto
 
@@ -10,6 +12,7 @@ from workbench.graph.dtypes import FLOATS, holds_all, numpy_type, rounding, type
 from workbench.graph.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.sizes import Shape
+from workbench.passes.layout import transposed
 from workbench.passes.norms import ABSENT
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.sites import Blocker, Kind
@@ -19,6 +22,8 @@ from workbench.rules.visit import Answer, Remote, visit
 _SPLIT_HEADS = (0, 2, 1, 3)
 #: A Where that fills in this or less hides a score as surely as adding it does.
 _HIDING = -1e9
+#: And this or less swallows any other mask that is added to it, too.
+_SWALLOWING = -1e30
 #: Operators that make no infinity out of finite inputs of a mask's kind.
 _TAME = operators.RESHAPES | {
     "Add",
@@ -67,11 +72,12 @@ def masks_fit(
     return True
 
 
-def fill_hides(q: Value, fill: float | None, mask: Value | None) -> Blocker | bool:
+def fill_hides(fill: float | None, bias: Value | None, mask: Value | None, floor: float | None) -> Blocker | bool:
     """The operator adds its mask, which is the same as filling it in only if that swallows the score."""
-    if fill is None or fill == -np.inf or (fill <= _HIDING and (mask is None or fill <= -1e30)):
-        return True
-    return Blocker(Kind.CONSTANT, None, "a fill value that is low enough to swallow any score", number(fill))
+    for low, limit in ((fill, _SWALLOWING if bias or mask else _HIDING), (floor, _SWALLOWING)):
+        if low is not None and not low <= limit:
+            return Blocker(Kind.CONSTANT, None, "a fill value that is low enough to swallow any score", number(low))
+    return True
 
 
 def casts_only_widen(q: Value, wide: Value | None, soft: Value) -> Blocker | bool:
@@ -102,31 +108,54 @@ def _may_be_infinite(mask: Value) -> bool:
     return False
 
 
-def _additive_mask(
-    q: Value, kt: Value, added: list[Value], condition: Value | None, keeps: bool, fill: float | None, nan_to_zero: bool
-) -> Operand:
-    """One mask under which the operator gives what the nodes gave, on wholly masked rows too.
+class _Masks(NamedTuple):
+    """What is done to the scores, in order: a bias is added, a Where fills in, a mask is added, a Max sets a floor."""
+
+    bias: Value | None
+    keep: Value | None
+    hide: Value | None
+    fill: float | None
+    mask: Value | None
+    floor: float | None
+
+    @property
+    def shape(self) -> Shape:
+        return sizes.broadcast(*(value.shape for value in (self.bias, self.keep, self.hide, self.mask) if value)) or ()
+
+    @property
+    def may_be_infinite(self) -> bool:
+        return self.fill == -np.inf or any(_may_be_infinite(value) for value in (self.bias, self.mask) if value)
+
+    def added(self, element: int) -> Operand:
+        """All of it as one tensor to add."""
+        dtype = numpy_type(element)
+        total: Operand = self.bias
+        if self.fill is not None:
+            pair = self.bias or np.array(0, dtype), np.array(min(self.fill, _SWALLOWING), dtype)
+            total = op.Where(self.keep, *pair) if self.keep else op.Where(self.hide, *pair[::-1])
+        if self.mask:
+            total = self.mask if total is None else op.Add(total, self.mask)
+        return total if total is None or self.floor is None else op.Max(total, np.array(self.floor, dtype))
+
+
+def _operand(q: Value, kt: Value, masks: _Masks, nan_to_zero: bool) -> Operand:
+    """A mask under which the operator gives what the nodes gave, on wholly masked rows too.
 
     The operator gives zeros for a row whose mask is -inf or the type's lowest number throughout. The nodes gave NaN
     for the first and the mean of V for the second.
     """
-    dtype = numpy_type(q.element)
-    mask: Operand = None
-    if condition is not None and fill is not None:
-        pair = np.array(0, dtype), np.array(min(fill, -1e30) if q.element != TensorProto.FLOAT16 else -np.inf, dtype)
-        mask = op.Where(condition, *(pair if keeps else pair[::-1]))
-    for value in added:
-        mask = value if mask is None else op.Add(mask, value)
+    mask, shape = masks.added(q.element), masks.shape
     if mask is None:
         return None
-    parts = [*added, *filter(None, [condition])]
-    shape = sizes.broadcast(*(value.shape for value in parts)) or ()
     if q.element == TensorProto.FLOAT16:
         # onnxruntime ran the nodes in float32, where a wholly masked row still has its scores. Shifting keeps them.
-        mask = op.Sub(mask, op.ReduceMax(mask, axes=[-1])) if shape else mask
+        # A row that is -inf throughout then gives NaN, unless it is shifted by a finite number and so stays -inf.
+        peak = op.ReduceMax(mask, axes=[-1]) if shape else mask
+        mask = op.Sub(mask, op.Max(peak, np.finfo(np.float16).min) if nan_to_zero else peak)
     else:
-        mask = op.Mul(mask, np.array(1 - rounding(q.element) / 2, dtype))
-        if shape and not nan_to_zero and (fill == -np.inf or any(map(_may_be_infinite, added))):
+        mask = op.Mul(mask, np.array(1 - rounding(q.element) / 2, numpy_type(q.element)))
+        if shape and not nan_to_zero and masks.may_be_infinite:
+            # Zero times a row's maximum is NaN exactly where the row is -inf throughout.
             mask = op.Add(mask, op.ReduceMax(mask, axes=[-1]) * 0)
     rows, columns = _scores_shape(q, kt)[-2:]
     if shape[-2:] != (rows, columns):
@@ -155,21 +184,20 @@ def _fused(
     keep: Value | None,
     hide: Value | None,
     fill: float | None,
+    floor: float | None,
     nan: Value | None,
 ) -> Term:
     rank = q.rank or 0
-    swap = [*range(rank - 2), rank - 1, rank - 2]
-    source, perm = (
-        (node.input, [node.attribute("perm")[axis] for axis in swap])
-        if (node := kt.source("Transpose"))
-        else (kt, swap)
-    )
-    k = source if perm == sorted(perm) else op.Transpose(source, perm=perm)
-    added = _additive_mask(
-        q, kt, [value for value in (bias, mask) if value], keep or hide, keep is not None, fill, nan is not None
-    )
-    heads = {"q_num_heads": 1, "kv_num_heads": 1} if rank == 3 else {}
-    return op.Attention(q, k, v, added, scale=q_scale * k_scale * scale, **heads)
+    k, perm = kt, [*range(rank - 2), rank - 1, rank - 2]
+    if transpose := kt.source("Transpose"):
+        k, perm = transpose.input, [transpose.attribute("perm")[axis] for axis in perm]
+    added = _operand(q, kt, _Masks(bias, keep, hide, fill, mask, floor), nan is not None)
+    settings = {"scale": q_scale * k_scale * scale} | ({"q_num_heads": 1, "kv_num_heads": 1} if rank == 3 else {})
+    if v.element in FLOATS - {q.element} and holds_all(q.element, v.element):
+        # Float16 models often keep Q and K in float32, and onnxruntime wants one type for all three.
+        wide = op.Attention(q, transposed(k, perm), op.Cast(v, to=q.element), added, **settings)
+        return op.Cast(wide, to=v.element)
+    return op.Attention(q, transposed(k, perm), v, added, **settings)
 
 
 @rule
@@ -185,6 +213,7 @@ def attention(
     keep: Term = ABSENT,
     hide: Term = ABSENT,
     fill: Scalar = ABSENT,
+    floor: Scalar = ABSENT,
 ) -> Rewrite:
     """Fuse `Softmax(Q @ Kᵀ * scale + mask) @ V` into the standard Attention operator.
 
@@ -193,8 +222,9 @@ def attention(
     not over the keys, the probabilities are read elsewhere, or a Where fills in too small a number.
     """
     scores = op.MatMul(q * q_scale, kt * k_scale) * scale
-    filled = either(op.Where(keep, scores, fill), op.Where(hide, fill, scores))
-    masked = either(filled + mask, scores + bias + mask)
+    filled = either(op.Where(keep, scores + bias, fill), op.Where(hide, fill, scores + bias))
+    added = either(filled + mask, scores + bias + mask)
+    masked = either(op.Max(added, floor), added)
     soft = op.Softmax(either(op.Cast(masked).named("wide"), masked), axis=-1).named("soft")
     cleaned = either(op.Where(op.IsNaN(soft).named("nan"), 0, soft), soft)
     return Rewrite(

@@ -58,6 +58,7 @@ PASSES: tuple[Pass, ...] = (
     activations.hard_sigmoid,
     activations.swish,
     activations.mish,
+    reductions.softmax,
     norms.skip_layer_norm,
     norms.layer_norm,
     norms.rms_norm,

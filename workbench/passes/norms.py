@@ -30,39 +30,54 @@ def _over_root(t: Term, radicand: Term) -> list[Term]:
     return [t / either(op.Sqrt(radicand), radicand**0.5), t * radicand**-0.5]
 
 
-def _axes(x: Value, mean: Value) -> tuple[int, ...]:
-    """The axes that a mean is taken over, from the front."""
+def _axes(x: Value, mean: Value) -> tuple[int, ...] | None:
+    """The axes that a mean is taken over, as negative numbers, since those need no rank. None where not known."""
     node, rank = mean.producer, x.rank
-    assert node is not None and rank is not None
+    assert node is not None
     if node.op == "GlobalAveragePool":
-        return tuple(range(2, rank))
-    return tuple(sorted(node.attribute("axes") or (() if node.attribute("noop_with_empty_axes") else range(rank))))
+        return None if rank is None else tuple(range(2 - rank, 0))
+    listed = node.attribute("axes")
+    if rank is None:
+        return tuple(sorted(listed)) if listed and max(listed) < 0 else None
+    listed = listed or (() if node.attribute("noop_with_empty_axes") else range(rank))
+    return tuple(sorted(axis - rank for axis in listed)) if all(0 <= axis < rank for axis in listed) else None
+
+
+def _room(x: Value, axes: tuple[int, ...]) -> tuple[int, ...] | None:
+    """x's shape with 1 for the axes that are not normalised, if the sizes of the others are static."""
+    shape = x.shape
+    return sizes.static(shape and tuple(size if axis in axes else 1 for axis, size in enumerate(shape, -len(shape))))
+
+
+def _are_last(axes: tuple[int, ...]) -> bool:
+    return axes == tuple(range(-len(axes), 0))
 
 
 def normalised_axes(x: Value, mean: Value) -> Blocker | bool:
     """The operators normalise the last axes. One other axis can be transposed there."""
-    if not x.shape:
+    axes = _axes(x, mean)
+    if not x.element:
+        return Blocker(Kind.DTYPE, mean.producer, "an input of known type", type_name(x.element), x)
+    if axes is None or (x.rank is None and not _are_last(axes)):
         return Blocker(Kind.SHAPE, mean.producer, "an input of known rank", show(x.shape), x)
-    axes, rank = _axes(x, mean), len(x.shape)
-    if (
-        not axes
-        or not 0 <= axes[0] <= axes[-1] < rank
-        or (len(axes) > 1 and axes != tuple(range(rank - len(axes), rank)))
-    ):
-        return Blocker(Kind.ATTRIBUTE, mean.producer, "the last axes, or a single one", f"axes={list(axes)}")
-    if sizes.static(tuple(x.shape[axis] for axis in axes)) is None:
-        return Blocker(Kind.SHAPE, mean.producer, "static sizes on the normalised axes", show(x.shape), x)
+    if not axes or (len(axes) > 1 and not _are_last(axes)):
+        found = [axis + (x.rank or 0) for axis in axes]
+        return Blocker(Kind.ATTRIBUTE, mean.producer, "the last axes, or a single one", f"axes={found}")
+    if x.shape and any(x.shape[axis] == 0 for axis in axes):
+        return Blocker(Kind.SHAPE, mean.producer, "elements to normalise", show(x.shape), x)
     return True
 
 
 def affine_fits(x: Value, mean: Value, scale: Value | None, bias: Value | None = None) -> Blocker | bool:
     """Scale and bias vary along the normalised axes alone, and do not enlarge the result."""
-    if normalised_axes(x, mean) is not True or x.shape is None:
-        return True
     axes = _axes(x, mean)
-    room = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
+    if not axes or normalised_axes(x, mean) is not True:
+        return True
+    room = _room(x, axes)
     for value in filter(None, (scale, bias)):
-        as_it_is = axes[-1] == len(room) - 1 and value.shape == room[axes[0] :]
+        if room is None:
+            return Blocker(Kind.SHAPE, None, "static sizes for a scale and a bias to fit", show(x.shape), x)
+        as_it_is = _are_last(axes) and value.shape == room[axes[0] :]
         if not as_it_is and not (value.is_constant and sizes.fits(value.shape, room)):
             return Blocker(Kind.SHAPE, None, f"a scale and a bias that fit {show(room)}", show(value.shape), value)
     return True
@@ -80,22 +95,24 @@ def computed_wider(x: Value, wide: Value | None) -> Blocker | bool:
 def _norm(
     operator: Callable[..., Term], x: Value, mean: Value, epsilon: float, scale: Value | None, bias: Value | None = None
 ) -> Term:
-    assert x.shape is not None
-    axes, rank = _axes(x, mean), len(x.shape)
-    room = tuple(size if axis in axes and isinstance(size, int) else 1 for axis, size in enumerate(x.shape))
-    shape = tuple(room[axis] for axis in axes)
+    axes = _axes(x, mean)
+    assert axes is not None
+    room = _room(x, axes)
+    # Where the sizes are not known, a scale of one element is broadcast to them.
+    shape = (1,) if room is None else tuple(room[axis] for axis in axes)
 
     def spread(value: Value | None) -> Operand:
-        if value is None or value.constant is None or (value.shape == shape and axes[-1] == rank - 1):
+        if value is None or value.constant is None or (value.shape == shape and _are_last(axes)):
             return value
-        return np.broadcast_to(value.constant, room).reshape(shape)
+        return np.broadcast_to(value.constant, room or ()).reshape(shape)
 
     operands = (np.ones(shape, numpy_type(x.element)) if scale is None else spread(scale), spread(bias))
     # The default is to compute in float32, which a float64 model must not.
     precision = {"stash_type": TensorProto.DOUBLE} if x.element == TensorProto.DOUBLE and operator is not _layer else {}
-    if axes[-1] == rank - 1:
+    if _are_last(axes):
         return operator(x, *operands, axis=-len(axes), epsilon=epsilon, **precision)
-    perm = [axis for axis in range(rank) if axis not in axes] + list(axes)
+    perm = list(range(x.rank or 0))
+    perm.append(perm.pop(axes[0]))
     normed = operator(op.Transpose(x, perm=perm), *operands, axis=-1, epsilon=epsilon, **precision)
     return op.Transpose(normed, perm=np.argsort(perm).tolist())
 
@@ -126,7 +143,7 @@ def layer_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT, bias:
 
     It knows PyTorch's form, also with Casts to a wider type, the variance as `E[d*d] - E[d]^2` that Keras and Flax
     write, the mean as GlobalAveragePool, and a single axis that is not the last, which it wraps in Transposes.
-    The means must keep their axes, and scale and bias must not enlarge the result.
+    The means must keep their axes. A scale or bias that may enlarge the result stays outside.
     """
     return Rewrite(
         find=_layer_norms(x, axes, epsilon, scale, bias),
@@ -140,7 +157,7 @@ def rms_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT) -> Rewr
     """Fuse a root-mean-square normalisation into one node.
 
     The root may divide or be inverted, and float16 data may be cast to float32 and back. The mean must keep its
-    axes, and the scale must not enlarge the result.
+    axes. A scale that may enlarge the result stays outside.
     """
 
     def normed(top: Term, t: Term) -> list[Term]:
@@ -179,9 +196,9 @@ def skip_layer_norm(x: Term, skip: Term, axes: Term, epsilon: Scalar, scale: Ter
                 Kind.SHAPE, None, "two addends of one shape, of rank 3", f"{show(x.shape)} and {show(skip.shape)}", x
             )
         node = root.source("LayerNormalization")
-        found = _axes(x, mean) if mean else tuple(range(node.attribute("axis"), 3)) if node else ()
-        if found != (2,):
-            return Blocker(Kind.ATTRIBUTE, None, "the last axis", f"axes={list(found)}")
+        found = _axes(x, mean) if mean else tuple(range(node.attribute("axis") - 3, 0)) if node else ()
+        if found != (-1,):
+            return Blocker(Kind.ATTRIBUTE, None, "the last axis", f"axes={list(found or ())}")
         odd = [value for value in (scale, bias) if value and value.shape != x.shape[2:]]
         return not odd or Blocker(
             Kind.SHAPE, None, f"a scale and a bias of {show(x.shape[2:])}", show(odd[0].shape), odd[0]

@@ -48,3 +48,25 @@ def sum_to_mean(x: Term, axes: Term, keepdims: Term, count: Scalar) -> Rewrite:
         where=floats,
         replace=lambda x, axes, keepdims: op.ReduceMean(x, axes=axes, keepdims=keepdims),
     )
+
+
+@rule
+def softmax(x: Term, axes: Term, axis: Term) -> Rewrite:
+    """Fuse a spelled-out Softmax over the last axis, and drop the subtraction of the maximum before one.
+
+    Subtracting the maximum changes nothing but keeps Exp from overflowing, and the operator does it by itself.
+    Without that subtraction the nodes may overflow where the operator does not, and they stay.
+    """
+
+    def last_axis(x: Value, axes: tuple[int, ...] | None, axis: int | None) -> Blocker | bool:
+        last = -1 if x.rank is None else x.rank - 1
+        found = f"axes={list(axes or ())}" if axis is None else f"axes={list(axes or ())} and axis={axis}"
+        return (axes == (last,) and axis in (None, last)) or Blocker(Kind.ATTRIBUTE, None, "the last axis", found)
+
+    shifted = x - op.ReduceMax(x, axes=axes, keepdims=1)
+    powers = op.Exp(shifted)
+    return Rewrite(
+        find=[powers / op.ReduceSum(powers, axes=axes, keepdims=1), op.Softmax(shifted, axis=axis)],
+        where=last_axis,
+        replace=op.Softmax(x, axis=-1),
+    )
