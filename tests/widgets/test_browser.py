@@ -253,6 +253,8 @@ def test_waiving_shows_the_damage(lab):
     expect(lab.widget.get_by_role("button", name="Apply remedy")).to_be_disabled()
     lab.click("Waive")
     expect(stage(lab)).to_contain_text(re.compile("rolled back.*Waived: wrong.*Worst element"))
+    lab.click("Keep anyway")
+    expect(lab.widget.locator(".wb-nodes")).to_have_text("8 → 1 nodes")
 
 
 def test_rejecting_one_fusion_accepting_the_rest_and_saving(lab, folder):

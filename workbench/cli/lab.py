@@ -12,6 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from workbench.errors import WorkbenchError
 from workbench.graph.load import load
@@ -85,7 +86,7 @@ def lab(arguments: argparse.Namespace) -> int:
     folder = Path(arguments.dir).expanduser().absolute()
     notebook = prepare(arguments.model, folder)
     as_root = hasattr(os, "geteuid") and os.geteuid() == 0
-    flags = [f"--ServerApp.root_dir={folder}", f"--LabApp.default_url=/lab/tree/{notebook.name}"]
+    flags = [f"--ServerApp.root_dir={folder}", f"--LabApp.default_url=/lab/tree/{quote(notebook.name)}"]
     command = [sys.executable, "-m", "jupyterlab", *flags, *["--allow-root"] * as_root, *arguments.rest]
     # The stock kernel is `python` from PATH, which must be this environment's even if it is not activated.
     environment = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])}

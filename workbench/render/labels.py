@@ -47,7 +47,11 @@ def literal(value: Any) -> str:
         return f"[{', '.join(map(literal, value[:16]))}{', …' * (len(value) > 16)}]"
     if isinstance(value, bytes):
         return value[:200].decode(errors="replace")
-    return f"{value:.6g}" if isinstance(value, float) else " ".join(str(value)[:200].split())
+    if isinstance(value, float):
+        # 0.99999994 must not pass for 1.
+        text = f"{value:.6g}"
+        return f"{value:.8g}" if text.lstrip("-").isdigit() and not value.is_integer() else text
+    return " ".join(str(value)[:200].split())
 
 
 def attribute_text(node: Node, name: str) -> str:

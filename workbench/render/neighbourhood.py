@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -95,10 +96,12 @@ def body_names(node: Node) -> list[str]:
 
 
 def node_box(node: Node, mark: Mark, lines: tuple[str, ...], badge: str = "", cut: tuple[int, int] = (0, 0)) -> Box:
-    name = short_name(node.proto.name.rpartition("/")[2], 18)
+    name = node.proto.name.rpartition("/")[2]
+    # Exporters name a node after its operator, which the title has already.
+    name = short_name(re.sub(rf"^(node_)?{re.escape(node.proto.op_type[:64])}(?=_\d+$|$)", "", name), 18)
     tooltip = clip(f"{node.label}\n{node!r}", 400)
     title = clip(node.proto.op_type, 32)
-    return Box(node_key(node), title, name * (name != title), lines, mark, Form.NODE, tooltip, badge, *cut)
+    return Box(node_key(node), title, name, lines, mark, Form.NODE, tooltip, badge, *cut)
 
 
 def value_box(key: str, value: Value, role: str, mark: Mark = Mark.CONTEXT, lines: tuple[str, ...] = ()) -> Box:

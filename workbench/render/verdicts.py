@@ -44,7 +44,11 @@ def _input(name: str, data: Any) -> list[Child]:
     if not isinstance(data, np.ndarray):
         return [tag("code", name), type(data).__name__, tag("code", clip(str(data), 120))]
     first = ", ".join(f"{x:.4g}" if isinstance(x, float) else clip(str(x), 20) for x in data.ravel()[:8].tolist())
-    return [tag("code", name), f"{data.dtype}{list(data.shape)}", tag("code", first, ", …" * (data.size > 8))]
+    return [
+        tag("code", name),
+        f"{data.dtype}{list(data.shape)}".replace(" ", ""),
+        tag("code", first, ", …" * (data.size > 8)),
+    ]
 
 
 def _failure(check: Check) -> Markup:

@@ -39,13 +39,24 @@ class Workbench(anywidget.AnyWidget):
     served = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, session: Session) -> None:
-        self._jobs = Jobs(lambda: self._view.checks.start_next())
+        self._jobs = Jobs(self._when_idle)
+        self._warm = False
         self._view = View(session, ModelChecks(session, lambda job: self._jobs.post(partial(self._do, job))))
         self._actions = Actions(self._view, self._show_progress)
         super().__init__(layout={"width": "100%"}, **self._front())
         self.on_msg(self._receive)
         session._observers.append(self._session_changed)
         self._jobs.post(self._refresh)
+
+    def _when_idle(self) -> None:
+        self._view.checks.start_next()
+        session = self._view.session
+        if not self._warm and session._checker and session._finalizer.alive:
+            # The first check has to capture the activations. They can be ready before the first click.
+            self._warm = True
+            with session._lock, contextlib.suppress(WorkbenchError):
+                for value in session._graph.main.inputs[:1]:
+                    session._checker.activation(value)
 
     def close(self) -> None:
         with contextlib.suppress(AttributeError, ValueError):

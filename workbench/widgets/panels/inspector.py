@@ -59,7 +59,10 @@ def _rule(view: View) -> Iterable[Child]:
     yield (tag("p", prose(paragraph)) for paragraph in (owner.doc.split("\n\n") if owner else ()))
     if proposal.bindings:
         yield tag("h4", "Variables")
-        yield tag("dl", ([tag("dt", tag("code", k)), tag("dd", _bound(v))] for k, v in proposal.bindings.items()))
+        bound = {name: value for name, value in proposal.bindings.items() if value is not None}
+        yield tag("dl", ([tag("dt", tag("code", name)), tag("dd", _bound(value))] for name, value in bound.items()))
+        if absent := [name for name in proposal.bindings if name not in bound]:
+            yield tag("p.wb-faint", "Absent here: ", tag("code", ", ".join(absent)))
     if owner and (source := owner.source):
         yield [tag("h4", "Source"), tag("pre", textwrap.dedent(source))]
 

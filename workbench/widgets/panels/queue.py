@@ -66,6 +66,9 @@ def panel(view: View) -> Markup:
         ]
     else:
         total = count(sum(map(len, groups.values())), "site")
-        bar = [tag("span.wb-grow.wb-faint", f"{total} pending"), link("Passes…", "arrange", True)]
+        bar = [
+            tag("span.wb-grow.wb-faint", f"{total} pending", title="N and P go to the next and the previous"),
+            link("Passes…", "arrange", True),
+        ]
         body = [_group(name, sites, current) for name, sites in groups.items()]
     return join(tag("div.wb-bar", bar), tag("div.wb-scroll", body, data_id=str(view.arranging)))

@@ -81,13 +81,11 @@ def _latest(view: View) -> Child:
 
 def status(view: View) -> Markup:
     late, whole = view.checks.first_failure, view.model_check
-    failure = late is not None and tag(
-        "div.wb-banner.wb-error",
-        tag("span", f"The model fails its check since step {late.number} ({late.pass_name}): {late.check.reason}"),
+    failure = late is not None and alert(
+        f"The model fails its check since step {late.number} ({late.pass_name}): {late.check.reason}",
         button(f"Go back to before step {late.number}", "go_before", late.number),
-        role="alert",
     )
-    check = whole[1] if whole and whole[0] is view.session._graph.state and view.notice.startswith("Ran") else None
+    check = whole[1] if whole and whole[0] is view.session._graph.state and view.notice else None
     against = check is not None and [
         " Against the original: ",
         pill(check.verdict),
