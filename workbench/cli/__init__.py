@@ -58,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def command(name: str, module: str, summary: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    def command(name: str, module: str, summary: str, *parents: _Parser) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary, parents=parents)
         added.set_defaults(command=name, module=module)
         return added

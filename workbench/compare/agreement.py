@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -27,6 +28,8 @@ from workbench.worker.runtime import Runtime
 
 #: About this many bytes of feeds, and at most this many feeds, go to the worker at a time.
 _BATCH_BYTES, _BATCH_FEEDS = 2**25, 16
+#: Each crash costs a new process and each hang the time limit, so after this many no more feeds are tried.
+_CRASHES = 2
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class Reference:
         self._compared = list(self._outputs) if rival else list(model.main.outputs)
         self._ifs = [node for node in model.main.ordered() if node.op == "If" and not node.input.is_constant]
         self._program = runtime.programs.whole(model, [*self._compared, *(node.input for node in self._ifs)])
-        self._why = ""
+        self._why, self._crashes = "", 0
         self._probes: Iterable[Probe] = ()
         try:
             self._probes = self._find_probes(given)
@@ -94,6 +97,9 @@ class Reference:
         try:
             return self._runtime.call(contest.runs, self._program, self._fed(feed))
         except CrashError:
+            self._crashes += 1
+            if self._crashes >= _CRASHES:
+                raise
             return False
 
     def _fed(self, feed: Feed) -> Feed:
@@ -120,16 +126,21 @@ class Reference:
     def _play(self, match: Contest, feeds: Sequence[Feed]) -> Iterator[Round]:
         try:
             yield from self._runtime.call(contest.play, match, feeds)
+        except CrashError:
+            for feed in itertools.takewhile(lambda _: self._crashes < _CRASHES, feeds):
+                yield self._play_singly(match, feed)
+
+    def _play_singly(self, match: Contest, feed: Feed) -> Round:
+        """After a crash: which feed it was, and which model."""
+        try:
+            self._runtime.call(contest.play, match, [feed], True)
         except CrashError as error:
-            if feeds[1:]:
-                yield from (result for feed in feeds for result in self._play(match, [feed]))
-                return
-            try:
-                self._runtime.call(contest.play, match, feeds, True)
-            except CrashError:
-                yield Round(first_error=str(error))
-            else:
-                yield Round(second_error=str(error))
+            self._crashes += 1
+            return Round(first_error=str(error))
+        try:
+            return self._runtime.call(contest.play, match, [feed])[0]
+        except CrashError as error:
+            return Round(second_error=str(error))
 
     def against_rival(self, relative: float) -> Check:
         assert self._rival is not None
@@ -140,7 +151,8 @@ class Reference:
             return Check(Verdict.UNCHECKED, self._why or "the models have no output in common")
         match = Contest(self._program, second, tuple(value.name for value in self._compared), relative)
         rounds, why = [], "no feed fits the inputs of both"
-        for batch in self._batches():
+        self._crashes = 0
+        for batch in itertools.takewhile(lambda _: self._crashes < _CRASHES, self._batches()):
             try:
                 for (label, feed), result in zip(batch, self._play(match, [self._fed(feed) for _, feed in batch])):
                     if result.first_error:

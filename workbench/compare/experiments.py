@@ -36,7 +36,9 @@ _TRIVIAL = '<ir_version: 7, opset_import: ["": 13]> trivial (float[1] x) => (flo
 
 def _works(node: Node) -> bool:
     facts = [value.raw_fact for value in node.results]
-    return any(not fact.fixed and fact.content is None and fact.element not in SIGNED for fact in facts)
+    on_data = any(not fact.fixed and fact.content is None and fact.element not in SIGNED for fact in facts)
+    # onnxruntime puts in Casts and takes them out as its kernels need.
+    return on_data and node.op not in ("Cast", "CastLike")
 
 
 def workload(model: Model) -> Counter[str]:

@@ -44,9 +44,8 @@ class Mirror:
         self._graph = root.graph
         nodes = _near(root, depth, sideways)
         copies = {node: self._node(node) for node in nodes}
-        self._originals: dict[Any, Node | Value] = {
-            copy: item for item, copy in (*copies.items(), *self._values.items())
-        }
+        self._originals: dict[Any, Node | Value] = {copy: node for node, copy in copies.items()}
+        self._originals |= {copy: value for value, copy in self._values.items()}
         given = [(value, copy) for value, copy in self._values.items() if copy.producer() is None]
         graph = ir.Graph(
             [copy for _, copy in given if copy.const_value is None],
@@ -82,7 +81,7 @@ class Mirror:
         return ir.Node(
             node.op.rpartition(".")[0],
             node.proto.op_type,
-            [value and self._value(value) for value in node.inputs],
+            [self._value(value) if value else None for value in node.inputs],
             [ir.serde.deserialize_attribute(attribute) for attribute in written],
             outputs=[self._value(value) if value else ir.Value(name="") for value in node.outputs],
             name=node.label,

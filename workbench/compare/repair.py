@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
 import time
@@ -15,7 +16,7 @@ from workbench.compare.alignment import exchange
 from workbench.compare.experiments import Laboratory, Outcome, workload
 from workbench.compare.optimizer import Optimized
 from workbench.compare.respellings import Limited, Respelling, repertoire, role
-from workbench.compare.unfused import Unfused, apply_unchecked, unfused
+from workbench.compare.unfused import HALLMARKS, Unfused, apply_unchecked, unfused
 from workbench.passes.opset import raise_opset
 from workbench.session.history import Step
 from workbench.session.session import Session
@@ -45,7 +46,7 @@ class Cause:
 
     @property
     def text(self) -> str:
-        who = " and ".join(self.transformers) or "onnxruntime's optimizer"
+        who = " and ".join(self.transformers)
         return f"{who} fire{'s' * (len(self.transformers) < 2)} once {' and '.join(self.conditions)}"
 
     def __repr__(self) -> str:
@@ -117,7 +118,10 @@ class Search:
     def _after_tidying(self) -> Iterator[_Plan]:
         known = self._repertoire
         for more in ([], *([one] for one in (*known.rewordings, *known.formulas))):
-            yield dict.fromkeys([*known.tidying, *more, known.annotation])
+            # Merging equal nodes would undo a copy.
+            copies = any(one.owner.name == "copy_for_reader" for one in more)
+            tidying = [one for one in known.tidying if not copies or one.owner.name != "merge_duplicates"]
+            yield dict.fromkeys([*tidying, *more, known.annotation])
         for more in ([], *([formula] for formula in known.formulas)) if self._opset else ():
             yield dict.fromkeys([*self._opset, *known.tidying, *more, known.annotation])
 
@@ -155,13 +159,12 @@ class Search:
         return [Limited(respelling, roles) for respelling, roles in plan.items()]
 
     def _stage(self, plan: _Plan) -> tuple[Path, dict[Respelling, list[Hashable]], Counter[str]] | None:
-        """The model after a plan, with what it edited and the workload; None where it changes nothing."""
+        """The model after a plan, with what it edited and the workload; None where it changes nothing or never ends."""
         passes, graph = self._passes(plan), self._session._graph
         with self._session._history.excursion():
-            if not apply_unchecked(self._session, passes):
-                return None
+            ended = apply_unchecked(self._session, passes)
             roles = {owner.respelling: list(owner.met) for owner in passes if owner.met}
-            return self._lab.stage.put(graph), roles, workload(graph)
+            return (self._lab.stage.put(graph), roles, workload(graph)) if ended and roles else None
 
     def _try(self, plan: _Plan, once: bool = False) -> _Trial | None:
         if (staged := self._stage(plan)) is None:
@@ -184,8 +187,11 @@ class Search:
     def _gains(self, trial: _Trial) -> bool:
         """Whether less work is left, and some of that is the runtime's doing and not the respelling's own."""
         before, after = self.outcome.work, trial.outcome.work
-        absorbed = (before - after) - (self._given - trial.given)
-        return trial.outcome.model is not None and after.total() < before.total() and bool(absorbed)
+        gone, made = before - after, after - before
+        absorbed = gone - (self._given - trial.given)
+        # Operators that the model does not have itself are the runtime's fusions.
+        spoils = any(op not in self._given for op in gone) and all(op in trial.given for op in made)
+        return trial.outcome.model is not None and absorbed.total() > made.total() and not spoils
 
     def _smallest(self, best: _Trial) -> _Trial:
         """Drop whole respellings, then roles, as long as onnxruntime does as well without them."""
@@ -225,28 +231,37 @@ class Search:
                 raise KeyboardInterrupt
             self.refused.append(f"it fuses more once {' and '.join(conditions)}, but {failure.reason}")
             return False
-        self.outcome, self._given = self._lab.optimize(path), workload(session._graph)
-        assert before.model is not None and self.outcome.model is not None
-        counts = before.model.node_count, self.outcome.model.node_count
-        effect = exchange(before.work, self.outcome.work)
-        self.causes.append(Cause(self._credited(path, before), conditions, effect, *counts, run.steps))
+        now = self._lab.optimize(path)
+        credited = self._credited(path, before, now)
+        if not credited or before.model is None or now.model is None:
+            # The respelling itself saved the work, which is the business of `optimize`.
+            session._history.drop_to(first)
+            return False
+        self.outcome, self._given = now, workload(session._graph)
+        counts = before.model.node_count, now.model.node_count
+        self.causes.append(Cause(credited, conditions, exchange(before.work, now.work), *counts, run.steps))
         for respelling, roles in trial.plan.items():
             earlier = self._kept.get(respelling, frozenset())
             self._kept[respelling] = None if roles is None or earlier is None else roles | earlier
         return True
 
-    def _credited(self, path: Path, before: Outcome) -> tuple[str, ...]:
-        """The transformers without which the gain is lost."""
-        now = self.outcome
+    def _credited(self, path: Path, before: Outcome, now: Outcome) -> tuple[str, ...]:
+        """The transformers without which a new operator does not come, or a pattern's hallmark does not go."""
         made, gone = now.work - before.work, before.work - now.work
 
-        def lost(disabled: Sequence[str]) -> bool:
-            work = self._lab.optimize(path, disabled).work
-            if made:
-                return any(work[op] <= before.work[op] for op in made)
-            return any(work[op] >= before.work[op] for op in gone)
+        @functools.cache
+        def work(*disabled: str) -> Counter[str]:
+            return self._lab.optimize(path, disabled).work
 
-        new = [name for name in now.fired if name not in before.fired and lost([name])]
-        # One that fired before may only prepare the ground, so of those the last is taken.
-        old = (name for name in reversed(now.fired) if name in before.fired and lost([name]))
-        return tuple(self._lab.sharpened(name, lost) for name in new or itertools.islice(old, 1))
+        def undone(op: str, disabled: Sequence[str]) -> bool:
+            count = work(*disabled)[op]
+            return count <= before.work[op] if op in made else count >= before.work[op]
+
+        # One that fired before may only prepare the ground, so the new ones are asked first, and then the last.
+        order = [*(n for n in now.fired if n not in before.fired), *(n for n in now.fired[::-1] if n in before.fired)]
+        credited: list[str] = []
+        for op in [*made, *(op for op in gone if op in HALLMARKS.values())] or list(gone)[:1]:
+            if not (credited and undone(op, credited)):
+                found = itertools.islice((name for name in order if undone(op, [name])), 1)
+                credited += [self._lab.sharpened(name, functools.partial(undone, op)) for name in found]
+        return tuple(credited)

@@ -62,8 +62,8 @@ class Limited(Pass):
         if finding is None or finding.proposal is None:
             return None
         self.met[role(node)] = None
-        for made in () if self.respelling.tidies else finding.proposal.patch.created:
-            made.memo["respelled"] = done | {self.name}
+        for made in finding.proposal.patch.created:
+            made.memo["respelled"] = done if self.respelling.tidies else done | {self.name}
         return finding
 
 
@@ -184,7 +184,8 @@ def _formula(pattern: str, name: str, condition: str, spelling: Callable[..., Op
 
     @functools.wraps(shipped.function)
     def respelled(**variables: Any) -> Rewrite:
-        return replace(shipped.function(**variables), replace=spelling, onnxruntime=None)
+        rewrite: Rewrite = shipped.function(**variables)
+        return replace(rewrite, replace=spelling, onnxruntime=None)
 
     owner = Rule(respelled)
     owner.name, owner.doc = name, f"Respell the graph so that {condition}."

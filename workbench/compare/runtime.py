@@ -20,9 +20,10 @@ from workbench.compare.experiments import Laboratory, Outcome
 from workbench.compare.latency import Latency, latency
 from workbench.compare.optimizer import Optimized
 from workbench.compare.repair import Cause, Search
-from workbench.compare.timeline import Transformation, culprit, timeline
+from workbench.compare.timeline import Transformation, culprits, timeline
 from workbench.compare.unfused import Unfused, unfused
 from workbench.errors import WorkbenchError
+from workbench.graph import operators
 from workbench.graph.load import ModelSource
 from workbench.passes.opset import raise_opset
 from workbench.session.session import Session
@@ -30,6 +31,8 @@ from workbench.worker.process import TIME_LIMIT
 
 #: Seconds that the search for a repair may take, unless the user says otherwise.
 BUDGET = 60.0
+#: The tolerance for a quantised model. Integer kernels round otherwise than the floats that they stand for.
+_QUANTISED = 0.1
 
 
 def _sites_json(sites: Sequence[Unfused]) -> list[dict[str, Any]]:
@@ -99,8 +102,8 @@ class RuntimeReport(shown.Shown):
     timeline: tuple[Transformation, ...]
     #: The model with the optimizer on, against the same with it off.
     check: Check
-    #: The transformer that makes the check fail.
-    culprit: str | None
+    #: The transformers that make the check fail.
+    culprits: tuple[str, ...]
     unfused: tuple[Unfused, ...]
     repair: Repair | None = None
 
@@ -119,7 +122,7 @@ class RuntimeReport(shown.Shown):
             "operators": self.operators,
             "verdict": self.check.verdict,
             "reason": self.check.reason,
-            "culprit": self.culprit,
+            "culprits": self.culprits,
             "timeline": changes,
             "unfused": _sites_json(self.unfused),
             "repair": self.repair and self.repair.to_json(),
@@ -165,7 +168,7 @@ def _survey(session: Session, lab: Laboratory, verify: Callable[[Optimized], Che
         _operators(outcome),
         tuple(timeline(lab, path, graph, outcome)),
         check,
-        culprit(lab, path, outcome, lambda side: verify(side).verdict is Verdict.FAIL) if failed else None,
+        culprits(lab, path, lambda side: verify(side).verdict is Verdict.FAIL) if failed else (),
         unfused(session, outcome.model) if outcome.model else (),
     )
     return report, outcome
@@ -224,7 +227,8 @@ def runtime(
     lab = Laboratory(session._runtime, level, provider)
     try:
         reference = Reference(session._graph, session._runtime, session._given)
-        relative = model_tolerance(session._graph)
+        quantised = any(session._graph.by_op[op] for op in operators.QUANTISERS)
+        relative = _QUANTISED if quantised else model_tolerance(session._graph)
 
         def verify(side: Optimized) -> Check:
             return reference.against(side, relative)
@@ -234,7 +238,7 @@ def runtime(
             session.close()
             return report
         # Where the optimizer breaks the model as it is, that failure is no reason to refuse a respelling.
-        search = Search(session, lab, outcome, None if report.culprit else verify, opset)
+        search = Search(session, lab, outcome, None if report.culprits else verify, opset)
         with _progress(progress) as tick:
             search.run(budget, tick)
         return replace(report, repair=_conclude(session, lab, search, report, verify))

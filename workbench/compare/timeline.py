@@ -14,6 +14,7 @@ from workbench.graph.model import Model
 
 #: Stands for what onnxruntime does with every transformer off, such as inlining functions and inserting Casts.
 LOADING = "(loading)"
+_MOST_CULPRITS = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,14 +44,18 @@ def timeline(lab: Laboratory, path: Path, model: Model, full: Outcome) -> Iterat
         model = now
 
 
-def culprit(lab: Laboratory, path: Path, full: Outcome, is_broken: Callable[[Optimized], bool]) -> str:
-    """The first transformer with which the model is broken."""
-    order = full.fired if full.model else lab.transformers
+def culprits(lab: Laboratory, path: Path, is_broken: Callable[[Optimized], bool]) -> tuple[str, ...]:
+    """What has to be turned off to mend a model that the optimizer breaks. Two transformers may share a fault."""
+    order, found = lab.transformers, list[str]()
 
     def broken(count: int, rules: Sequence[str] = ()) -> bool:
-        return is_broken(lab.side(path, [*lab.all_but(order[:count]), *rules]))
+        return is_broken(lab.side(path, [*order[count:], *found, *rules]))
 
-    if not order or broken(0):
-        return LOADING
-    count = first_true(len(order), broken)
-    return lab.sharpened(order[count - 1], lambda rules: not broken(count, rules))
+    def blamed(count: int) -> str:
+        return lab.sharpened(order[count - 1], lambda rules: not broken(count, rules))
+
+    if broken(0):
+        return (LOADING,)
+    while len(found) < _MOST_CULPRITS and broken(len(order)):
+        found.append(blamed(first_true(len(order), broken)))
+    return tuple(dict.fromkeys(found))

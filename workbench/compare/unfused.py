@@ -10,7 +10,7 @@ from workbench.graph.model import Model
 from workbench.graph.nodes import Node
 from workbench.passes import catalogue
 from workbench.rules.protocol import Pass
-from workbench.rules.sites import Kind, Proposal
+from workbench.rules.sites import Kind
 from workbench.session.agenda import Agenda
 from workbench.session.history import Decision
 from workbench.session.session import Session
@@ -41,6 +41,8 @@ TIDYING = {
 }
 #: Blockers that hold back our replacement, at a site that is the pattern all the same.
 _INCIDENTAL = (Kind.OPSET, Kind.ESCAPES, Kind.DTYPE)
+#: Passes that take more steps than this undo each other.
+_STEPS_A_NODE = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,14 +56,15 @@ class Unfused(shown.Shown):
         return f"<Unfused {self.pattern} at {self.at}>"
 
 
-def apply_unchecked(session: Session, passes: Sequence[Pass]) -> list[Proposal]:
-    """Accept all that these passes propose. Call it within an excursion of the session's history."""
-    history, applied = session._history, []
+def apply_unchecked(session: Session, passes: Sequence[Pass]) -> bool:
+    """Accept what these passes propose, within an excursion of the session's history. True if they come to an end."""
+    history = session._history
     agenda = Agenda(history, session._runtime, passes)
-    while proposal := agenda.next():
+    for _ in range(_STEPS_A_NODE * len(session._graph.nodes) + 16):
+        if (proposal := agenda.next()) is None:
+            return True
         history.record(Decision.ACCEPT, proposal, True, NOT_CHECKED)
-        applied.append(proposal)
-    return applied
+    return False
 
 
 def unfused(session: Session, optimised: Model) -> tuple[Unfused, ...]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from workbench.compare.alignment import Region, listed
 from workbench.compare.diff import Diff
+from workbench.compare.repair import Cause
 from workbench.compare.runtime import Repair, RuntimeReport
 from workbench.compare.timeline import LOADING
 from workbench.compare.unfused import Unfused
@@ -43,9 +44,14 @@ def runtime_headline(report: RuntimeReport) -> str:
 
 
 def blame(report: RuntimeReport) -> str:
-    if report.culprit == LOADING:
+    if LOADING in report.culprits:
         return "It goes wrong with every transformer off that can be turned off."
-    return f"{report.culprit} breaks the model. Turn it off with disabled_optimizers=[{report.culprit!r}]."
+    names = list(report.culprits)
+    return f"It is broken by {' and '.join(names)}. Give InferenceSession disabled_optimizers={names!r}."
+
+
+def cause_summary(cause: Cause) -> str:
+    return f"{count(len(cause.steps), 'step')}; {cause.nodes_before:,} → {cause.nodes_after:,} nodes: {cause.effect}"
 
 
 def search_summary(repair: Repair) -> str:
@@ -77,10 +83,7 @@ def _diff(diff: Diff) -> str:
 def _repair(repair: Repair) -> str:
     lines = [search_summary(repair)]
     for cause in repair.causes:
-        lines.append(f"  {cause.text}.")
-        lines.append(
-            f"    {count(len(cause.steps), 'step')}; {cause.nodes_before:,} → {cause.nodes_after:,} nodes: {cause.effect}"
-        )
+        lines += [f"  {cause.text}.", f"    {cause_summary(cause)}"]
     lines += [f"  Not kept: {text}" for text in repair.refused]
     if repair.causes:
         lines.append(
@@ -98,6 +101,6 @@ def _repair(repair: Repair) -> str:
 def _runtime(report: RuntimeReport) -> str:
     rows = [(t.transformer, f"{t.nodes_before:,} → {t.nodes_after:,}", t.summary) for t in report.timeline]
     lines = [runtime_headline(report), *table(rows, "  "), f"Against the unoptimised run: {report.check!r}"]
-    lines += [blame(report)] * bool(report.culprit)
+    lines += [blame(report)] * bool(report.culprits)
     lines += _unfused(report.unfused, "Left unfused") if report.nodes_after is not None else []
     return "\n".join([printable("\n".join(lines)), *([to_text(report.repair)] if report.repair else [])])

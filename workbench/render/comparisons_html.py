@@ -97,7 +97,7 @@ def _diff(diff: Diff) -> str:
         "div",
         _line(tag("b", words.diff_headline(diff))),
         _line(_verdict(diff.check)),
-        first and _line("First value that differs: ", str(first)),
+        first is not None and _line("First value that differs: ", str(first)),
         changes or _line(_faint("The interface is the same.")),
         _regions(regions, _DRAWN, 2),
     )
@@ -107,22 +107,20 @@ def _diff(diff: Diff) -> str:
 def _repair(repair: Repair) -> str:
     parts: list[Child] = [_line(tag("b", words.search_summary(repair)))]
     for number, cause in enumerate(repair.causes):
-        counts = f"{count(len(cause.steps), 'step')}; {cause.nodes_before:,} → {cause.nodes_after:,} nodes: "
-        shown = next((step.proposal for step in cause.steps if step.proposal.anchor), None)
-        pictures = shown and _beside(**dict(zip(("Before", "After"), proposal_svgs(shown))))
-        parts.append(
-            _fold(
-                join(tag("b", cause.text), _faint(f" {counts}{cause.effect}")),
-                pictures or cause.steps[0].proposal.summary,
-                opened=not number,
-            )
+        head = join(tag("b", cause.text), " ", _faint(words.cause_summary(cause)))
+        shown = next((step.proposal for step in cause.steps[::-1] if step.proposal.anchor), None)
+        body = (
+            _beside(**dict(zip(("Before", "After"), proposal_svgs(shown))))
+            if shown
+            else cause.steps[0].proposal.summary
         )
+        parts.append(_fold(head, body, opened=not number))
     parts += [_line("Not kept: ", text) for text in repair.refused]
     if repair.causes:
         parts += [
             _line(f"onnxruntime now leaves {count(repair.nodes_after, 'node')}: {listed(Counter(repair.operators))}."),
             _line(_verdict(repair.check), _faint(" (repaired and optimised, against the original)")),
-            repair.latency and _line(f"Latency: {repair.latency}"),
+            repair.latency is not None and _line(f"Latency: {repair.latency}"),
             _sites(repair.unfused, "Still unfused"),
         ]
     tried = tag("ul", (tag("li", text) for text in repair.tried))
@@ -136,7 +134,7 @@ def _runtime(report: RuntimeReport) -> str:
         _line(tag("b", words.runtime_headline(report))),
         (_fold(_heading(change), _regions(change.regions, 1, 1)) for change in report.timeline),
         _line(_verdict(report.check), _faint(" (optimizer on, against off)")),
-        report.culprit and _line(tag("b", words.blame(report))),
+        bool(report.culprits) and _line(tag("b", words.blame(report))),
         _sites(report.unfused, "Left unfused") if report.nodes_after is not None else None,
-        report.repair and Markup(_repair(report.repair)),
+        report.repair is not None and Markup(_repair(report.repair)),
     )
