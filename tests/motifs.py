@@ -393,7 +393,9 @@ def pooling(d, x):
     count, op, d.rounds = len(x.shape) - 2, d.pick("MaxPool", "AveragePool"), True
     counting = {"count_include_pad": d.pick(0, 1)} if op == "AveragePool" else {}
     padded = _padded(d, d.node(d.pick("Relu", "Relu", "Tanh"), x), count)
-    d.node(op, padded, kernel_shape=[d.pick(2, 3) for _ in range(count)], **_window(d, count), **counting)
+    # What a window larger than the data gives is not specified, and the Pad may crop by one.
+    room = np.min([array.shape[2:] for array in x.arrays], axis=0) - 1
+    d.node(op, padded, kernel_shape=[min(d.pick(2, 3), int(size)) for size in room], **_window(d, count), **counting)
 
 
 @motif
@@ -476,4 +478,4 @@ def quantised(d, x):
 
 #: The motifs that may read an empty tensor. On some of the rest onnxruntime would crash the process.
 FOR_EMPTY = [rearrangements, casts, squeezed_activation, transposed_stretch, arithmetic, choice, sums, clips, twins]
-FOR_EMPTY += [shape_arithmetic, broadcasts, gelu, gated, normalisation]
+FOR_EMPTY += [broadcasts, gelu, gated, normalisation]

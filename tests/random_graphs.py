@@ -151,12 +151,24 @@ class Draft:
         inputs = [_declared(name, arrays) for name, arrays in given.items()]
         part = self.model(nodes, inputs, map(helper.make_empty_tensor_value_info, made))
         feeds = [{name: arrays[index] for name, arrays in given.items()} for index in range(len(self.feeds))]
-        # onnxruntime lets pass what the specification does not, such as a Concat with an empty operand of any shape.
-        for feed in feeds:
-            exact = [helper.make_tensor_value_info(name, _element(a.dtype), a.shape) for name, a in feed.items()]
-            stored = [tensor for tensor in self.initializers if tensor.name in feed]
-            onnx.shape_inference.infer_shapes(self.model(nodes, exact, [], stored), check_type=True, strict_mode=True)
-        return dict(zip(made, zip(*_results(part, feeds))))
+        results = dict(zip(made, zip(*_results(part, feeds))))
+        for node in nodes:
+            for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+                body.output[-1].type.tensor_type.elem_type = _element(results[node.output[0]][0].dtype)
+        for index, feed in enumerate(feeds):
+            self._require_valid(nodes, feed, {name: arrays[index] for name, arrays in results.items()})
+        return results
+
+    def _require_valid(self, nodes, feed, results):
+        """onnxruntime lets pass what the specification does not, such as a PRelu whose slope enlarges the data."""
+
+        def exact(arrays):
+            tensors = {name: array for name, array in arrays.items() if isinstance(array, np.ndarray)}
+            return [helper.make_tensor_value_info(name, _element(a.dtype), a.shape) for name, a in tensors.items()]
+
+        stored = [tensor for tensor in self.initializers if tensor.name in feed]
+        model = self.model(nodes, exact(feed), exact(results), stored)
+        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
 
     def _nested(self, motif, x):
         """The motif inside an If, a Loop, a Scan or a local function."""

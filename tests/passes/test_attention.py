@@ -75,6 +75,20 @@ NEAR_MISSES = {
         "constant",
         23,
     ),
+    "attention: float64": (
+        "attention",
+        """(double[N,2,S,4] q, double[N,2,S,4] k, double[N,2,S,4] v) => (y) {
+            t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)  m = Div(s, 2.0)  p = Softmax(m)  y = MatMul(p, v)
+        }""",
+        "dtype",
+        23,
+    ),
+    "attention: a dynamic width without heads": (
+        "attention",
+        "(float[N,3,S] q, float[N,S,3] k) => (y) { s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, q) }",
+        "shape",
+        23,
+    ),
     "attention: Softmax over the queries": (
         "attention",
         """(float[N,2,S,4] q, float[N,2,S,4] k, float[N,2,S,4] v) => (y) {

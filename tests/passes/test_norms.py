@@ -104,22 +104,6 @@ FIRES = {
         }""",
         "LayerNormalization(x, c)",
     ),
-    "layer_norm: a dynamic axis": (
-        "layer_norm",
-        """(float[N,M] x, float[4] G, float[4] B) => (y) {
-            m = ReduceMean(x, [-1])  d = Sub(x, m)  q = Pow(d, 2.0)  v = ReduceMean(q, [-1])  e = Add(v, 1e-5)
-            r = Sqrt(e)  n = Div(d, r)  y = Relu(n)
-        }""",
-        "Relu(LayerNormalization(x, c))",
-    ),
-    "layer_norm: a size of 1 that the scale may enlarge": (
-        "layer_norm",
-        """(float[N,M] x, float[2,1,1] G) => (y) {
-            m = ReduceMean(x, [-1])  d = Sub(x, m)  q = Pow(d, 2.0)  v = ReduceMean(q, [-1])  e = Add(v, 1e-5)
-            r = Sqrt(e)  n = Div(d, r)  y = Mul(n, G)
-        }""",
-        "Mul(LayerNormalization(x, c), c)",
-    ),
     "layer_norm: unknown rank": (
         "layer_norm",
         """(float[] x, float[3] G, float[3] B) => (y) {
@@ -171,14 +155,6 @@ FIRES = {
         "RMSNormalization(x, c)",
         23,
     ),
-    "rms_norm: a dynamic first axis": (
-        "rms_norm",
-        """(float[N,3,4] x, float[4] G) => (y) {
-            q = Mul(x, x)  v = ReduceMean(q, [0])  e = Add(v, 1e-6)  r = Sqrt(e)  n = Div(x, r)  y = Mul(G, n)
-        }""",
-        "Mul(c, Transpose(RMSNormalization(Transpose(x), c)))",
-        23,
-    ),
     "norm_affine: InstanceNormalization": (
         "norm_affine",
         """(float[N,2,5] x, float[2] G, float[2,1] K) => (y) {
@@ -219,6 +195,14 @@ NEAR_MISSES = {
         }""",
         "attribute",
     ),
+    "layer_norm: a dynamic axis that may be empty": (
+        "layer_norm",
+        """(float[N,M] x, float[4] G, float[4] B) => (y) {
+            m = ReduceMean(x, [-1])  d = Sub(x, m)  q = Pow(d, 2.0)  v = ReduceMean(q, [-1])  e = Add(v, 1e-5)
+            r = Sqrt(e)  n = Div(d, r)  y = Relu(n)
+        }""",
+        "shape",
+    ),
     "layer_norm: unknown rank and axes from the front": (
         "layer_norm",
         """(float[] x, float[3] G, float[3] B) => (y) {
@@ -241,6 +225,14 @@ NEAR_MISSES = {
             q = Mul(x, x)  v = ReduceMean(q, [-1])  e = Add(v, 1e-6)  r = Sqrt(e)  n = Div(x, r)  y = Mul(G, n)
         }""",
         "opset",
+    ),
+    "rms_norm: a dynamic axis that may be empty": (
+        "rms_norm",
+        """(float[N,3,4] x, float[4] G) => (y) {
+            q = Mul(x, x)  v = ReduceMean(q, [0])  e = Add(v, 1e-6)  r = Sqrt(e)  n = Div(x, r)  y = Mul(G, n)
+        }""",
+        "shape",
+        23,
     ),
     "rms_norm: no elements": (
         "rms_norm",

@@ -20,6 +20,10 @@ RESPELLED = {
     "Resize to sizes": ("(float[1,1,4] x, float[0] E) => (y) { y = Resize(x, E, E, [1, 1, 7]) }", 11),
     "Clip in float16": ("(float16[N,4] x) => (y) { y = Clip<min=-0.5>(x) }", 9),
     "Pad in float64": ("(double[N,4] x) => (y) { y = Pad<pads=[0,1,0,1], value=2.0>(x) }", 9),
+    "Pad with a value that it ignores": (
+        '(float[N,4] x) => (y) { y = Pad<mode="edge", pads=[0,1,0,1], value=2.0>(x) }',
+        9,
+    ),
     "Slice": (f"{IMAGE} {{ y = Slice<starts=[1], ends=[3], axes=[2]>(x) }}", 9),
     "Split in equal parts": (f"{IMAGE} {{ z, y = Split<axis=3>(x) }}", 11),
     "Split by a list": (f"{IMAGE} {{ z, y = Split<axis=2, split=[2,3]>(x) }}", 11),

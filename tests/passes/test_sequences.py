@@ -57,6 +57,11 @@ FIRES = {
 }
 
 NEAR_MISSES = {
+    "split_sequence: dropping the axis beside a length": (
+        "split_sequence",
+        "(float[N,4] x) => (y) { s = SplitToSequence<keepdims=0>(x, 1)  y = SequenceAt(s, 0) }",
+        "attribute",
+    ),
     "split_sequence: the last of unknown many": (
         "split_sequence",
         "(float[N,4] x) => (y) { s = SplitToSequence(x, 2)  y = SequenceAt(s, -1) }",

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from workbench.graph import operators, sizes
 from workbench.graph.dtypes import FLOATS, INTEGERS, NATIVE, element_type, numpy_type
@@ -222,6 +222,14 @@ def _concat(node: Node, given: Facts) -> Fact:
     lengths = [fact.shape[axis] for fact in given if fact.shape is not None]
     result[axis] = sum(lengths) if len(lengths) == len(given) else None
     return _shaped(node, given[0].element, result)
+
+
+@_rule("SplitToSequence")
+def _split_to_sequence(node: Node, given: Facts) -> Fact | None:
+    # Given one length for all parts, onnx ignores keepdims=0 and onnxruntime obeys it.
+    doubtful = node.operand("split") and not node.attributes.get("keepdims", 1) and given[0].element
+    parts = helper.make_tensor_type_proto(given[0].element, None)
+    return Fact(container=helper.make_sequence_type_proto(parts).SerializeToString()) if doubtful else None
 
 
 @_rule("Gather")

@@ -56,6 +56,15 @@ def heads_line_up(q: Value, kt: Value, v: Value) -> Blocker | bool:
     return Blocker(Kind.SHAPE, None, "Q, K and V of rank 3 or 4 with the same batch and heads", found, q)
 
 
+def operator_takes(q: Value, v: Value) -> Blocker | bool:
+    if q.element == TensorProto.DOUBLE:
+        return Blocker(Kind.DTYPE, None, "at most 32 bits, which is all that the operator's scale has", "float64", q)
+    # Without a head axis, onnx infers a size of 0 for a dynamic one.
+    if v.shape and len(v.shape) == 3 and not isinstance(v.shape[2], int):
+        return Blocker(Kind.SHAPE, None, "values of a static width", show(v.shape), v)
+    return True
+
+
 def masks_fit(
     q: Value, kt: Value, v: Value, bias: Value | None, mask: Value | None, keep: Value | None, hide: Value | None
 ) -> Blocker | bool:
@@ -131,7 +140,8 @@ class _Masks(NamedTuple):
         dtype = numpy_type(element)
         total: Operand = self.bias
         if self.fill is not None:
-            pair = self.bias or np.array(0, dtype), np.array(min(self.fill, _SWALLOWING), dtype)
+            low = -np.inf if element == TensorProto.FLOAT16 else min(self.fill, _SWALLOWING)
+            pair = self.bias or np.array(0, dtype), np.array(low, dtype)
             total = op.Where(self.keep, *pair) if self.keep else op.Where(self.hide, *pair[::-1])
         if self.mask:
             total = self.mask if total is None else op.Add(total, self.mask)
@@ -229,7 +239,7 @@ def attention(
     cleaned = either(op.Where(op.IsNaN(soft).named("nan"), 0, soft), soft)
     return Rewrite(
         find=op.MatMul(either(op.Cast(cleaned), cleaned), v),
-        where=[heads_line_up, masks_fit, fill_hides, casts_only_widen, scale_is_positive],
+        where=[heads_line_up, operator_takes, masks_fit, fill_hides, casts_only_widen, scale_is_positive],
         replace=_fused,
     )
 

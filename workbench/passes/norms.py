@@ -74,9 +74,12 @@ def affine_fits(x: Value, mean: Value, scale: Value | None, bias: Value | None =
     if not axes or normalised_axes(x, mean) is not True:
         return True
     room = _room(x, axes)
+    if room is None:
+        # The operators refuse an empty axis. One that broadcasts against several scales is not empty.
+        scales = sizes.static(scale.shape) if scale else None
+        filled = scales is not None and all(sizes.padded(scales, -axes[0])[axis] not in (0, 1) for axis in axes)
+        return filled or Blocker(Kind.SHAPE, mean.producer, "static sizes, or a scale that has them", show(x.shape), x)
     for value in filter(None, (scale, bias)):
-        if room is None:
-            return Blocker(Kind.SHAPE, None, "static sizes for a scale and a bias to fit", show(x.shape), x)
         as_it_is = _are_last(axes) and value.shape == room[axes[0] :]
         if not as_it_is and not (value.is_constant and sizes.fits(value.shape, room)):
             return Blocker(Kind.SHAPE, None, f"a scale and a bias that fit {show(room)}", show(value.shape), value)
@@ -98,7 +101,10 @@ def _norm(
     axes = _axes(x, mean)
     assert axes is not None
     room = _room(x, axes)
-    # Where the sizes are not known, a scale of one element is broadcast to them.
+    if room is None and scale is not None:
+        # An axis of unknown size may be 1, which the scale would enlarge, so scale and bias stay outside.
+        scaled = _norm(operator, x, mean, epsilon, None) * scale
+        return scaled if bias is None else scaled + bias
     shape = (1,) if room is None else tuple(room[axis] for axis in axes)
 
     def spread(value: Value | None) -> Operand:

@@ -185,6 +185,11 @@ def _put(node: Node, converted: GraphProto, edit: Edit, wanted: int) -> list[Nod
     for proto in protos:
         proto.name = node.proto.name if len(protos) == 1 or proto.op_type == node.op else ""
         spec = operators.signature("", proto.op_type, wanted)
+        # The converter leaves the fill value on a Pad that does not fill.
+        for attribute in [
+            attribute for attribute in proto.attribute if (proto.op_type, attribute.name) == ("Pad", "value")
+        ]:
+            proto.attribute.remove(attribute)
         for index, name in enumerate(proto.input):
             # The converter makes float32 bounds and fill values, whatever the data's type.
             if spec and name in arrays and spec.input_type(index) == spec.input_type(0) and node.input.element:

@@ -55,9 +55,12 @@ def split_sequence(node: Node) -> Answer:
     found = [_position(reader) for reader in readers]
     if blockers := [item for item in (escape(node.output, readers), *found) if isinstance(item, Blocker)]:
         return blockers
+    if (given := node.operand("split")) and given.rank != 1 and not node.attribute("keepdims"):
+        # The specification ignores keepdims here, and onnxruntime does not.
+        return Blocker(Kind.ATTRIBUTE, node, "keepdims=1 beside one length for all parts", "keepdims=0")
     wanted = {reader.output: position for reader, position in zip(readers, found) if isinstance(position, int)}
     lengths = _lengths(node)
-    squeezes = node.operand("split") is None and not node.attribute("keepdims")
+    squeezes = given is None and not node.attribute("keepdims")
     if lengths is not None and not squeezes and all(reader.graph is node.graph for reader in readers):
         count = len(lengths) if isinstance(lengths, list) else (sizes.static(lengths.shape) or (0,))[0]
         parts = {position % count: value for value, position in wanted.items() if -count <= position < count}

@@ -71,6 +71,9 @@ def reshape_target(node: Node) -> Answer:
 
     It holds back where two sizes would be left to -1, and where a new -1 would stand beside a copied size, since an
     empty batch would then fail. A target from which inference learns a size is left to `reshape_rest`.
+
+    A computed size is taken to mean itself. Were it 0 at run time, on an axis where the input's size is not, the old
+    Reshape would copy that other size and give an empty tensor of another shape.
     """
     return None if _tells_more(node) else _with_constant_target(node)
 
