@@ -94,6 +94,7 @@ def test_keys_decide_and_leave_the_notebook_alone(lab):
     for key, text in [("a", "Step 1 accepted"), ("r", "Step 2 rejected"), ("u", "Step 1"), ("ArrowRight", "Step 2")]:
         lab.page.keyboard.press(key)
         expect(latest(lab)).to_contain_text(text)
+    expect(side(lab)).to_contain_text("3 sites pending")
     lab.page.keyboard.press("x")
     lab.page.keyboard.press("n")
     expect(side(lab).locator(".wb-on")).to_have_text("Sum#3")
@@ -142,7 +143,7 @@ def test_the_inspector_shows_the_rule_and_a_node_with_its_past(lab):
     click(lab, side(lab).locator(".wb-row", has_text="Gelu").first)
     expect(boxes(lab, "chosen")).to_contain_text("Gelu")
     expect(side(lab)).to_contain_text(re.compile("approximate.*readers.*range.*Came from.*Tanh.*2 gelu_tanh"))
-    click(lab, boxes(lab, "plain").filter(has_text="MatMul").first)
+    click(lab, boxes(lab, "plain").locator(".wb-title", has_text="MatMul").first)
     expect(side(lab).locator(".wb-heading")).to_contain_text("MatMul")
 
 

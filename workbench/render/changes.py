@@ -14,7 +14,7 @@ from workbench.render.neighbourhood import Wiring, neighbourhood
 from workbench.render.scene import Box, Mark, Scene
 from workbench.rules.sites import Proposal
 
-#: A change to the whole model is shown by this many of its nodes.
+#: A change to the whole model is shown by at most this many of its nodes.
 _SAMPLE = 6
 
 
@@ -58,8 +58,10 @@ def _side(proposal: Proposal, after: bool, opened: Sequence[str]) -> Scene:
     wiring = Wiring(patch.removed, stored, hidden, proposal.patch.facts if after else {}, _is_current(proposal))
     marks = _marks(patch, gone, proposal.nodes)
     if patch.header:
-        scene = neighbourhood(dict(list(marks.items())[:_SAMPLE]), wiring, context=False, opened=opened)
-        note = f"and {len(marks) - _SAMPLE:,} more nodes" * (len(marks) > _SAMPLE)
+        # One node of each operator says more than many of the first.
+        sample = list({node.op: node for node in reversed(marks)}.values())[:_SAMPLE]
+        scene = neighbourhood({node: marks[node] for node in sample}, wiring, context=False, opened=opened)
+        note = f"and {len(marks) - len(sample):,} more nodes" * (len(marks) > len(sample))
         return replace(scene, boxes=(_header_box(*patch.header), *scene.boxes), note=note)
 
     # A constant gets a box where it is the point of the step: it stands for a computed value, or is all that changes.

@@ -45,6 +45,8 @@ def literal(value: Any) -> str:
         return literal(value.tolist()) if value.size <= _INLINE else f"{value.dtype}{list(value.shape)}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(literal, value[:16]))}{', …' * (len(value) > 16)}]"
+    if isinstance(value, int) and value == 2**63 - 1:
+        return "int64 max"
     if isinstance(value, bytes):
         return value[:200].decode(errors="replace")
     if isinstance(value, float):

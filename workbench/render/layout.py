@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
@@ -14,7 +15,8 @@ Point = tuple[float, float]
 
 #: In pixels, to go with the font sizes in picture.css.
 TITLE_HEIGHT, LINE_HEIGHT, PADDING, SIGN_WIDTH = 24, 13, 9, 18
-_SMALL_LETTER, _POINTS = 6.1, 72
+_SMALL_LETTER, _POINTS, _COLUMN = 6.1, 72, 8
+_MAX_CROSSED = 400
 
 
 @dataclass(frozen=True)
@@ -89,13 +91,39 @@ def to_dot(scene: Scene) -> str:
         room = f'fixedsize="true" width="{small_width(link.label) * 0.9 + 10:.0f}" height="12"'
         label = f' [label=<<table border="0" cellpadding="0" {room}><tr><td></td></tr></table>>]'
         lines.append(f"{index[link.source]} -> {index[link.target]}{label if link.label else ''}")
+    # Boxes without edges would make one long row.
+    linked = {key for link in scene.links for key in (link.source, link.target)}
+    loose = [number for key, number in index.items() if key not in linked]
+    lines += [f"{a} -> {b} [style=invis]" for a, b in zip(loose, loose[math.ceil(len(loose) / _COLUMN) :])]
     return "\n".join([*lines, "}"])
+
+
+def _unrouted(scene: Scene) -> set[Link]:
+    """The longest links, where there are too many long ones: Graphviz's time goes by the rows that edges cross."""
+    rows: Counter[str] = Counter()
+    for link in scene.links:
+        rows[link.target] = max(rows[link.target], rows[link.source] + 1)
+    routed_from, left_out, crossed = set(), set(), 0
+    for link in sorted(scene.links, key=lambda link: abs(rows[link.target] - rows[link.source])):
+        if link.source in routed_from:
+            crossed += max(abs(rows[link.target] - rows[link.source]) - 1, 0)
+            left_out.update([link] * (crossed > _MAX_CROSSED))
+        routed_from.add(link.source)
+    return left_out
+
+
+def _arc(link: Link, source: Frame, target: Frame) -> Route:
+    """A route down the left margin."""
+    start, end = (source.x, source.y + source.height / 2), (target.x, target.y + target.height / 2)
+    return Route(link, (start, (-20, start[1]), (-20, end[1]), end), None)
 
 
 def lay_out(scene: Scene) -> Layout:
     if not scene.boxes:
         return Layout(scene, {}, (), 0, 0)
-    head, *rows = (line.split() for line in run_dot(to_dot(scene)).replace("\\\n", "").splitlines() if line)
+    unrouted = _unrouted(scene)
+    source = to_dot(replace(scene, links=tuple(link for link in scene.links if link not in unrouted)))
+    head, *rows = (line.split() for line in run_dot(source).replace("\\\n", "").splitlines() if line)
     width, height = float(head[2]) * _POINTS, float(head[3]) * _POINTS
     links = {(link.source, link.target): link for link in scene.links}
 
@@ -108,9 +136,10 @@ def lay_out(scene: Scene) -> Layout:
             box, (x, y) = scene.boxes[int(row[1])], point(row[2], row[3])
             across, down = _size(box)
             frames[box.key] = Frame(x - across / 2, y - down / 2, across, down)
-        elif row[0] == "edge":
+        elif row[0] == "edge" and row[-2] != "invis":
             link = links[scene.boxes[int(row[1])].key, scene.boxes[int(row[2])].key]
             numbers = row[4 : 4 + 2 * int(row[3])]
             points = tuple(map(point, numbers[::2], numbers[1::2]))
             routes.append(Route(link, points, point(row[-4], row[-3]) if link.label else None))
+    routes += [_arc(link, frames[link.source], frames[link.target]) for link in scene.links if link in unrouted]
     return Layout(scene, frames, tuple(routes), width, height)

@@ -9,6 +9,7 @@ from workbench.render.legend import change_legend, legend
 from workbench.render.markup import Child, Markup, asset, grid, join, prose, tag
 from workbench.render.pictures import Mark, proposal_svgs, site_svg
 from workbench.render.plots import error_plot, node_plot, operator_table
+from workbench.render.questions import with_remedy, without_remedies
 from workbench.render.text import count
 from workbench.render.verdicts import check_section, step_pill, step_sections
 from workbench.session.history import Decision, Step
@@ -70,9 +71,9 @@ def _step_pages(session: Session) -> list[tuple[Markup, Markup]]:
 
 
 def _blocked_pages(session: Session) -> Iterator[tuple[Markup, Markup]]:
-    explanation, spent = session.explain(), 0
+    explanation, spent = without_remedies(session), 0
     for number, sites in enumerate((g for name in explanation.pass_names for g in explanation.groups(name)), 1):
-        first = sites[0]
+        first = with_remedy(session, sites[0])
         picture = site_svg(first.finding, alone=False) if spent < _BUDGET else ""
         spent += len(picture)
         kinds = ", ".join(dict.fromkeys(blocker.kind for blocker in first.blockers))

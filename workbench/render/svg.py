@@ -62,8 +62,7 @@ def _stubs(box: Box, frame: Frame) -> Iterator[Markup]:
     for side, count, y, way in (("above", box.cut_above, 0.0, -1), ("below", box.cut_below, frame.height, 1)):
         if count:
             title = tag("title", f"{count} more {side}")
-            line = tag("path", d=f"M14,{y}v{6 * way}")
-            yield _pill("wb-stub", f"+{count}", 14.0, y + 11.0 * way, title, line, key=f"{side}:{box.key}")
+            yield _pill("wb-stub", f"+{count}", 6.0, y + 1.0 * way, title, key=f"{side}:{box.key}")
 
 
 def _box(box: Box, frame: Frame) -> Markup:

@@ -97,7 +97,7 @@ class Actions:
         """`stop_at` is empty, "failure", "node" for the inspected node, or "pass:" and a name."""
         view, session = self._view, self._session
         origins = view.inspected.origins if stop_at == "node" and view.inspected else frozenset()
-        expected = sum(only in (None, proposal.pass_name) for proposal in session.proposals())
+        expected = sum(only in (None, proposal.pass_name) for proposal in view.pending())
         first, reported = len(session._history.steps), 0.0
 
         def until(proposal: Proposal) -> bool:
@@ -141,7 +141,7 @@ class Actions:
             self._view.tab = Tab.PROPOSAL
 
     def next_site(self, way: int) -> None:
-        current, pending = self._view.proposal, self._session.proposals()
+        current, pending = self._view.proposal, self._view.pending()
         picks = [_pick(proposal) for proposal in pending]
         if current and _pick(current) in picks:
             chosen = picks[(picks.index(_pick(current)) + way) % len(picks)]

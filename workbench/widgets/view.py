@@ -10,11 +10,14 @@ from workbench.check.verdict import Check
 from workbench.compare.latency import Latency
 from workbench.graph.nodes import Graph, Node
 from workbench.passes import catalogue
+from workbench.render.questions import with_remedy, without_remedies
 from workbench.rules.protocol import Pass
 from workbench.rules.sites import Proposal
 from workbench.session.explanation import Explanation, Site
 from workbench.session.history import Step
 from workbench.session.session import Session
+from workbench.session.survey import examine
+from workbench.widgets.census import census
 from workbench.widgets.lineage import heir
 from workbench.widgets.model_checks import ModelChecks
 
@@ -77,6 +80,7 @@ class View:
     chosen: tuple[int, int] = (0, 0)
 
     arranging: bool = False
+    counting: bool = False
     #: Files that this view wrote, or was told to replace.
     replaceable: set[Path] = field(default_factory=set)
 
@@ -85,6 +89,7 @@ class View:
     latency: tuple[object, Latency] | None = None
     _order: list[Pass] = field(default_factory=list)
     _answer: tuple[object, Explanation] | None = None
+    _remedied: dict[Site, Site] = field(default_factory=dict)
 
     @property
     def moment(self) -> tuple[object, ...]:
@@ -107,11 +112,19 @@ class View:
     def proposal(self) -> Proposal | None:
         """What Accept and Reject are about."""
         session, pick = self.session, self.pick
-        if pick and pick.anchor is not None:
-            for found in session.proposals():
-                if found.pass_name == pick.pass_name and found.anchor and found.anchor.id == pick.anchor:
-                    return session._current(found)
+        owner = pick and next((p for p in session._agenda.passes if p.name == pick.pass_name), None)
+        if pick and owner and pick.anchor in session._graph.nodes:
+            finding = examine(session._agenda, owner, session._graph.nodes[pick.anchor], near_misses=False)
+            if finding and finding.proposal:
+                return finding.proposal
         return (pick and session._agenda.next(pick.pass_name)) or session.propose()
+
+    def pending(self) -> list[Proposal]:
+        """The pending proposals, or while `counting` those that are known so far."""
+        self.counting = False
+        counted = census(self.session._agenda)
+        self.counting = not counted.complete
+        return counted.proposals
 
     @property
     def drawn(self) -> Proposal | None:
@@ -135,8 +148,9 @@ class View:
         question = self.question = Question(self.question.pass_name, node and heir(node, self.session.history))
         key = (self.moment, question, self.session.passes)
         if self._answer is None or self._answer[0] != key:
-            at = question.node.label if question.node else None
-            self._answer, self.chosen = (key, self.session._explain(question.pass_name, at, question.node)), (0, 0)
+            asked = next((owner for owner in self.order if owner.name == question.pass_name), None)
+            self._answer = (key, without_remedies(self.session, asked, question.node))
+            self.chosen, self._remedied = (0, 0), {}
         return self._answer[1]
 
     @property
@@ -151,4 +165,9 @@ class View:
     @property
     def site(self) -> Site | None:
         groups = self.groups
-        return groups[self.chosen[0]][self.chosen[1]] if groups else None
+        if not groups:
+            return None
+        site = groups[self.chosen[0]][self.chosen[1]]
+        if site not in self._remedied:
+            self._remedied[site] = with_remedy(self.session, site)
+        return self._remedied[site]

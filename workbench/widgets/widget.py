@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -15,11 +16,15 @@ from workbench.errors import WorkbenchError
 from workbench.render.markup import Markup, asset
 from workbench.session.session import Session
 from workbench.widgets.actions import Actions
+from workbench.widgets.census import advance
 from workbench.widgets.jobs import Jobs
 from workbench.widgets.model_checks import ModelChecks
 from workbench.widgets.panels import frame, toolbar
 from workbench.widgets.panels.controls import alert, cause
 from workbench.widgets.view import View
+
+#: Seconds between two updates of a count that is under way.
+_RECOUNT = 1.0
 
 
 def _own(*names: str) -> str:
@@ -113,6 +118,27 @@ class Workbench(anywidget.AnyWidget):
                 self.side = self._panel(frame.side)
             if ticket is not None:
                 self.served = ticket
+        if self._view.counting and not self._jobs.waiting:
+            # Counting may take long, and must not hold back a step's verdict.
+            self._view.checks.start_next()
+            self._jobs.post(self._count_on)
+
+    def _count_on(self) -> None:
+        """Go on counting pending sites for a while, unless there is something else to do."""
+        session, until = self._view.session, time.monotonic() + _RECOUNT
+        done = False
+        # A pass that raises is for the queue to report.
+        with contextlib.suppress(WorkbenchError):
+            while not done and time.monotonic() < until:
+                # A cell that waits for the lock would otherwise never get it.
+                time.sleep(0.002)
+                if self._jobs.waiting:
+                    return
+                with session._lock:
+                    done = not session._finalizer.alive or advance(session._agenda)
+        self._view.counting = False
+        if session._finalizer.alive:
+            self._refresh()
 
     def _show_progress(self, share: float, text: str) -> None:
         self.status = str(toolbar.progress(share, text))

@@ -52,11 +52,13 @@ def _switch(owner: Pass, on: bool, pending: int) -> Markup:
 def panel(view: View) -> Markup:
     groups: dict[str, list[Proposal]] = {}
     try:
-        for proposal in view.session.proposals():
+        for proposal in view.pending():
             groups.setdefault(proposal.pass_name, []).append(proposal)
         current, problem = view.proposal, ""
     except RuleError as error:
         current, problem = None, str(error)
+    if current and current.pass_name not in groups:
+        groups[current.pass_name] = [current]
     if view.arranging or problem:
         on = {owner.name for owner in view.session.passes}
         bar = [tag("span.wb-grow.wb-faint", "Tried from the top"), not problem and link("Done", "arrange", False)]
@@ -67,7 +69,11 @@ def panel(view: View) -> Markup:
     else:
         total = count(sum(map(len, groups.values())), "site")
         bar = [
-            tag("span.wb-grow.wb-faint", f"{total} pending", title="N and P go to the next and the previous"),
+            tag(
+                "span.wb-grow.wb-faint",
+                f"{total} so far, counting…" if view.counting else f"{total} pending",
+                title="N and P go to the next and the previous",
+            ),
             link("Passes…", "arrange", True),
         ]
         body = [_group(name, sites, current) for name, sites in groups.items()]

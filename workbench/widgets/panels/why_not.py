@@ -46,7 +46,8 @@ def _group(view: View, number: int, sites: Sequence[Site]) -> Child:
     label = tag("span.wb-grow", tag("b", first.pass_name), " ", tag("span.wb-faint", kinds))
     tally = tag("span.wb-count", f"{len(sites):,} blocked") if first.blockers else pill("ready")
     head = row([label, not first.blockers and len(sites), tally], "choose_site", number, 0, on=on)
-    if not on:
+    site = view.site if on else None
+    if site is None:
         return head
     index = view.chosen[1]
     pager = bool(sites[1:]) and tag(
@@ -55,7 +56,7 @@ def _group(view: View, number: int, sites: Sequence[Site]) -> Child:
         f"{index + 1} of {count(len(sites), 'site')}",
         link("›", "choose_site", number, index + 1, aria_label="Next site"),
     )
-    return [head, tag("div.wb-site", site_details(sites[index]), tag("div.wb-group", _buttons(sites[index]), pager))]
+    return [head, tag("div.wb-site", site_details(site), tag("div.wb-group", _buttons(site), pager))]
 
 
 def panel(view: View) -> Markup:
