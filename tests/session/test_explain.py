@@ -162,7 +162,7 @@ def sources():
     yield from (pytest.param(export(name)[0], id=name) for name in ("control_flow_ts", "tf_conv1d_gelu", "bert_dynamo"))
 
 
-@pytest.mark.parametrize("source", sources())
+@pytest.mark.parametrize("source", list(sources()))
 def test_no_blockers_exactly_when_a_proposal_exists_and_every_remedy_works(source):
     session = wb.Session(source, check="off")
     explanation = session.explain()

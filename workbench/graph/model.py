@@ -125,9 +125,11 @@ class Model:
         )
         if not fresh:
             raise StaleError("The graph has changed since this patch was made.")
+        # A node that is only rewired keeps its bodies attached, since the patch may change them too.
+        rewired = {node.id for node in patch.removed} & {node.id for node in patch.added}
         for node in patch.removed:
             del node.graph.nodes[node.id]
-            self._detach(node)
+            self._detach(node, node.id not in rewired)
         for item in patch.removed_initializers:
             del item.value.graph.initializers[item.value.name]
             self._set_initializer(item.value, None)
@@ -136,7 +138,7 @@ class Model:
             self._set_initializer(item.value, item)
         for node in patch.added:
             node.graph.nodes[node.id] = node
-            self._attach(node)
+            self._attach(node, node.id not in rewired)
         self.next_id = patch.next_id[1]
         if patch.header:
             self.header = patch.header[1]
@@ -153,7 +155,7 @@ class Model:
         if item and not value.is_input:
             value.raw_fact = constant_fact(item.tensor) if item.tensor else Fact()
 
-    def _attach(self, node: Node) -> None:
+    def _attach(self, node: Node, with_bodies: bool = True) -> None:
         self.nodes[node.id] = self.by_op[node.op][node.id] = node
         self.touched.add(node.id)
         for value in node.operands:
@@ -163,7 +165,7 @@ class Model:
             value.raw_producer = node
             self.names[value.name] += 1
             self.touched.add(value)
-        for body in node.bodies:
+        for body in node.bodies if with_bodies else ():
             self._attach_graph(body)
 
     def _attach_graph(self, graph: Graph) -> None:
@@ -179,7 +181,7 @@ class Model:
             value.exits += (graph,)
             self.touched.add((value,))
 
-    def _detach(self, node: Node) -> None:
+    def _detach(self, node: Node, with_bodies: bool = True) -> None:
         del self.nodes[node.id], self.by_op[node.op][node.id]
         self._file(node, None)
         for value in node.operands:
@@ -189,7 +191,7 @@ class Model:
             value.raw_producer = None
             self.names[value.name] -= 1
             self.touched.add(value)
-        for body in node.bodies:
+        for body in node.bodies if with_bodies else ():
             del self.graphs[body.id]
             self.names.subtract([*(value.name for value in body.inputs), *body.initializers])
             for inner in body.nodes.values():
