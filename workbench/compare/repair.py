@@ -29,6 +29,8 @@ _Plan = Mapping[Respelling, frozenset[Hashable] | None]
 _PAIRS = 120
 #: How many experiments may go into narrowing one respelling down to the nodes that matter.
 _NARROWING = 16
+#: From this many nodes on, an experiment takes about a second.
+_LARGE = 1500
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,19 +112,29 @@ class Search:
                 gained |= self._keep(self._smallest(trial))
         return gained
 
+    def _formulas(self) -> list[Respelling]:
+        """The spellings of the patterns whose hallmark onnxruntime still leaves."""
+        left = tuple(pattern for pattern, op in HALLMARKS.items() if self.outcome.work[op])
+        return [formula for formula in self._repertoire.formulas if formula.owner.name.startswith(left)]
+
     def _singly(self) -> Iterator[_Plan]:
         known = self._repertoire
-        for respelling in (*known.rewordings, *known.formulas, known.annotation, *known.tidying, *self._opset):
+        # Small edits explain more, but on a large model the time may not reach past them.
+        small, sweeping = known.rewordings, (*self._formulas(), known.annotation)
+        order = (*self._opset, *sweeping, *small, *known.tidying)
+        if self._session.node_count <= _LARGE:
+            order = (*small, *sweeping, *known.tidying, *self._opset)
+        for respelling in order:
             yield {respelling: None}
 
     def _after_tidying(self) -> Iterator[_Plan]:
         known = self._repertoire
-        for more in ([], *([one] for one in (*known.rewordings, *known.formulas))):
+        for more in ([], *([one] for one in (*known.rewordings, *self._formulas()))):
             # Merging equal nodes would undo a copy.
             copies = any(one.owner.name == "copy_for_reader" for one in more)
             tidying = [one for one in known.tidying if not copies or one.owner.name != "merge_duplicates"]
             yield dict.fromkeys([*tidying, *more, known.annotation])
-        for more in ([], *([formula] for formula in known.formulas)) if self._opset else ():
+        for more in ([], *([formula] for formula in self._formulas())) if self._opset else ():
             yield dict.fromkeys([*self._opset, *known.tidying, *more, known.annotation])
 
     def _edits_at(self, site: Unfused) -> list[tuple[Respelling, Hashable]]:
