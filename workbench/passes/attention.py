@@ -229,7 +229,8 @@ def attention(
 
     The scale may be on Q, on K, on the scores, or absent; masks and position biases may be added or applied with
     Where. The mask is adjusted so that wholly masked rows give what they gave. It holds back where the Softmax is
-    not over the keys, the probabilities are read elsewhere, or a Where fills in too small a number.
+    not over the keys, the probabilities are read elsewhere, a Where fills in a number that scores may reach, or the
+    data is float64.
     """
     scores = op.MatMul(q * q_scale, kt * k_scale) * scale
     filled = either(op.Where(keep, scores + bias, fill), op.Where(hide, fill, scores + bias))

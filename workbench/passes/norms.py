@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from workbench.graph import sizes
-from workbench.graph.dtypes import holds_all, numpy_type, type_name
+from workbench.graph.dtypes import Array, holds_all, numpy_type, type_name
 from workbench.graph.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.rules.rewrite import Rewrite, rule
@@ -113,8 +113,8 @@ def _norm(
         return np.broadcast_to(value.constant, room or ()).reshape(shape)
 
     operands = (np.ones(shape, numpy_type(x.element)) if scale is None else spread(scale), spread(bias))
-    # The default is to compute in float32, which a float64 model must not.
-    precision = {"stash_type": TensorProto.DOUBLE} if x.element == TensorProto.DOUBLE and operator is not _layer else {}
+    # RMSNormalization computes in float32 by default, which a float64 model must not. The other has no such setting.
+    precision = {"stash_type": TensorProto.DOUBLE} if x.element == TensorProto.DOUBLE and operator is _rms else {}
     if _are_last(axes):
         return operator(x, *operands, axis=-len(axes), epsilon=epsilon, **precision)
     perm = list(range(x.rank or 0))
@@ -223,30 +223,35 @@ def skip_layer_norm(x: Term, skip: Term, axes: Term, epsilon: Scalar, scale: Ter
     )
 
 
-_AFFINE = ("BatchNormalization", "InstanceNormalization", "LayerNormalization")
+def _absorb(norm: Node, node: Node, k: Array) -> Answer:
+    """The normalisation with `node`, a Mul or an Add by k, folded into its scale and bias."""
+    scale, given, rank = norm.operands[1].constant, norm.operand(2), norm.output.rank
+    if scale is None or not rank or len(norm.results) > 1 or norm.attribute("spatial") == 0:
+        return None
+    bias = given.constant if given else np.zeros_like(scale)
+    if bias is None or bias.shape != scale.shape or scale.dtype != k.dtype:
+        return None
+    # A layer normalisation's scale lines up with the last axes, and the others' with the channels.
+    axes = scale.shape if norm.op == "LayerNormalization" else (scale.size, *[1] * (rank - 2))
+    room = (1,) * (rank - len(axes)) + axes
+    if not sizes.fits(k.shape, room):
+        return Blocker(Kind.SHAPE, node, f"a constant that fits {show(room)}", show(k.shape))
+    k = np.broadcast_to(k, room).reshape(scale.shape)
+    with np.errstate(all="ignore"):
+        folded = (scale * k, bias * k) if node.op == "Mul" else (scale, bias + k)
+    if not np.isfinite(folded).all():
+        return Blocker(Kind.DTYPE, node, "a scale and a bias that are finite", f"some that {k.dtype} cannot hold")
+    return escape(norm.output, [node]) or like(norm, norm.input, *folded)
 
 
 @visit("Mul", "Add", exact=False)
 def norm_affine(node: Node) -> Answer:
     """Fold a Mul or Add by a constant into the scale and bias of the batch, instance or layer normalisation before it.
 
-    The constant may vary only along the axes that they do.
+    The constant may vary only along the axes that they do. It holds back where the result has another reader.
     """
     for normed, other in (node.operands, node.operands[::-1]):
-        norm = normed.source(*_AFFINE)
-        if norm is None or len(norm.results) > 1 or (k := other.constant) is None or not normed.shape:
-            continue
-        scale, given = norm.operands[1].constant, norm.operand(2)
-        bias = given.constant if given else scale if scale is None else np.zeros_like(scale)
-        if scale is None or bias is None or scale.dtype != k.dtype or bias.shape != scale.shape:
-            continue
-        room = scale.shape if norm.op == "LayerNormalization" else (scale.size, *[1] * (len(normed.shape) - 2))
-        if norm.attribute("spatial") == 0 or not sizes.fits(k.shape, sizes.padded(room, len(normed.shape))):
-            return Blocker(Kind.SHAPE, node, f"a constant that fits {show(room)}", show(k.shape), other)
-        k = np.broadcast_to(k, sizes.static(sizes.padded(room, len(normed.shape))) or ()).reshape(scale.shape)
-        with np.errstate(all="ignore"):
-            folded = (scale * k, bias * k) if node.op == "Mul" else (scale, bias + k)
-        if not np.isfinite(folded).all():
-            return Blocker(Kind.DTYPE, node, "a scale and a bias that are finite", f"some that {k.dtype} cannot hold")
-        return escape(normed, [node]) or like(norm, norm.input, *folded)
+        norm = normed.source("BatchNormalization", "InstanceNormalization", "LayerNormalization")
+        if norm and (k := other.constant) is not None:
+            return _absorb(norm, node, k)
     return None
