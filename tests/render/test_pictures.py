@@ -83,6 +83,12 @@ def test_the_overview_folds_by_the_scopes_of_either_torch_exporter():
     assert [part.name for part in parts(whole(wb.Session(noted, [], check="off")._graph.main))] == ["h.0", "h.1"]
 
 
+def test_a_value_that_everything_reads_is_named_and_not_drawn_each_time():
+    scene = overview(whole(wb.Session(models.chain(20), [], check="off")._graph.main), {})
+    assert len(scene.links) == 21
+    assert sum("also reads v0" in box.lines for box in scene.boxes) == 19
+
+
 def test_a_blocker_has_its_number_and_one_row_on_both_sides():
     (site,) = wb.Session(models.near_gelu(), check="off").explain("gelu_tanh")
     scenes = site_scenes(site.finding)

@@ -17,6 +17,7 @@ from workbench.render.scene import Box, Form, Link, Mark, Scene
 _UNFOLDED, _MAX_PARTS, _MAX_TERMINALS, _MAX_LINKS = 30, 60, 16, 240
 #: Scopes deeper than this open only on request.
 _DEEPEST = 4
+_MAX_FAN = 6
 
 
 @dataclass(frozen=True)
@@ -130,4 +131,20 @@ def overview(scope: Scope, pending: Mapping[int, int]) -> Scene:
             if value.exits or any(r not in keys and r.graph is node.graph for r in value.raw_readers.values()):
                 link(key, terminal(value, "output" * bool(value.exits)), value)
     note = f"the edges of {len(dropped):,} values are left out" if dropped else "" if boxes else "no nodes"
-    return Scene((*terminals.values(), *boxes), tuple(links.values()), note)
+    return _unfanned(Scene((*terminals.values(), *boxes), tuple(links.values()), note))
+
+
+def _unfanned(scene: Scene) -> Scene:
+    """What every layer reads, such as a mask, gets one edge. The other readers name it in their boxes."""
+    boxes = {box.key: box for box in scene.boxes}
+    fan_out, fan_in = Counter(link.source for link in scene.links), Counter(link.target for link in scene.links)
+    links: list[Link] = []
+    for link in scene.links:
+        if fan_out[link.source] > _MAX_FAN and fan_in[link.target] > 1 and any(link.source == k.source for k in links):
+            source, target = boxes[link.source], boxes[link.target]
+            line = clip(f"also reads {source.title}{source.name}", 32)
+            boxes[link.target] = replace(target, lines=(*target.lines, line))
+            fan_in[link.target] -= 1
+        else:
+            links.append(link)
+    return Scene(tuple(boxes.values()), tuple(links), scene.note)
