@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.check.compare import compare, identical, input_scale, is_float
+from workbench.check.compare import compare, identical, input_scale
 from workbench.check.variations import Feed, noisy
 from workbench.check.verdict import Check, Difference, Verdict
 from workbench.worker.execute import Compiled
@@ -17,17 +17,22 @@ _REPEATS = 3
 
 
 class Tally:
-    """Each output's worst difference so far. `scaled` names the inputs whose size widens the tolerance."""
+    """Each output's worst difference so far. For a region, `scaled` names the inputs whose size counts."""
 
     def __init__(
-        self, old: Callable[[], Compiled], names: Sequence[str], relative: float, scaled: Sequence[str] = ()
+        self, old: Callable[[], Compiled], names: Sequence[str], relative: float, scaled: Sequence[str] | None = None
     ) -> None:
         self.old, self.names, self.relative, self.scaled = old, names, relative, scaled
         self.worst = [Difference(name) for name in names]
         self.runs = 0
 
     def add(
-        self, feed: Feed, want: Sequence[Any], got: Sequence[Any], new: Compiled, lenient: bool = True
+        self,
+        feed: Feed,
+        want: Sequence[Any],
+        got: Sequence[Any],
+        new: Callable[[Feed], Sequence[Any]],
+        lenient: bool = True,
     ) -> Difference | None:
         """Count one run. Gives the difference that fails it, if one does. Only a lenient run allows for noise."""
         self.runs += 1
@@ -45,15 +50,18 @@ class Tally:
                     self.worst[index] = Difference(name, mismatch=mismatch, random=not frozen)
                     continue
                 wobbles = wobbles or (self._wobbles(feed) if lenient else [])
-                floor = input_scale(feed[name] for name in self.scaled)
+                floor = input_scale(feed[name] for name in self.scaled or ())
                 found = compare(name, want[index], got[index], self.relative, floor, [w[index] for w in wobbles])
             if found.severity >= self.worst[index].severity:
                 self.worst[index] = found
         return next((worst for worst in self.worst if not worst.agrees), None)
 
     def _wobbles(self, feed: Feed) -> list[list[Any]]:
-        """The old side's outputs under noise on the inputs or, where those are all integers, on the biases."""
-        if not any(map(is_float, feed.values())):
+        """The old side's outputs under noise on its inputs.
+
+        In a whole model rounding arises in every layer, so there the noise goes on the biases too.
+        """
+        if self.scaled is None:
             feed = {name: data for name, data in self.old().constants.items() if np.ndim(data) == 1} | dict(feed)
         results = []
         for seed in range(_REPEATS):

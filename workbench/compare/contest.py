@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, cast
-
-import numpy as np
+from typing import Any
 
 from workbench.check.compare import compare, identical
 from workbench.check.tally import Tally
@@ -53,11 +50,6 @@ def runs(program: Program, feed: Feed) -> bool:
     return True
 
 
-def _on(run: _Run, feed: Feed, _: Feed) -> list[Any]:
-    """A run on this feed whatever is asked for, since the first model's biases are not the second's."""
-    return run(feed)
-
-
 def play(contest: Contest, feeds: Sequence[Feed], alone: bool = False) -> list[Round]:
     """A round for each feed, up to the first that fails. With `alone` only the first model runs."""
     first, rounds, count = Compiled(contest.first), [], len(contest.names)
@@ -75,10 +67,8 @@ def play(contest: Contest, feeds: Sequence[Feed], alone: bool = False) -> list[R
             got = second(feed)
         except Exception as error:
             return [*rounds, Round(second_error=cause(error))]
-        # In a deep model rounding arises in every layer, so the noise that measures it goes on the biases too.
-        biases = {name: data for name, data in first.constants.items() if np.ndim(data) == 1}
         tally = Tally(lambda: first, contest.names, contest.relative)
-        tally.add({**biases, **feed}, want, got, cast(Compiled, partial(_on, second, feed)))
+        tally.add(feed, want, got, second)
         rounds.append(Round(tuple(tally.worst), conditions=tuple(bool(taken.all()) for taken in want[count:])))
         if rounds[-1].failed:
             break
