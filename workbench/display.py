@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from workbench.session.session import Session
 
 
 class Shown:
@@ -14,11 +17,11 @@ class Shown:
         return to_html(self)
 
 
-def live(subject: object, **options: Any) -> Any:
+def live(session: Session, **options: Any) -> Any:
     """The MIME bundle of a live view, with a static one for readers without a kernel."""
     from workbench.widgets.show import bundle
 
-    return bundle(subject, **options)
+    return bundle(session, **options)
 
 
 def text(subject: object) -> str:
@@ -27,7 +30,7 @@ def text(subject: object) -> str:
     return to_text(subject)
 
 
-def report(session: object) -> str:
+def report(session: Session) -> str:
     from workbench.render.report import to_report
 
     return to_report(session)

@@ -16,9 +16,8 @@ def _in_kernel() -> bool:
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
-def bundle(session: Any, **options: Any) -> dict[str, Any]:
+def bundle(session: Session, **options: Any) -> dict[str, Any]:
     """The widget, with HTML for readers of the saved notebook and text for terminals."""
-    assert isinstance(session, Session)
     data: dict[str, Any] = {"text/plain": repr(session)}
     if not _in_kernel():
         return data
