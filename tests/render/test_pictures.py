@@ -86,7 +86,7 @@ def test_the_overview_folds_by_the_scopes_of_either_torch_exporter():
 def test_a_value_that_everything_reads_is_named_and_not_drawn_each_time():
     scene = overview(whole(wb.Session(models.chain(20), [], check="off")._graph.main), {})
     assert len(scene.links) == 21
-    assert sum("also reads v0" in box.lines for box in scene.boxes) == 19
+    assert sum("also reads v0 input" in box.lines for box in scene.boxes) == 19
 
 
 def test_a_blocker_has_its_number_and_one_row_on_both_sides():

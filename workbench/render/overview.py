@@ -142,7 +142,7 @@ def _unfanned(scene: Scene) -> Scene:
     for link in scene.links:
         if fan_out[link.source] > _MAX_FAN and fan_in[link.target] > 1 and any(link.source == k.source for k in links):
             source, target = boxes[link.source], boxes[link.target]
-            line = clip(f"also reads {source.title}{source.name}", 32)
+            line = clip(f"also reads {source.title} {source.name}".rstrip(), 32)
             boxes[link.target] = replace(target, lines=(*target.lines, line))
             fan_in[link.target] -= 1
         else:
