@@ -15,7 +15,8 @@ def motif(function):
 
 
 def _other(d, x):
-    return d.pick(*(value for value in d.values if value.dtype == x.dtype))
+    alike = (value for value in d.values if value.dtype == x.dtype)
+    return d.pick(*(value for value in alike if [a.size > 0 for a in value.arrays] == [a.size > 0 for a in x.arrays]))
 
 
 def _broadcastable(d, shape):
@@ -356,15 +357,15 @@ def _affine(d, value, channels, rank, dtype):
             value = d.node(op, value, k) if op == "Div" else d.swapped(op, value, k)
 
 
-def _padded(d, x, count):
-    pads = [
-        d.near(0, 0, 1),
-        0,
-        *(d.pick(0, 1, 1, 2, -1) for _ in range(count)),
-        0,
-        0,
-        *(d.pick(0, 1) for _ in range(count)),
-    ]
+def _spatial(x):
+    """The smallest size of each spatial axis on any feed."""
+    return np.min([array.shape[2:] for array in x.arrays], axis=0)
+
+
+def _padded(d, x, sizes):
+    # Cropping an axis to nothing makes onnxruntime's Conv abort the process.
+    before = [d.pick(0, 1, 1, 2, -1 if size > 1 else 0) for size in sizes]
+    pads = [d.near(0, 0, 1), 0, *before, 0, 0, *(d.pick(0, 1) for _ in sizes)]
     fill = {"value" if d.opset < 11 else "constant_value": d.near(None, d.dtype.type(1), d.dtype.type(0))}
     return d.node("Pad", x, pads=pads, mode=d.near(None, "edge", "reflect"), **fill)
 
@@ -382,7 +383,7 @@ def convolution(d, x):
     kernel, outputs = [d.pick(1, 2) for _ in range(count)], groups * d.pick(1, 2)
     shape = [outputs, channels // groups] if op == "Conv" else [channels, outputs // groups]
     operands = [d.weights(shape + kernel, x.dtype)] + [d.weights([outputs], x.dtype)] * d.pick(0, 1)
-    value = d.node(op, _padded(d, x, count) if d.rarely(2) else x, *operands, group=groups, **_window(d, count))
+    value = d.node(op, _padded(d, x, _spatial(x)) if d.rarely(2) else x, *operands, group=groups, **_window(d, count))
     if d.rarely():
         value, count = d.node("Squeeze", value, axes=[d.pick(0, 2, -1)]), count - 1
     _affine(d, value, outputs, count + 2, x.dtype)
@@ -392,9 +393,9 @@ def convolution(d, x):
 def pooling(d, x):
     count, op, d.rounds = len(x.shape) - 2, d.pick("MaxPool", "AveragePool"), True
     counting = {"count_include_pad": d.pick(0, 1)} if op == "AveragePool" else {}
-    padded = _padded(d, d.node(d.pick("Relu", "Relu", "Tanh"), x), count)
+    padded = _padded(d, d.node(d.pick("Relu", "Relu", "Tanh"), x), _spatial(x))
     # What a window larger than the data gives is not specified, and the Pad may crop by one.
-    room = np.min([array.shape[2:] for array in x.arrays], axis=0) - 1
+    room = _spatial(x) - 1
     d.node(op, padded, kernel_shape=[min(d.pick(2, 3), int(size)) for size in room], **_window(d, count), **counting)
 
 

@@ -69,6 +69,15 @@ def frozen(model, feed, kept):
     return result, {info.name: feed[info.name] for info in result.graph.input}
 
 
+def runs(model, feed):
+    """Freezing makes some tests fail by themselves, as where onnx cannot read constant int32 axes."""
+    try:
+        oracle.run(model, feed)
+    except Exception:
+        return False
+    return True
+
+
 def fault(model, feed, **options):
     try:
         with wb.Session(model, check="off", **options) as session:
@@ -87,7 +96,9 @@ def fault(model, feed, **options):
     ids=["as they are", "at a higher opset", "with one input", "frozen"],
 )
 def test_operator_tests_keep_their_results(share, kept, options):
-    faults = {name: fault(*frozen(model, feed, kept), **options) for name, model, feed in runnable(share)}
+    cases = {name: frozen(model, feed, kept) for name, model, feed in runnable(share)}
+    faults = {name: fault(*case, **options) for name, case in cases.items() if runs(*case)}
+    assert len(faults) > 100
     assert {name: why for name, why in faults.items() if why} == {}
 
 

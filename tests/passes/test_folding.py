@@ -38,6 +38,11 @@ FIRES = {
 }
 
 NEAR_MISSES = {
+    "fold_constants: against the declared shape": (
+        "fold_constants",
+        "() => (int64[1,2] y) { y = NonZero([1.0, 0.0]) }",
+        "shape",
+    ),
     "fold_constants: a vast result": (
         "fold_constants",
         "(float[N,4] x) => (y) { y = Expand(1.0, [1000, 1000]) }",

@@ -70,6 +70,13 @@ def test_operators_keep_their_meaning(case, wanted):
     oracle.assert_stands_in(model, result, feeds)
 
 
+def test_softmax_of_an_empty_tensor_keeps_its_shape():
+    model, feeds = graph("(float[2,4,0] x) => (y) { y = Softmax(x) }", 11)
+    result, _ = raised(model, 20)
+    assert "Reshape" in oracle.ops(result)
+    oracle.assert_stands_in(model, result, feeds)
+
+
 def test_a_default_that_changed_is_written_out():
     model, feeds = graph(f"{IMAGE} {{ y = RoiAlign(x, [[0.0, 0.5, 3.0, 3.0]], [0]) }}", 10)
     result, _ = raised(model, 18)

@@ -49,9 +49,9 @@ def _foldable(node: Node, facts: Sequence[Fact]) -> bool:
 
 def _inferred(node: Node, given: Sequence[Fact]) -> Sequence[Fact]:
     if node.bodies:
-        return _through_bodies(node, given) if node.alive else [_declared(value) for value in node.outputs]
+        return _through_bodies(node, given) if node.alive else [declared_fact(value) for value in node.outputs]
     if node.signature is None and node.op not in shape_rules.RULES:
-        return [_declared(value) for value in node.outputs]
+        return [declared_fact(value) for value in node.outputs]
     try:
         rule = shape_rules.RULES.get(node.op) if len(node.outputs) == 1 else None
         fact = rule(node, given) if rule else None
@@ -85,7 +85,8 @@ def _declarations(graph: Graph) -> dict[str, TypeProto]:
     return {info.name: info.type for info in (*graph.proto.value_info, *graph.proto.input, *graph.proto.output)}
 
 
-def _declared(value: Value | None) -> Fact:
+def declared_fact(value: Value | None) -> Fact:
+    """What the file says about a value, which nothing has verified."""
     declared = _declarations(value.graph).get(value.name) if value else None
     return from_type(declared, shape_rules.owner(value), lambda _: None) if value and declared else _NOTHING
 
@@ -147,7 +148,7 @@ def _run_body(body: Graph, inputs: Sequence[Fact]) -> list[Fact]:
 
 
 def _type_alone(value: Value | None) -> Fact:
-    declared = _declared(value)
+    declared = declared_fact(value)
     return Fact(declared.element, container=declared.container)
 
 
@@ -158,7 +159,7 @@ def _through_bodies(node: Node, given: Sequence[Fact]) -> list[Fact]:
         found = list(map(either, _run_body(node.bodies[0], ()), _run_body(node.bodies[1], ()), names))
     elif node.op == "Loop" and len(node.bodies[0].inputs) == len(given):
         # The trip number and the condition keep the rank that the body declares.
-        first = [_declared(value) for value in node.bodies[0].inputs[:2]]
+        first = [declared_fact(value) for value in node.bodies[0].inputs[:2]]
         found = _through_turns(node.bodies[0], first, given[2:], [], names)
     elif node.op == "Scan" and node.graph.model.opset > 8 and len(node.bodies[0].inputs) == len(given):
         count = len(given) - node.attributes.get("num_scan_inputs", 0)

@@ -9,9 +9,10 @@ import numpy as np
 from onnx import TensorProto
 
 from workbench.errors import WorkbenchError
-from workbench.graph import operators, sizes
+from workbench.graph import infer, operators, sizes
 from workbench.graph.dtypes import NATIVE, numpy_type
 from workbench.graph.edit import Edit
+from workbench.graph.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.tensors import Tensor
 from workbench.rules.chains import origin_of
@@ -136,5 +137,11 @@ def fold_constants(node: Node, context: Context) -> Answer:
         assert tensor is not None
         if tensor.nbytes > limit:
             return _too_large(value, tensor.nbytes, limit)
+        promised = sizes.static(infer.declared_fact(value).shape) if value.is_output else None
+        if promised not in (None, tensor.shape):
+            # onnxruntime and the specification disagree here, or the file is wrong. A constant would make it invalid.
+            return Blocker(
+                Kind.SHAPE, value.producer, f"the declared shape {show(promised)}", show(tensor.shape), value
+            )
         edit.set_constant(value, tensor)
     return Draft(edit) if tensors else blockers or None

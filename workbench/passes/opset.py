@@ -185,6 +185,9 @@ def _put(node: Node, converted: GraphProto, edit: Edit, wanted: int) -> list[Nod
     for proto in protos:
         proto.name = node.proto.name if len(protos) == 1 or proto.op_type == node.op else ""
         spec = operators.signature("", proto.op_type, wanted)
+        if node.op in _SOFTMAXES and proto.op_type == "Reshape" and wanted >= 14:
+            # It restores the input's shape, in which a 0 is a size.
+            proto.attribute.append(helper.make_attribute("allowzero", 1))
         # The converter leaves the fill value on a Pad that does not fill.
         for attribute in [
             attribute for attribute in proto.attribute if (proto.op_type, attribute.name) == ("Pad", "value")
