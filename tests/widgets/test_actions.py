@@ -10,7 +10,6 @@ import workbench as wb
 from tests import oracle
 from tests.widgets import models
 from workbench.widgets.actions import Actions
-from workbench.widgets.census import advance, census
 from workbench.widgets.model_checks import ModelChecks
 from workbench.widgets.panels import frame, toolbar
 from workbench.widgets.view import SideTab, Tab, View
@@ -84,10 +83,10 @@ def test_a_run_stops_at_a_node_and_at_a_failure():
 def test_counting_in_slices_ends_with_every_proposal():
     session = wb.Session(wb.examples.tiny_gpt(), opset=23, check="off")
     slices = 1
-    while not advance(session._agenda, seconds=-1):
+    while not session._agenda.advance(seconds=-1):
         slices += 1
     whole = wb.Session(wb.examples.tiny_gpt(), opset=23, check="off").proposals()
-    assert slices > 100 and list(map(repr, census(session._agenda).proposals)) == list(map(repr, whole))
+    assert slices > 100 and list(map(repr, session._agenda.known())) == list(map(repr, whole))
 
 
 def test_a_pass_that_is_switched_off_and_on_keeps_its_place():

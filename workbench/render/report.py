@@ -9,7 +9,6 @@ from workbench.render.legend import change_legend, legend
 from workbench.render.markup import Child, Markup, asset, grid, join, prose, tag
 from workbench.render.pictures import Mark, proposal_svgs, site_svg
 from workbench.render.plots import error_plot, node_plot, operator_table
-from workbench.render.questions import with_remedy, without_remedies
 from workbench.render.text import count
 from workbench.render.verdicts import check_section, step_pill, step_sections
 from workbench.session.history import Decision, Step
@@ -42,7 +41,7 @@ def _step_row(step: Step) -> list[Child]:
 
 def _step_pages(session: Session) -> list[tuple[Markup, Markup]]:
     pages, spent = [], 0
-    docs = {name: owner.summary for name, owner in session._known_passes().items()}
+    docs = {name: owner.summary for name, owner in session._inquiry.known_passes.items()}
     with session._history.travelling():
         for steps in _alike(session.history):
             first, pictures = steps[0], join()
@@ -71,9 +70,9 @@ def _step_pages(session: Session) -> list[tuple[Markup, Markup]]:
 
 
 def _blocked_pages(session: Session) -> Iterator[tuple[Markup, Markup]]:
-    explanation, spent = without_remedies(session), 0
+    explanation, spent = session._inquiry.explain(None, None, None, remedied=False), 0
     for number, sites in enumerate((g for name in explanation.pass_names for g in explanation.groups(name)), 1):
-        first = with_remedy(session, sites[0])
+        first = session._inquiry.with_remedy(sites[0])
         picture = site_svg(first.finding, alone=False) if spent < _BUDGET else ""
         spent += len(picture)
         kinds = ", ".join(dict.fromkeys(blocker.kind for blocker in first.blockers))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import heapq
+import math
+import time
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from workbench.graph.model import Model
@@ -125,18 +127,25 @@ class Agenda:
                     heapq.heapreplace(queue.heap, (node.order, key))
         return None
 
-    def all(self) -> Iterator[Proposal]:
-        """Every pending proposal. One that no later step has affected may date from an earlier state."""
+    def advance(self, seconds: float = math.inf) -> bool:
+        """Look at sites until the time is up, which keeps a view responsive. True once none is left to look at."""
+        deadline = time.monotonic() + seconds
         self._catch_up()
         context = self.context
         for queue in self._queues:
             if queue.reset:
                 queue.refill(self.model)
-            for key in [
-                *queue.unseen,
-                *(key for key, known in queue.ready.items() if known.anchor and not known.anchor.alive),
-            ]:
+            moved = [key for key, known in queue.ready.items() if known.anchor and not known.anchor.alive]
+            for key in [*sorted(queue.unseen), *moved]:
                 self._look(queue, key, context)
-            yield from sorted(
-                queue.ready.values(), key=lambda proposal: proposal.anchor.order if proposal.anchor else ()
-            )
+                if time.monotonic() > deadline:
+                    return False
+        return True
+
+    def known(self) -> list[Proposal]:
+        """The pending proposals found so far. One that no later step has affected may date from an earlier state."""
+        found: list[Proposal] = []
+        for queue in self._queues:
+            ready = (known for known in queue.ready.values() if known.anchor is None or known.anchor.alive)
+            found += sorted(ready, key=lambda known: known.anchor.order if known.anchor else ())
+        return found

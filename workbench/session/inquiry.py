@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Sequence
+from dataclasses import replace
 
 from workbench.check import samples
 from workbench.check.feeds import Feed
@@ -31,12 +32,17 @@ class Inquiry:
         """The session's passes and the shipped ones, any of which may be a rival or a remedy."""
         return {owner.name: owner for owner in (*catalogue.PASSES, *self.agenda.passes)}
 
-    def explain(self, pass_name: str | Pass | None, at: str | None, node: Node | None) -> Explanation:
-        """`at` is the name that was asked about, and `node` the live node that it means, if any."""
+    def explain(
+        self, pass_name: str | Pass | None, at: str | None, node: Node | None, remedied: bool = True
+    ) -> Explanation:
+        """`at` is the name that was asked about, and `node` the live node that it means, if any.
+
+        Remedies take most of the time, so a view that shows one site leaves them out and asks `with_remedy`.
+        """
         named = catalogue.resolve([pass_name], self.agenda.passes) if pass_name is not None else ()
         rivals = list(self.known_passes.values())
         found = survey(self.agenda, named or self.agenda.passes, rivals, node) if node or at is None else []
-        remedies = self.remedies(found)
+        remedies = self.remedies(found) if remedied else [None] * len(found)
         events, gone = hindsight(self.agenda, found, named if at is None else (), None if node else at)
         sites = (Site(*pair, self.model.state, remedy, past) for pair, remedy, past in zip(found, remedies, events))
         return Explanation(tuple(sites), tuple(owner.name for owner in named), at, gone)
@@ -48,6 +54,9 @@ class Inquiry:
 
     def remedies(self, found: Sequence[tuple[Pass, Finding]]) -> list[Remedy | None]:
         return Healer(self.agenda, list(self.known_passes.values()), self._sample_shapes).remedies(found)
+
+    def with_remedy(self, site: Site) -> Site:
+        return replace(site, remedy=self.remedies([(site.owner, site.finding)])[0])
 
     def _sample_shapes(self) -> dict[str, tuple[int, ...]]:
         inputs = [v for v in self.model.main.inputs if v.shape is not None and sizes.static(v.shape) is None]

@@ -19,7 +19,6 @@ from workbench.check.feeds import FeedSource, contradicted_axes, read_feeds
 from workbench.check.verdict import Check, combined
 from workbench.errors import RuleError, StaleError, WorkbenchError
 from workbench.graph.load import ModelSource, load
-from workbench.graph.nodes import Node
 from workbench.graph.save import replacing, save, to_proto
 from workbench.passes import catalogue, interface
 from workbench.passes.opset import raise_opset
@@ -160,7 +159,8 @@ class Session:
     def proposals(self) -> list[Proposal]:
         """All pending proposals. Accepting one may make others that overlap it stale."""
         with self._lock:
-            return list(self._agenda.all())
+            self._agenda.advance()
+            return self._agenda.known()
 
     def check(self) -> Check:
         """The model as it stands against the original."""
@@ -243,7 +243,7 @@ class Session:
     def explain(self, pass_name: str | Pass | None = None, *, at: str | None = None) -> Explanation:
         """Every site of one pass or of all, ready or blocked; with `at`, those at the node or value of that name."""
         with self._lock:
-            return self._explain(pass_name, at, self._inquiry.node_named(at) if at is not None else None)
+            return self._inquiry.explain(pass_name, at, self._inquiry.node_named(at) if at is not None else None)
 
     def apply_remedy(self, site: Site) -> list[Step]:
         """Make the decisions of a site's remedy, as ordinary checked steps. The site is then ready to accept."""
@@ -380,16 +380,10 @@ class Session:
             )
         if proposal.state is self._graph.state:
             return proposal
-        owner = self._known_passes().get(proposal.pass_name)
+        owner = self._inquiry.known_passes.get(proposal.pass_name)
         anchor = proposal.anchor and self._graph.nodes.get(proposal.anchor.id)
         same = anchor is None if proposal.anchor is None else anchor is not None and anchor.memo is proposal.anchor.memo
         finding = owner.look(anchor, self._agenda.context) if owner and same else None
         if finding is None or finding.proposal is None:
             raise StaleError(f"{proposal!r} is stale: its site has changed since, or is in another session. Ask again.")
         return finding.proposal
-
-    def _known_passes(self) -> dict[str, Pass]:
-        return self._inquiry.known_passes
-
-    def _explain(self, pass_name: str | Pass | None, at: str | None, node: Node | None) -> Explanation:
-        return self._inquiry.explain(pass_name, at, node)

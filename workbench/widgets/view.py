@@ -10,16 +10,17 @@ from workbench.check.verdict import Check
 from workbench.compare.latency import Latency
 from workbench.graph.nodes import Graph, Node
 from workbench.passes import catalogue
-from workbench.render.questions import with_remedy, without_remedies
 from workbench.rules.protocol import Pass
 from workbench.rules.sites import Proposal
 from workbench.session.explanation import Explanation, Site
 from workbench.session.history import Step
 from workbench.session.session import Session
 from workbench.session.survey import examine
-from workbench.widgets.census import census
 from workbench.widgets.lineage import heir
 from workbench.widgets.model_checks import ModelChecks
+
+#: Seconds spent counting pending sites at a time. All at once would keep a click on a large model waiting.
+COUNTING_SLICE = 0.04
 
 
 class Tab(enum.StrEnum):
@@ -122,9 +123,8 @@ class View:
     def pending(self) -> list[Proposal]:
         """The pending proposals, or while `counting` those that are known so far."""
         self.counting = False
-        counted = census(self.session._agenda)
-        self.counting = not counted.complete
-        return counted.proposals
+        self.counting = not self.session._agenda.advance(COUNTING_SLICE)
+        return self.session._agenda.known()
 
     @property
     def drawn(self) -> Proposal | None:
@@ -149,7 +149,8 @@ class View:
         key = (self.moment, question, self.session.passes)
         if self._answer is None or self._answer[0] != key:
             asked = next((owner for owner in self.order if owner.name == question.pass_name), None)
-            self._answer = (key, without_remedies(self.session, asked, question.node))
+            at = question.node.label if question.node else None
+            self._answer = (key, self.session._inquiry.explain(asked, at, question.node, remedied=False))
             self.chosen, self._remedied = (0, 0), {}
         return self._answer[1]
 
@@ -169,5 +170,5 @@ class View:
             return None
         site = groups[self.chosen[0]][self.chosen[1]]
         if site not in self._remedied:
-            self._remedied[site] = with_remedy(self.session, site)
+            self._remedied[site] = self.session._inquiry.with_remedy(site)
         return self._remedied[site]

@@ -16,12 +16,11 @@ from workbench.errors import WorkbenchError
 from workbench.render.markup import Markup, asset
 from workbench.session.session import Session
 from workbench.widgets.actions import Actions
-from workbench.widgets.census import advance
 from workbench.widgets.jobs import Jobs
 from workbench.widgets.model_checks import ModelChecks
 from workbench.widgets.panels import frame, toolbar
 from workbench.widgets.panels.controls import alert, cause
-from workbench.widgets.view import View
+from workbench.widgets.view import COUNTING_SLICE, View
 
 #: Seconds between two updates of a count that is under way.
 _RECOUNT = 1.0
@@ -135,7 +134,7 @@ class Workbench(anywidget.AnyWidget):
                 if self._jobs.waiting:
                     return
                 with session._lock:
-                    done = not session._finalizer.alive or advance(session._agenda)
+                    done = not session._finalizer.alive or session._agenda.advance(COUNTING_SLICE)
         self._view.counting = False
         if session._finalizer.alive:
             self._refresh()
