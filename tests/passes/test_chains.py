@@ -2,6 +2,8 @@
 
 import pytest
 
+import workbench as wb
+from tests import oracle
 from tests.passes.cases import fires, holds_back
 
 FIRES = {
@@ -163,3 +165,10 @@ def test_fires(case):
 @pytest.mark.parametrize("case", NEAR_MISSES)
 def test_holds_back(case):
     holds_back(*NEAR_MISSES[case])
+
+
+def test_a_bound_is_not_given_a_guessed_type():
+    model = oracle.parse("""<ir_version: 10, opset_import: ["": 18, "custom": 1]>
+        g (float[2] x) => (float[2] y) { a = custom.Thing(x)  b = Relu(a)  y = Clip(b) }""")
+    (site,) = wb.Session(model, ["merge_clips"], check="off").explain().sites
+    assert [blocker.kind for blocker in site.blockers] == ["dtype"]

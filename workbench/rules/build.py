@@ -142,9 +142,14 @@ class Builder:
             if isinstance(operand, Call):
                 operands[index] = self._built.get(operand) or self._call(operand, at)
         kinds = [spec.input_type(index) if spec else "" for index in range(len(operands))]
-        typed = {
-            kind: self.edit.fact(value).element for kind, value in zip(kinds, operands) if isinstance(value, Value)
-        }
+        typed: dict[str, int] = {}
+        for kind, operand in zip(kinds, operands):
+            if isinstance(operand, Value):
+                typed[kind] = typed.get(kind) or self.edit.fact(operand).element
+        for kind, operand in zip(kinds, operands):
+            if isinstance(operand, int | float) and not isinstance(operand, np.generic) and typed.get(kind) == 0:
+                expected = f"a known type to give the number {formula(operand)}"
+                raise Blocked(Blocker(Kind.DTYPE, at, expected, type_name(0)))
         return [
             operand
             if operand is None or isinstance(operand, Value)
