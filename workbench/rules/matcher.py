@@ -156,7 +156,7 @@ class Matcher:
     def _variable(self, term: Variable, value: Value, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
         if term.role is not Role.ANY and not value.is_constant:
             blocker = Blocker(Kind.NOT_CONSTANT, reader, f"a constant for {term.name}", origin_of(value), value)
-            yield from self._fault(state, blocker, term)
+            yield from self._fault(state, blocker, term, _MISSING if _is_activation(value) else 1)
         elif term.role is Role.SCALAR and value.scalar is None:
             blocker = Blocker(Kind.SHAPE, reader, f"one number for {term.name}", f"shape {show(value.shape)}", value)
             yield from self._fault(state, blocker, term)
@@ -177,7 +177,9 @@ class Matcher:
         common = next((ancestor for ancestor in ours if ancestor in theirs), None)
         if common is None:
             expected = f"{formula(known)!r}, as elsewhere in the pattern"
-            yield from self._fault(state, Blocker(Kind.WIRING, reader, expected, repr(value.name), value), term)
+            blocker = Blocker(Kind.WIRING, reader, expected, repr(value.name), value)
+            # That two operands are one is most of what a small pattern says.
+            yield from self._fault(state, blocker, term, _MISSING if self.pattern.size <= 3 else 1)
             return
         between = [v.producer for v in ours[: ours.index(common)] + theirs[: theirs.index(common)] if v.producer]
         if found := self._faults(state.bound(term.name, common), [interposed(node) for node in between], term):
@@ -374,6 +376,12 @@ def _wanted_instead(chain: Chain, leaf: Leaf, found: float, total: float) -> flo
         return chain.coefficient - (total - found)
     rest = total / found**leaf.sign if total else 1.0
     return float((chain.coefficient / rest) ** leaf.sign) if chain.coefficient else 0.0
+
+
+def _is_activation(value: Value, depth: int = 3) -> bool:
+    """Whether it comes from so deep in the model that nobody would expect it to be a constant."""
+    node = None if value.fact.fixed or value.shape in ((), (1,)) else value.producer
+    return node is not None and (not depth or any(_is_activation(operand, depth - 1) for operand in node.operands))
 
 
 def _bare(term: Term) -> Term:

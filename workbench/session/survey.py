@@ -125,7 +125,10 @@ def _concerns(finding: Finding, node: Node) -> bool:
 
 
 def _closer(other: Finding, finding: Finding) -> bool:
-    """Whether the other finding accounts for most of this one's nodes, and better."""
+    """Whether the other finding accounts better for most of this one's nodes, or for all that do not fit it."""
+    wrong = {blocker.at for blocker in finding.blockers if blocker.kind not in (Kind.ESCAPES, Kind.OPSET)}
+    if not other.distance and other.evidence > finding.evidence and wrong <= set(other.nodes):
+        return True
     shared = len(set(other.nodes) & set(finding.nodes))
     same_pass = other.pass_name == finding.pass_name
     if shared * (2 if same_pass else 4) < len(finding.nodes) * (1 if same_pass else 3):
