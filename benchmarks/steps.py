@@ -18,7 +18,8 @@ from processes import MB, feeds_for
 import workbench as wb
 from workbench.worker.execute import options
 
-_STEPS = 200
+#: Few enough that they are the same steps in models of any depth.
+_STEPS = 80
 
 
 def seconds(action: Callable[[], object]) -> float:

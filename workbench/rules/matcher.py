@@ -102,6 +102,8 @@ class Matcher:
         self._effort += 1
         if isinstance(term, Call) and term in self.pattern.holders and value and value.producer not in self._below:
             return
+        if not self._can_be(term, value):
+            return
         if isinstance(term, Either):
             for choice in term.choices:
                 yield from self._term(choice, value, reader, state)
@@ -124,6 +126,11 @@ class Matcher:
             yield from self._chain(term, value, reader, state._replace(placed={**state.placed, term: value}))
         else:
             yield from self._call(term, value, reader, state._replace(placed={**state.placed, term: value}))
+
+    def _can_be(self, term: Operand, value: Value | None) -> bool:
+        """A quick no, for a search without mismatches."""
+        ops = None if self.budget or not isinstance(term, Term) else self.pattern.givers.get(term)
+        return ops is None or (value is not None and (node := value.producer) is not None and node.op in ops)
 
     def _absent(self, term: Operand, value: Value | None, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
         if value is None and term is None:
@@ -285,11 +292,17 @@ class Matcher:
             self._readings[key] = list(readings(chain, *key[1:]))
         for reading in self._readings[key]:
             self._effort += 1
+            if not all(self._has_room(item, sign, reading) for item, sign in chain.items):
+                continue
             start = self._faults(state, reading.blockers, term)
             if start is not None:
                 start = start.covering(reading.nodes, len({blocker.at for blocker in reading.blockers}))
                 top = reading.nodes[0] if reading.nodes else reader
                 yield from self._items(term, chain, chain.items, reading.leaves, top, start)
+
+    def _has_room(self, item: Operand, sign: int, reading: Reading) -> bool:
+        fitting = (leaf.sign == sign and self._can_be(item, leaf.value) for leaf in reading.leaves)
+        return (isinstance(item, Variable) and item.optional) or any(fitting)
 
     def _items(
         self,

@@ -102,6 +102,9 @@ class Pattern:
         #: The parts of the pattern that the key is inside of, whichever choices are taken.
         self.holders = {term for term in terms if self.key in self._required(term)}
         self.root_ops = self._root_ops(root)
+        #: For each part that an operator must give, the operators that can; and those that can read the key.
+        self.givers = {term: self._root_ops(term) for term in terms if not self._may_be_bare(term)}
+        self.key_readers = frozenset().union(*(self._ops(call) for call in calls if self._reads_key(call)))
         self.anchor_ops = frozenset({self.key.op}) if self.key else self.root_ops
         self.is_rare = self.key is not None and not commonness(self.key.op)
         #: How many nodes can lie between the key and the root.
@@ -131,9 +134,28 @@ class Pattern:
     def _root_ops(self, term: Operand) -> frozenset[str]:
         if not isinstance(term, Call):
             return frozenset().union(*map(self._root_ops, term.parts if isinstance(term, Term) else ()))
-        items = self.chains[term].items if term in self.chains else ()
-        needed = [item for item, _ in items if not (isinstance(item, Variable) and item.optional)]
+        needed = self._needed_items(term)
         return self._ops(term) | (self._root_ops(needed[0]) if len(needed) == 1 else frozenset())
+
+    def _needed_items(self, term: Call) -> list[Operand]:
+        items = self.chains[term].items if term in self.chains else ()
+        return [item for item, _ in items if not (isinstance(item, Variable) and item.optional)]
+
+    def _may_be_bare(self, term: Operand) -> bool:
+        """Whether it can match a value that no operator of the pattern gives."""
+        if not isinstance(term, Call):
+            return not isinstance(term, Term) or not term.parts or any(map(self._may_be_bare, term.parts))
+        needed = self._needed_items(term)
+        return term in self.chains and len(needed) <= 1 and all(map(self._may_be_bare, needed))
+
+    def _reads_key(self, call: Call) -> bool:
+        def may_be_key(term: Operand) -> bool:
+            if isinstance(term, Call):
+                needed = self._needed_items(term)
+                return term is self.key or (len(needed) == 1 and may_be_key(needed[0]))
+            return isinstance(term, Term) and any(map(may_be_key, term.parts))
+
+        return any(map(may_be_key, call.operands))
 
     def _reach(self, term: Operand) -> int | None:
         if term is self.key:

@@ -19,6 +19,9 @@ def alignments(pattern: Pattern, anchor: Node, budget: int) -> Iterator[tuple[No
     if not anchor.results:
         return
     reserved = 0
+    is_inner = pattern.reach and anchor.op not in pattern.root_ops
+    if is_inner and not budget and pattern.key_readers.isdisjoint(reader.op for reader in anchor.output.readers):
+        return
     if pattern.reach:
         # The part above the key is matched alone first. What it costs is not there to spend on the rest.
         costs = (n for n in range(budget + 1) if any(Matcher(pattern, anchor, n).align(pattern.key, anchor.output)))
