@@ -31,8 +31,7 @@ def latency(session: Session, settings: optimizer.Settings | None = None) -> Lat
     settings = replace(settings or optimizer.Settings(), libraries=runtime.programs.libraries)
     try:
         with session._lock:
-            if not session._finalizer.alive:
-                raise WorkbenchError("This session is closed.")
+            session._require_open()
             checker = session._checker or Checker(graph, runtime, session._given)
             if not (feeds := checker.feeds):
                 raise WorkbenchError(f"The latency cannot be measured: {checker.why_no_feeds}")

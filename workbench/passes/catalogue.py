@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Sequence
 
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, did_you_mean
 from workbench.passes import (
     activations,
     arithmetic,
@@ -118,9 +117,7 @@ def resolve(passes: Sequence[str | Pass] | None, own: Sequence[Pass] = ()) -> tu
     chosen: dict[str, Pass] = {}
     for item in [passes] if isinstance(passes, str | Pass) or callable(passes) else passes:
         if isinstance(item, str) and item not in known:
-            nearest = "".join(
-                f" Did you mean {name!r}?" for name in difflib.get_close_matches(item.lower(), known, 1, 0.4)
-            )
+            nearest = did_you_mean(item.lower(), known, 0.4)
             raise WorkbenchError(f"There is no pass {item!r}.{nearest} `workbench passes` lists them.")
         owner = known[item] if isinstance(item, str) else item
         if not isinstance(owner, Pass):

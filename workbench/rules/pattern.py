@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import difflib
 from dataclasses import dataclass
 
 from onnx import defs
 
-from workbench.errors import RuleError
+from workbench.errors import RuleError, did_you_mean
 from workbench.graph import operators
 from workbench.rules.terms import Call, Either, Named, Operand, Role, Shared, Term, Variable, formula, walk
 
@@ -173,8 +172,7 @@ def _require_keywords(call: Call) -> None:
     newest = operators.signature("", call.op, defs.onnx_opset_version())
     known = operators.ever_attributes(call.op) | set(newest.inputs if newest else call.attributes)
     for name in call.attributes.keys() - known:
-        nearest = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, known, 1, 0.5))
-        raise RuleError(f"{call.op} has no attribute or input {name!r}.{nearest}")
+        raise RuleError(f"{call.op} has no attribute or input {name!r}.{did_you_mean(name, known, 0.5)}")
 
 
 def commonness(op: str) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import enum
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ import numpy as np
 from onnx import defs
 
 from workbench import display
-from workbench.errors import RuleError
+from workbench.errors import RuleError, did_you_mean
 from workbench.graph import operators
 from workbench.graph.dtypes import Array
 from workbench.graph.nodes import Node, Value
@@ -196,8 +195,7 @@ class Operators:
         if name.startswith("_"):
             raise AttributeError(name)
         if not self._domain and name not in _standard_operators():
-            nearest = difflib.get_close_matches(name, _standard_operators(), 1, 0.5)
-            raise RuleError(f"ONNX has no operator {name!r}." + "".join(f" Did you mean {op!r}?" for op in nearest))
+            raise RuleError(f"ONNX has no operator {name!r}.{did_you_mean(name, _standard_operators(), 0.5)}")
         return lambda *operands, **attributes: Call(operators.qualified(self._domain, name), operands, attributes)
 
 

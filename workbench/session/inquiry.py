@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.check import samples
 from workbench.check.feeds import Feed
-from workbench.errors import StaleError, WorkbenchError
+from workbench.errors import StaleError, WorkbenchError, did_you_mean
 from workbench.graph import sizes
 from workbench.graph.nodes import Node
 from workbench.passes import catalogue
@@ -84,7 +83,5 @@ class Inquiry:
         gone = (node for step in self.agenda.history.steps if step.applied for node in step.proposal.patch.deleted)
         if name in names or any(name in (node.label, *(value.name for value in node.results)) for node in gone):
             return names.get(name)
-        nearest = difflib.get_close_matches(name, list(names)[:_MAX_SUGGESTIONS], 1)
-        raise WorkbenchError(
-            f"The model has no node or value {name!r}." + "".join(f" Did you mean {n!r}?" for n in nearest)
-        )
+        nearest = did_you_mean(name, list(names)[:_MAX_SUGGESTIONS])
+        raise WorkbenchError(f"The model has no node or value {name!r}.{nearest}")

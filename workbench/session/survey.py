@@ -81,10 +81,12 @@ def survey(
             finding = None if deep and owner in claimed[place] else examine(agenda, owner, place, deep)
             if finding is None or not (finding.near or (at and finding.anchor is at)):
                 continue
-            found.extend([(owner, finding)] * (owner in asked))
+            if owner in asked:
+                found.append((owner, finding))
             for node in finding.nodes if finding.pattern is not None else ():
                 claimed[node].add(owner)
-                placed.update([node] * (not finding.distance))
+                if not finding.distance:
+                    placed.add(node)
 
     def having(ops: Iterable[str]) -> list[Node]:
         return [node for op in sorted(ops, key=lambda op: (commonness(op), op)) for node in by_op[op]]

@@ -137,10 +137,6 @@ class Worker:
                 self._finalizer = weakref.finalize(self, self._process.stop)
             return self._process
 
-    @property
-    def running(self) -> bool:
-        return self._process is not None and self._process.alive
-
     def stop(self) -> None:
         """End the process and whatever it is doing. The next call starts another."""
         self._finalizer()
