@@ -7,7 +7,7 @@ import nbformat
 import pytest
 
 from docs import build
-from workbench.rules.sites import Kind
+from workbench.rules.blockers import Kind
 
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
 DOWNLOAD = re.compile(r'hf_hub_download\(\s*"([^"]+)",\s*"([^"]+)"')

@@ -11,8 +11,9 @@ if TYPE_CHECKING:
     from workbench.compare.latency import latency
     from workbench.compare.onnxscript_rules import from_onnxscript
     from workbench.compare.runtime import runtime
+    from workbench.rules.blockers import Blocker
     from workbench.rules.rewrite import Rewrite, rule
-    from workbench.rules.sites import Blocker, Proposal
+    from workbench.rules.sites import Proposal
     from workbench.rules.terms import Constant, Scalar, either, like, op
     from workbench.rules.visit import visit
     from workbench.session.explanation import Explanation

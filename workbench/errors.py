@@ -1,13 +1,5 @@
 """What the workbench raises. Each message names the cause and, where there is one, the way out."""
 
-import difflib
-from collections.abc import Iterable
-
-
-def did_you_mean(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
-    """A sentence, with a space in front, that suggests the nearest known name; nothing if none is near."""
-    return "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, known, 1, likeness))
-
 
 class WorkbenchError(Exception):
     """Bad input of any kind."""

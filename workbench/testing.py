@@ -14,8 +14,8 @@ from workbench.errors import RuleError, WorkbenchError
 from workbench.graph.dtypes import Array
 from workbench.graph.load import ModelSource, load
 from workbench.graph.nodes import Graph, Node, Value
+from workbench.rules.blockers import Kind
 from workbench.rules.protocol import Pass
-from workbench.rules.sites import Kind
 from workbench.rules.terms import formula
 from workbench.session.session import Session
 

@@ -11,7 +11,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto
 
 from workbench.check import samples, trials
-from workbench.check.feeds import Feed
+from workbench.check.feeds import Feed, as_fed, fits
 from workbench.errors import FeedError
 from workbench.graph import sizes
 from workbench.graph.dtypes import NATIVE, element_type
@@ -35,11 +35,7 @@ def key_of(value: Value, producer: Node | None) -> Hashable:
     """Names a value's activations. A rewired node shares its memo, so they outlast renaming."""
     if producer is None:
         return value.name
-    return producer.memo.setdefault("activations", next(_numbers)), producer.outputs.index(value)
-
-
-def as_fed(data: Any, value: Value) -> Any:
-    return np.asarray(data, np.float32) if value.element == TensorProto.BFLOAT16 else data
+    return producer.memo.serial, producer.outputs.index(value)
 
 
 class Activations:
@@ -77,7 +73,7 @@ class Activations:
 
     def _find_feeds(self) -> tuple[list[Feed], str]:
         inputs = {value.name: value for value in self.model.main.inputs}
-        given = [{n: data for n, data in feed.items() if n in inputs and _fits(data, inputs[n])} for feed in self.given]
+        given = [{n: data for n, data in feed.items() if n in inputs and fits(data, inputs[n])} for feed in self.given]
 
         def runnable(feed: Mapping[str, Any]) -> Feed:
             return {fed_name(name, inputs[name].element): as_fed(data, inputs[name]) for name, data in feed.items()}
@@ -138,8 +134,3 @@ class Activations:
         except RunError:
             self._can_capture = False
         self._life = self.runtime.life()
-
-
-def _fits(data: Any, value: Value) -> bool:
-    pairs = zip(value.shape or (), np.shape(data) if value.element else ())
-    return all(not isinstance(size, int) or size == found for size, found in pairs)

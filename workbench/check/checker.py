@@ -11,7 +11,7 @@ from typing import Any
 from workbench.check import trials
 from workbench.check.activations import Activations, key_of
 from workbench.check.feeds import Feed
-from workbench.check.setup import tolerance, trial_of
+from workbench.check.setup import model_tolerance, trial_of
 from workbench.check.verdict import Check, Verdict
 from workbench.errors import FeedError
 from workbench.graph.model import Model
@@ -20,9 +20,6 @@ from workbench.graph.patch import Patch
 from workbench.worker.execute import Program, cause
 from workbench.worker.process import CrashError, LostError, RunError
 from workbench.worker.runtime import Runtime
-
-#: A whole model gets this many times a region's tolerance, since the rounding of its steps adds up.
-MODEL_FACTOR = 5
 
 _numbers = itertools.count()
 
@@ -139,14 +136,13 @@ class Checker:
         reference, feeds = against or self.original, self.feeds
         if not feeds:
             return Pending.settled(Check(Verdict.UNCHECKED, self.why_no_feeds))
-        elements = (value.raw_fact.element for node in self.model.nodes.values() for value in node.results)
         comparison = trials.Comparison(
             key=None if against is None else (against.number, hash(self._activations.interface)),
             old=reference.program,
             new=self.runtime.programs.whole(self.model),
             outputs=tuple(value.name for value in self.model.main.outputs),
             feeds=feeds,
-            relative=MODEL_FACTOR * tolerance(elements),
+            relative=model_tolerance(self.model),
         )
         future = self.runtime.submit(trials.whole, self._owner, comparison)
 

@@ -18,6 +18,7 @@ from workbench.graph.dtypes import FLOATS, element_type, numpy_type, type_name
 from workbench.graph.facts import show
 from workbench.graph.model import Model
 from workbench.graph.nodes import Value
+from workbench.graph.sizes import clash
 
 Feed: TypeAlias = dict[str, Any]
 _One: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
@@ -118,11 +119,10 @@ def _fitted_array(data: Any, value: Value) -> Any:
             f"The feed for {value.name!r} is {type_name(element)}, and the input is {type_name(value.element)}. "
             "Convert it with astype."
         )
-    shape = value.shape
-    if shape is not None and (
-        len(shape) != array.ndim or any(isinstance(n, int) and n != m for n, m in zip(shape, array.shape))
-    ):
-        raise FeedError(f"The feed for {value.name!r} has shape {show(array.shape)}, and the input has {show(shape)}.")
+    if clash(value.shape, array.shape):
+        raise FeedError(
+            f"The feed for {value.name!r} has shape {show(array.shape)}, and the input has {show(value.shape)}."
+        )
     return array.astype(numpy_type(value.element), copy=False)
 
 
@@ -136,3 +136,13 @@ def contradicted_axes(feeds: Sequence[Feed], model: Model) -> set[str]:
                 if dim.dim_param and sizes.setdefault(dim.dim_param, size) != size:
                     found.add(dim.dim_param)
     return found
+
+
+def fits(data: Any, value: Value) -> bool:
+    """Whether data that was meant for another form of an input has a shape that this one takes."""
+    return not (isinstance(data, np.ndarray) and value.element and clash(value.shape, data.shape))
+
+
+def as_fed(data: Any, value: Value) -> Any:
+    """The data in the type that goes with `fed_name`."""
+    return np.asarray(data, np.float32) if value.element == TensorProto.BFLOAT16 else data

@@ -45,9 +45,7 @@ def sides(patch: Patch, matched: Sequence[Node]) -> tuple[Side, Side]:
     sliced = {node.id for node in old_nodes}
     new_nodes = [node for node in patch.added if node.id not in changed or node.id in sliced]
     constants = {item.value: constant_fact(item.tensor) for item in patch.added_initializers if item.tensor}
-    constants |= {
-        node.output: node.memo["fact"] for node in patch.added if node.op == "Constant" and "fact" in node.memo
-    }
+    constants |= {node.output: node.memo.fact for node in patch.added if node.memo.fact}
     for _ in range(2):
         old = _slice(old_values, [*old_nodes, *kept], {})
         new = _slice(new_values, [*new_nodes, *kept], constants)

@@ -8,13 +8,15 @@ from typing import Any
 from onnx import ModelProto, TensorProto
 
 from workbench.check import samples
-from workbench.check.activations import FEEDABLE, Activations, as_fed, key_of
+from workbench.check.activations import FEEDABLE, Activations, key_of
+from workbench.check.feeds import as_fed
 from workbench.check.region import Side, sides
 from workbench.check.trials import Source, Trial
 from workbench.errors import FeedError
 from workbench.graph import operators
 from workbench.graph.dtypes import FLOATS
 from workbench.graph.facts import Fact
+from workbench.graph.model import Model
 from workbench.graph.nodes import Node, Value
 from workbench.graph.patch import Patch
 from workbench.worker.execute import Program
@@ -27,14 +29,20 @@ TOLERANCE: dict[int, float] = {
     TensorProto.FLOAT16: 2e-3,
     TensorProto.BFLOAT16: 1.6e-2,
 }
+#: A whole model gets this many times a region's tolerance, since the rounding of its steps adds up.
+MODEL_FACTOR = 5
 _PLAIN_ARITHMETIC = (operators.UNARY | operators.BROADCASTING | {"Cast", "Identity"}) - {"Div", "Mod", "Pow"}
 _STEP_FUNCTIONS = {"Ceil", "Floor", "Round", "Shrink", "Sign", "ThresholdedRelu", "Where"} | operators.COMPARISONS
 #: The batch size and the other sizes of each made-up run.
 _MADE_UP = ((2, 7), (3, 5))
 
 
-def tolerance(elements: Iterable[int]) -> float:
+def _tolerance(elements: Iterable[int]) -> float:
     return max((TOLERANCE[element] for element in set(elements) & FLOATS), default=TOLERANCE[TensorProto.FLOAT])
+
+
+def model_tolerance(model: Model) -> float:
+    return MODEL_FACTOR * _tolerance(value.raw_fact.element for node in model.nodes.values() for value in node.results)
 
 
 def _made_up(value: Value, among: Sequence[Value]) -> list[Any]:
@@ -91,7 +99,7 @@ def trial_of(patch: Patch, matched: Sequence[Node], activations: Activations) ->
         sources=tuple(_source(value, shared[value], data[value], value in varied) for value in variables),
         outputs=tuple(value.name for value in old.outputs),
         keep=keep,
-        relative=tolerance(value.raw_fact.element for node in old.nodes for value in (*node.operands, *node.results)),
+        relative=_tolerance(value.raw_fact.element for node in old.nodes for value in (*node.operands, *node.results)),
         jumps=bool(old.nodes) and all(node.op in _STEP_FUNCTIONS for node in old.nodes),
         runs=len(activations.feeds) if real else len(_MADE_UP),
     )

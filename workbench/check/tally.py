@@ -11,6 +11,7 @@ import numpy as np
 from workbench.check.compare import compare, identical, input_scale
 from workbench.check.variations import Feed, noisy
 from workbench.check.verdict import Check, Difference, Verdict
+from workbench.words import count
 from workbench.worker.execute import Compiled
 
 _REPEATS = 3
@@ -78,6 +79,4 @@ class Tally:
             return Check(Verdict.UNCHECKED, f"{random[0]}, so it cannot be compared", outputs, None, self.runs)
         error = max((worst.error for worst in outputs), default=0.0)
         how = f"agree within {error:.2g}" if error else "are identical"
-        return Check(
-            Verdict.PASS, f"{what} {how} on {self.runs} input{'s' * (self.runs != 1)}", outputs, None, self.runs
-        )
+        return Check(Verdict.PASS, f"{what} {how} on {count(self.runs, 'input')}", outputs, None, self.runs)

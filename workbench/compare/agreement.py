@@ -6,11 +6,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-from onnx import TensorProto
-
-from workbench.check import checker, samples, setup
-from workbench.check.feeds import Feed
+from workbench.check import samples
+from workbench.check.feeds import Feed, as_fed, fits
 from workbench.check.verdict import Check, Difference, Verdict
 from workbench.compare import contest
 from workbench.compare.contest import Contest, Round
@@ -21,6 +18,7 @@ from workbench.errors import FeedError
 from workbench.graph.dtypes import NATIVE
 from workbench.graph.model import Model
 from workbench.graph.nodes import Value
+from workbench.words import count
 from workbench.worker.execute import Program, cause
 from workbench.worker.process import CrashError, RunError
 from workbench.worker.programs import fed_name
@@ -44,11 +42,6 @@ class Divergence:
     def __str__(self) -> str:
         first, second = self.nodes
         return f"{self.difference}, at node {first}" + f" ({second} in the second model)" * (first != second)
-
-
-def model_tolerance(model: Model) -> float:
-    elements = (value.raw_fact.element for node in model.nodes.values() for value in node.results)
-    return checker.MODEL_FACTOR * setup.tolerance(elements)
 
 
 class Reference:
@@ -106,16 +99,15 @@ class Reference:
         """The feed under the names of both models."""
         result: Feed = {}
         for value in self._model.main.inputs:
-            for own in (value, self._renamed.get(value, value)) if value.name in feed else ():
-                narrow = own.element == TensorProto.BFLOAT16
-                data = np.asarray(feed[value.name], np.float32) if narrow else feed[value.name]
-                result.setdefault(fed_name(own.name, own.element), data)
+            if value.name in feed:
+                for own in (value, self._renamed.get(value, value)):
+                    result.setdefault(fed_name(own.name, own.element), as_fed(feed[value.name], own))
         return result
 
     def _batches(self) -> Iterator[list[Probe]]:
         batch: list[Probe] = []
         for probe in self._probes:
-            if all(_fits(probe[1].get(mine.name), theirs) for mine, theirs in self._renamed.items()):
+            if all(fits(probe[1].get(mine.name), theirs) for mine, theirs in self._renamed.items()):
                 batch.append(probe)
             size = sum(getattr(data, "nbytes", 0) for _, feed in batch for data in feed.values())
             if size > _BATCH_BYTES or len(batch) == _BATCH_FEEDS:
@@ -176,8 +168,7 @@ class Reference:
             return Check(Verdict.UNCHECKED, f"{random}, so it cannot be compared", worst, None, len(rounds))
         closest = max(worst, key=lambda found: found.severity)
         how = f"agree (at worst off by {closest.error:.2g}, with a tolerance of {closest.tolerance:.2g})"
-        reason = f"the outputs {how if closest.error else 'are identical'} on {len(rounds)} input"
-        reason += "s" * (len(rounds) != 1)
+        reason = f"the outputs {how if closest.error else 'are identical'} on {count(len(rounds), 'input')}"
         taken = zip(self._ifs, zip(*(result.conditions for result in rounds)))
         missed = [f"the {'else' if seen[0] else 'then'} branch of {n.label}" for n, seen in taken if len(set(seen)) < 2]
         reason += f", none of which took {' or '.join(missed[:3])}" * bool(missed)
@@ -210,9 +201,3 @@ class Reference:
         first, second = (v.raw_producer for v in (earliest, pairs.get(earliest) or self._outputs[earliest]))
         nodes = (first.label if first else "(none)", second.label if second else "(none)")
         return Divergence(earliest.name, nodes, replace(found[earliest], name=earliest.name))
-
-
-def _fits(data: object, value: Value) -> bool:
-    if not isinstance(data, np.ndarray) or value.shape is None or not value.element:
-        return True
-    return data.ndim == value.rank and all(not isinstance(n, int) or n == m for n, m in zip(value.shape, data.shape))

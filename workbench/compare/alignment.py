@@ -9,7 +9,9 @@ from functools import cache
 
 import numpy as np
 
+from workbench import words
 from workbench.compare import shown
+from workbench.graph import sizes
 from workbench.graph.model import Model
 from workbench.graph.nodes import Graph, Node, Value
 from workbench.graph.tensors import Tensor
@@ -27,8 +29,7 @@ def listed(counts: Counter[str]) -> str:
 
 def exchange(before: Counter[str], after: Counter[str]) -> str:
     """The operators that go and those that come; empty where there are as many of each as before."""
-    old, new = listed(before - after), listed(after - before)
-    return f"{old} → {new}" if old and new else f"remove {old}" if old else f"add {new}" if new else ""
+    return words.exchange(listed(before - after), listed(after - before))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,12 +80,8 @@ def _is_computed(node: Node) -> bool:
 def _may_be_one(a: Value, b: Value) -> bool:
     """Tools that number their values use the same names for unrelated ones."""
     x, y = a.raw_fact, b.raw_fact
-    if x.element and y.element and x.element != y.element:
-        return False
-    if x.shape is None or y.shape is None:
-        return True
-    clash = any(isinstance(m, int) and isinstance(n, int) and m != n for m, n in zip(x.shape, y.shape))
-    return len(x.shape) == len(y.shape) and not clash
+    other_type = x.element and y.element and x.element != y.element
+    return not other_type and not sizes.clash(x.shape, y.shape)
 
 
 class Alignment:
@@ -230,8 +227,7 @@ class Alignment:
 
 def _bodies(node: Node) -> list[Graph]:
     """By attribute name, since tools write an If's branches in either order."""
-    names = [attribute.name for attribute in node.proto.attribute if attribute.HasField("g")]
-    return [body for _, body in sorted(zip(names, node.bodies), key=lambda pair: pair[0])]
+    return [body for _, body in sorted(zip(node.body_names, node.bodies), key=lambda pair: pair[0])]
 
 
 def _summary(before: tuple[Node, ...], after: tuple[Node, ...]) -> str:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.check.compare import compare, identical
 from workbench.check.tally import Tally
+from workbench.check.variations import Feed
 from workbench.check.verdict import Difference
 from workbench.compare.optimizer import Optimized
 from workbench.worker.execute import Compiled, Program, cause
 
-Feed = Mapping[str, Any]
 _Run = Callable[[Feed], list[Any]]
 
 

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.check.feeds import FeedSource, read_feeds
+from workbench.check.setup import model_tolerance
 from workbench.check.verdict import Check, Verdict
 from workbench.compare import shown
-from workbench.compare.agreement import Divergence, Reference, model_tolerance
+from workbench.compare.agreement import Divergence, Reference
 from workbench.compare.alignment import Alignment, Region
 from workbench.compare.interfaces import InterfaceChange, interface_changes
 from workbench.errors import WorkbenchError

@@ -20,8 +20,9 @@ from workbench.graph.patch import Patch
 from workbench.graph.read import read_node
 from workbench.graph.save import to_proto
 from workbench.graph.write import write_node
+from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.protocol import Context, Pass
-from workbench.rules.sites import Blocker, Finding, Kind, Proposal
+from workbench.rules.sites import Finding, Proposal
 
 
 def _essence(node: Node) -> bytes:
@@ -120,7 +121,7 @@ class _Function(Pass):
     def look(self, node: Node | None, context: Context) -> Finding | None:
         model = context.model
         # Few tools leave their own result alone, so a second turn would never be the last.
-        if any(isinstance(state, Patch) and state in self._patches for state in (model.state, *model._earlier_states)):
+        if any(patch in self._patches for patch in model.patches):
             return None
         with self.blamed(None):
             result = self._result(model)

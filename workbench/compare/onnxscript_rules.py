@@ -10,8 +10,8 @@ from workbench.errors import RuleError, WorkbenchError
 from workbench.graph import operators
 from workbench.graph.edit import Edit
 from workbench.graph.nodes import Node
+from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.protocol import Context, Pass
-from workbench.rules.sites import Blocker, Kind
 from workbench.rules.visit import Answer, Draft, Remote, Visitor
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.worker.execute import cause
+from workbench.worker.execute import cause, options_at
 
 LEVELS = {"basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "all": "ORT_ENABLE_ALL"}
 CPU = "CPUExecutionProvider"
@@ -38,14 +38,7 @@ def installed() -> tuple[str, list[str]]:
 
 
 def _options(settings: Settings) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, LEVELS[settings.level])
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    for library in settings.libraries:
-        options.register_custom_ops_library(library)
-    return options
+    return options_at(LEVELS[settings.level], settings.libraries)
 
 
 def _session(path: str, settings: Settings, options: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import weakref
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,16 +15,19 @@ from onnx import TensorProto
 from workbench.compare.annotation import annotate_shapes
 from workbench.compare.unfused import HALLMARKS, TIDYING
 from workbench.graph.dtypes import FLOATS
-from workbench.graph.nodes import Node, Value
+from workbench.graph.nodes import Memo, Node, Value, operand_orders
 from workbench.passes import catalogue, interface
+from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.protocol import Context, Pass
 from workbench.rules.rewrite import Rewrite, Rule
-from workbench.rules.sites import Blocker, Finding, Kind
+from workbench.rules.sites import Finding
 from workbench.rules.terms import Operand, Term, like, op
 from workbench.rules.visit import Answer, Visitor
 
 #: Regrouping can overflow a narrower type.
 _ROOMY = (TensorProto.FLOAT, TensorProto.DOUBLE)
+#: For each node that respellings wrote, their names.
+_respelled: weakref.WeakKeyDictionary[Memo, frozenset[str]] = weakref.WeakKeyDictionary()
 
 
 def role(node: Node | None) -> Hashable:
@@ -55,7 +59,7 @@ class Limited(Pass):
         self.met: dict[Hashable, None] = {}
 
     def look(self, node: Node | None, context: Context) -> Finding | None:
-        done = node.memo.get("respelled", frozenset()) if node else frozenset()
+        done = _respelled.get(node.memo, frozenset()) if node else frozenset()
         if self.name in done or (self.roles is not None and role(node) not in self.roles):
             return None
         finding = self.respelling.owner.look(node, context)
@@ -63,7 +67,7 @@ class Limited(Pass):
             return None
         self.met[role(node)] = None
         for made in finding.proposal.patch.created:
-            made.memo["respelled"] = done if self.respelling.tidies else done | {self.name}
+            _respelled[made.memo] = done if self.respelling.tidies else done | {self.name}
         return finding
 
 
@@ -91,7 +95,7 @@ def _private(value: Value, *ops: str) -> Node | None:
 
 def _regroup(partner: int) -> Callable[[Node], Answer]:
     def regroup(node: Node) -> Answer:
-        for value, outer in (node.operands, node.operands[::-1]) if node.output.element in _ROOMY else ():
+        for value, outer in operand_orders(node) if node.output.element in _ROOMY else ():
             if (inner := _private(value, node.op)) and value is not outer:
                 return like(node, getattr(op, node.op)(outer, inner.operands[partner]), inner.operands[1 - partner])
         return None
@@ -130,7 +134,7 @@ def _inverse(value: Value) -> Operand:
 
 
 def _as_quotient(node: Node) -> Answer:
-    for x, factor in (node.operands, node.operands[::-1]) if node.output.element in FLOATS else ():
+    for x, factor in operand_orders(node) if node.output.element in FLOATS else ():
         inner = _private(factor, "Reciprocal", "Div")
         if inner and (inner.op == "Reciprocal" or _is(inner.input, 1)):
             return op.Div(x, inner.operands[-1])
@@ -145,7 +149,7 @@ def _as_reciprocal(node: Node) -> Answer:
 
 
 def _scale_by_div(node: Node) -> Answer:
-    pairs = ((x, _inverse(factor)) for x, factor in (node.operands, node.operands[::-1]))
+    pairs = ((x, _inverse(factor)) for x, factor in operand_orders(node))
     return next((op.Div(x, inverse) for x, inverse in pairs if inverse is not None), None)
 
 

@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.check.feeds import FeedSource
+from workbench.check.setup import model_tolerance
 from workbench.check.verdict import Check, Verdict
 from workbench.compare import optimizer, shown
-from workbench.compare.agreement import Reference, model_tolerance
+from workbench.compare.agreement import Reference
 from workbench.compare.alignment import census
 from workbench.compare.diff import region_json
 from workbench.compare.experiments import Laboratory, Outcome

@@ -11,6 +11,7 @@ from pathlib import Path
 from onnx import TensorProto
 
 from workbench.errors import WorkbenchError
+from workbench.graph import external
 from workbench.graph.dtypes import NATIVE
 from workbench.graph.model import Model
 from workbench.graph.tensors import Tensor
@@ -18,7 +19,6 @@ from workbench.graph.write import inline, write_model
 
 #: A tensor with more elements than this goes to the data file. onnxruntime reads shapes and axes only if inline.
 _INLINE = 1024
-_ALIGNMENT = 4096
 
 
 class Stage:
@@ -55,10 +55,6 @@ class Stage:
         key = tensor if tensor.proto is not None else tensor.identity
         if key not in self._offsets:
             with (self.folder / "weights").open("ab") as file:
-                file.write(bytes(-file.tell() % _ALIGNMENT))
-                offset = file.tell()
-                file.write(tensor.checked_data())
-            self._offsets[key] = offset
-        into.data_type, into.dims[:], into.data_location = tensor.element, tensor.shape, TensorProto.EXTERNAL
-        for entry, value in (("location", "weights"), ("offset", self._offsets[key]), ("length", tensor.nbytes)):
-            into.external_data.add(key=entry, value=str(value))
+                self._offsets[key] = external.append(file, tensor.checked_data())
+        into.data_type, into.dims[:] = tensor.element, tensor.shape
+        external.refer(into, "weights", self._offsets[key], tensor.nbytes)

@@ -9,8 +9,8 @@ from workbench.compare import shown
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node
 from workbench.passes import catalogue
+from workbench.rules.blockers import Kind
 from workbench.rules.protocol import Pass
-from workbench.rules.sites import Kind
 from workbench.session.agenda import Agenda
 from workbench.session.history import Decision
 from workbench.session.session import Session

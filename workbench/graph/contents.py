@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from workbench.graph import operators, shape_rules, sizes
+from workbench.graph import operators, sizes
 from workbench.graph.dtypes import Array, numpy_type
 from workbench.graph.facts import COUNTING, Fact
 from workbench.graph.nodes import Node
+from workbench.graph.shapes.slices import cuts_of, python_slice
 from workbench.graph.sizes import Dim
 from workbench.graph.tensors import SMALL
 
@@ -120,11 +121,11 @@ def _moved(node: Node, given: Sequence[Fact], shape: tuple[int, ...]) -> Array |
         return _array(given[0]).transpose(node.attributes.get("perm"))
     if node.op == "Expand":
         return np.broadcast_to(_array(given[0]), shape)
-    if node.op == "Slice" and (cuts := shape_rules.slices(node, given)) is not None:
+    if node.op == "Slice" and (cuts := cuts_of(node, given)) is not None:
         array = _array(given[0])
         for axis, start, end, step in cuts:
             if not (isinstance(start, int) and isinstance(end, int) and isinstance(step, int)):
                 return None
-            array = array[(slice(None),) * axis + (shape_rules.python_slice(start, end, step, array.shape[axis]),)]
+            array = array[(slice(None),) * axis + (python_slice(start, end, step, array.shape[axis]),)]
         return array
     return None

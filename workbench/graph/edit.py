@@ -55,6 +55,9 @@ class Edit:
         """What will be known about a value once the patch is applied."""
         return self._facts.get(value) or value.fact
 
+    def input_facts(self, node: Node) -> list[Fact]:
+        return [self.fact(value) if value else Fact() for value in node.inputs]
+
     def fresh_name(self, stem: str) -> str:
         """A name that the model has never had. It depends only on the model's state, so runs repeat."""
         name = f"{stem}_{next(self._ids)}"
@@ -98,18 +101,16 @@ class Edit:
 
         node = read_node(proto, at.graph, self._ids, (*at.position, next(self._ids)), find, origins or at.origins)
         self._added[node.id] = node
-        given = [self.fact(value) if value else Fact() for value in inputs]
-        for output, fact in zip(node.outputs, infer.outputs(node, given)):
+        for output, fact in zip(node.outputs, infer.outputs(node, self.input_facts(node))):
             if output:
                 self._facts[output], self._made[output] = fact, node.id
         return node
 
     def _find(self, graph: Graph, name: str) -> Value | None:
         own = graph.values.get(name)
-        return own if own in self._facts else graph.find(name) or self._find_new(graph.parent, name)
-
-    def _find_new(self, graph: Graph | None, name: str) -> Value | None:
-        return self._find(graph, name) if graph else None
+        if own in self._facts:
+            return own
+        return graph.find(name) or (self._find(graph.parent, name) if graph.parent else None)
 
     def _require_visible(self, value: Value, at: Node) -> None:
         if value in self._facts:
@@ -225,13 +226,13 @@ class Edit:
     def finish(self) -> Patch:
         self._sweep()
         equals = tuple((old, self._moved.get(new, new)) for old, new in self._equals)
-        header = (self.model.header, self._header) if self._header not in (None, self.model.header) else None
+        header = None if self._header in (None, self.model.header) else (self.model.header, self.header)
         return Patch(
             tuple(sorted(self._removed.values(), key=lambda node: node.order)),
             tuple(self._added.values()),
             tuple(self._dropped.values()),
             tuple(self._initializers.values()),
-            (header[0], header[1]) if header and header[1] else None,
+            header,
             (self.model.next_id, next(self._ids)),
             equals,
             self._facts,
@@ -271,9 +272,10 @@ class Edit:
         self._equals = [(old, new) for old, new in self._equals if old is not new or not is_gone(new)]
         # A change inside a body that goes as a whole would be made twice.
         gone = [body for node in self._removed.values() if node.id not in self._added for body in node.bodies]
-        for records in (self._removed, self._added) if gone else ():
-            for key in [key for key, node in records.items() if any(body.encloses(node.graph) for body in gone)]:
-                del records[key]
+        if gone:
+            for records in (self._removed, self._added):
+                for key in [key for key, node in records.items() if any(body.encloses(node.graph) for body in gone)]:
+                    del records[key]
 
 
 def _maker_id(value: Value) -> int | None:

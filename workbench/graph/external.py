@@ -1,14 +1,18 @@
-"""Tensor data in files beside a model: where it may lie, and reading it without copying."""
+"""Tensor data in files beside a model: where it may lie, reading it without copying, and writing it."""
 
 from __future__ import annotations
 
 import mmap
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import BinaryIO
 
 from onnx import TensorProto
 
 from workbench.errors import ModelError
+
+_PAGE, _SMALL_ALIGNMENT = 4096, 64
+_CHUNK = 2**26
 
 
 class DataFile:
@@ -109,3 +113,20 @@ class DataFolder:
             if path.is_file():
                 return path
         raise ModelError(f"The external data file {location!r} of tensor {name!r} is missing from {self._folders[0]}.")
+
+
+def append(file: BinaryIO, data: bytes | memoryview) -> int:
+    """Add a tensor's bytes to a data file, and give their offset. Those of a page or more start on one, for mapping."""
+    view = memoryview(data)
+    file.write(bytes(-file.tell() % (_PAGE if len(view) >= _PAGE else _SMALL_ALIGNMENT)))
+    offset = file.tell()
+    for start in range(0, len(view), _CHUNK):
+        file.write(view[start : start + _CHUNK])
+    return offset
+
+
+def refer(tensor: TensorProto, location: str, offset: int, length: int) -> None:
+    """Make a proto name where its data lies."""
+    tensor.data_location = TensorProto.EXTERNAL
+    for key, value in (("location", location), ("offset", offset), ("length", length)):
+        tensor.external_data.add(key=key, value=str(value))

@@ -92,7 +92,7 @@ def to_type(fact: Fact, with_shape: bool = True) -> TypeProto:
     return result
 
 
-def either(a: Fact, b: Fact, owner: str) -> Fact:
+def merged(a: Fact, b: Fact, owner: str) -> Fact:
     """What holds for a value that is one of two."""
     shape = None
     if a.shape is not None and b.shape is not None and len(a.shape) == len(b.shape):

@@ -1,6 +1,6 @@
 """The facts of a node's outputs, from those of its inputs.
 
-onnx's own inference serves most operators. `shape_rules` has those whose sizes it cannot follow symbolically, and
+onnx's own inference serves most operators. `shapes` has those whose sizes it cannot follow symbolically, and
 `contents` follows the elements of shape tensors. Declared shapes of inner values are often stale, so they count only
 for operators that nothing else is known about.
 """
@@ -14,10 +14,12 @@ from functools import lru_cache
 import numpy as np
 from onnx import NodeProto, TensorProto, TypeProto, checker, helper, numpy_helper, shape_inference
 
-from workbench.graph import contents, operators, shape_rules, sizes
+from workbench.graph import contents, operators, sizes
 from workbench.graph.dtypes import numpy_type
-from workbench.graph.facts import Fact, constant_fact, either, from_type, to_type
+from workbench.graph.facts import Fact, constant_fact, from_type, merged, to_type
 from workbench.graph.nodes import Graph, Node, Value
+from workbench.graph.shapes import RULES
+from workbench.graph.shapes.rules import owner
 from workbench.graph.sizes import Size
 from workbench.graph.tensors import SMALL, Tensor
 
@@ -33,7 +35,8 @@ def outputs(node: Node, given: Sequence[Fact] | None = None) -> Sequence[Fact]:
     if given is None:
         given = [value.raw_fact if value else _NOTHING for value in node.inputs]
     if node.op == "Constant":
-        return [_constant(node)]
+        node.memo.fact = node.memo.fact or _constant(node)
+        return [node.memo.fact]
     facts = _inferred(node, given)
     fixed = all(fact.fixed or not value for value, fact in zip(node.inputs, given)) and _foldable(node, facts)
     return [fact._replace(fixed=True) for fact in facts] if fixed else facts
@@ -50,10 +53,10 @@ def _foldable(node: Node, facts: Sequence[Fact]) -> bool:
 def _inferred(node: Node, given: Sequence[Fact]) -> Sequence[Fact]:
     if node.bodies:
         return _through_bodies(node, given) if node.alive else [declared_fact(value) for value in node.outputs]
-    if node.signature is None and node.op not in shape_rules.RULES:
+    if node.signature is None and node.op not in RULES:
         return [declared_fact(value) for value in node.outputs]
     try:
-        rule = shape_rules.RULES.get(node.op) if len(node.outputs) == 1 else None
+        rule = RULES.get(node.op) if len(node.outputs) == 1 else None
         fact = rule(node, given) if rule else None
         if fact is None:
             return _by_onnx(node, given)
@@ -64,20 +67,16 @@ def _inferred(node: Node, given: Sequence[Fact]) -> Sequence[Fact]:
 
 
 def _constant(node: Node) -> Fact:
-    if "fact" not in node.memo:
-        fact = _NOTHING
-        for attribute in node.proto.attribute:
-            if attribute.name == "value":
-                fact = constant_fact(Tensor(attribute.t))
-            elif attribute.name in _LIST_TYPES:
-                fact = constant_fact(Tensor(np.array(operators.decode(attribute), _LIST_TYPES[attribute.name])))
-            elif attribute.name == "sparse_value":
-                fact = Fact(attribute.sparse_tensor.values.data_type, tuple(attribute.sparse_tensor.dims))
-            elif attribute.name.startswith("value_string"):
-                fact = Fact(TensorProto.STRING)
-        node.memo["fact"] = fact
-    result: Fact = node.memo["fact"]
-    return result
+    for attribute in node.proto.attribute:
+        if attribute.name == "value":
+            return constant_fact(Tensor(attribute.t))
+        if attribute.name in _LIST_TYPES:
+            return constant_fact(Tensor(np.array(operators.decode(attribute), _LIST_TYPES[attribute.name])))
+        if attribute.name == "sparse_value":
+            return Fact(attribute.sparse_tensor.values.data_type, tuple(attribute.sparse_tensor.dims))
+        if attribute.name.startswith("value_string"):
+            return Fact(TensorProto.STRING)
+    return _NOTHING
 
 
 @lru_cache(maxsize=8)
@@ -88,7 +87,7 @@ def _declarations(graph: Graph) -> dict[str, TypeProto]:
 def declared_fact(value: Value | None) -> Fact:
     """What the file says about a value, which nothing has verified."""
     declared = _declarations(value.graph).get(value.name) if value else None
-    return from_type(declared, shape_rules.owner(value), lambda _: None) if value and declared else _NOTHING
+    return from_type(declared, owner(value), lambda _: None) if value and declared else _NOTHING
 
 
 def _by_onnx(node: Node, given: Sequence[Fact]) -> list[Fact]:
@@ -96,7 +95,7 @@ def _by_onnx(node: Node, given: Sequence[Fact]) -> list[Fact]:
     answers = _ask_onnx(node.bare, tuple(node.graph.model.opsets.items()), operands, len(node.outputs))
     known = {size.text: size for fact in given for size in fact.shape or () if isinstance(size, Size)}
     return [
-        from_type(answer, shape_rules.owner(value), known.get) if value else _NOTHING
+        from_type(answer, owner(value), known.get) if value else _NOTHING
         for value, answer in zip(node.outputs, answers)
     ]
 
@@ -153,10 +152,10 @@ def _type_alone(value: Value | None) -> Fact:
 
 
 def _through_bodies(node: Node, given: Sequence[Fact]) -> list[Fact]:
-    names = [shape_rules.owner(value) if value else "" for value in node.outputs]
+    names = [owner(value) if value else "" for value in node.outputs]
     found: list[Fact] = []
     if node.op == "If" and len(node.bodies) == 2:
-        found = list(map(either, _run_body(node.bodies[0], ()), _run_body(node.bodies[1], ()), names))
+        found = list(map(merged, _run_body(node.bodies[0], ()), _run_body(node.bodies[1], ()), names))
     elif node.op == "Loop" and len(node.bodies[0].inputs) == len(given):
         # The trip number and the condition keep the rank that the body declares.
         first = [declared_fact(value) for value in node.bodies[0].inputs[:2]]
@@ -181,16 +180,16 @@ def _through_turns(
     body: Graph, first: list[Fact], start: Sequence[Fact], slices: list[Fact], names: list[str]
 ) -> list[Fact]:
     """Carried values may change shape from turn to turn, so forget what does until nothing more does."""
-    owners = [shape_rules.owner(value) for value in body.inputs[len(first) :]]
-    carried = [either(fact, fact, owner) for fact, owner in zip(start, owners)]
+    owners = [owner(value) for value in body.inputs[len(first) :]]
+    carried = list(map(merged, start, start, owners))
     while True:
-        results = _run_body(body, [*first, *carried, *slices])[bool(first) :]
-        widened = [either(old, new, owner) for old, new, owner in zip(carried, results, owners)]
+        results = _run_body(body, [*first, *carried, *slices])[1 if first else 0 :]
+        widened = list(map(merged, carried, results, owners))
         if widened == carried or len(widened) < len(carried):
             break
         carried = widened
     # A size that may vary inside the body says nothing about the last turn's, and no turn may run at all.
-    final = [either(old, new, name) for old, new, name in zip(start, carried, names)]
+    final = list(map(merged, start, carried, names))
     stacked = [
         Fact(
             fact.element,

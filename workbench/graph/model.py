@@ -27,8 +27,8 @@ class Model:
     #: In `touched`: the header has changed, which any site may depend on.
     EVERYTHING = "everything"
 
-    def __init__(self, proto: ModelProto, folder: DataFolder | None = None) -> None:
-        self.proto, self.folder = proto, folder or DataFolder(None)
+    def __init__(self, proto: ModelProto, folder: DataFolder) -> None:
+        self.proto, self.folder = proto, folder
         #: What passes have read, and what patches have changed: a value's definition, `(value,)` for its readers,
         #: the key of a group of alike nodes, or a new record's node id. Whoever wants to know clears them.
         self.seen: set[Hashable] = set()
@@ -88,6 +88,11 @@ class Model:
         key = self._alike_keys.get(node.id)
         self.seen.add(key)
         return self._alike[key].values() if key is not None else (node,)
+
+    @property
+    def patches(self) -> list[Patch]:
+        """Those that stand applied, in order."""
+        return [state for state in (*self._earlier_states, self.state) if isinstance(state, Patch)]
 
     def separate_axes(self, names: Iterable[str]) -> None:
         """Stop taking input axes with these names for equal."""
@@ -165,8 +170,9 @@ class Model:
             value.raw_producer = node
             self.names[value.name] += 1
             self.touched.add(value)
-        for body in node.bodies if with_bodies else ():
-            self._attach_graph(body)
+        if with_bodies:
+            for body in node.bodies:
+                self._attach_graph(body)
 
     def _attach_graph(self, graph: Graph) -> None:
         self.graphs[graph.id] = graph
@@ -191,14 +197,18 @@ class Model:
             value.raw_producer = None
             self.names[value.name] -= 1
             self.touched.add(value)
-        for body in node.bodies if with_bodies else ():
-            del self.graphs[body.id]
-            self.names.subtract([*(value.name for value in body.inputs), *body.initializers])
-            for inner in body.nodes.values():
-                self._detach(inner)
-            for value in body.outputs:
-                value.exits = tuple(graph for graph in value.exits if graph is not body)
-                self.touched.add((value,))
+        if with_bodies:
+            for body in node.bodies:
+                self._detach_graph(body)
+
+    def _detach_graph(self, body: Graph) -> None:
+        del self.graphs[body.id]
+        self.names.subtract([*(value.name for value in body.inputs), *body.initializers])
+        for inner in body.nodes.values():
+            self._detach(inner)
+        for value in body.outputs:
+            value.exits = tuple(graph for graph in value.exits if graph is not body)
+            self.touched.add((value,))
 
     def _file(self, node: Node, key: Hashable) -> None:
         """Put the node in a group of alike nodes, or with None in no group."""

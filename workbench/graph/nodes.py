@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -152,6 +153,18 @@ class Initializer:
     position: int
 
 
+@dataclass(eq=False, slots=True, weakref_slot=True)
+class Memo:
+    """What is worked out from a node's proto once. The records of a rewired node share it, and no others do."""
+
+    #: Unlike a node's id, it is not used again after an undo.
+    serial: int = field(default_factory=itertools.count().__next__)
+    attributes: dict[str, Any] | None = None
+    bare: bytes | None = None
+    #: For a Constant: the fact of its output.
+    fact: Fact | None = None
+
+
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
 class Node:
     """One operator application. A node that is only rewired keeps its id, and gets a new record."""
@@ -169,8 +182,7 @@ class Node:
     #: The ids of the loaded nodes that this one stands for.
     origins: frozenset[int]
     bodies: tuple[Graph, ...] = ()
-    #: What is worked out from the proto once.
-    memo: dict[str, Any] = field(default_factory=dict)
+    memo: Memo = field(default_factory=Memo)
 
     def __repr__(self) -> str:
         reads = ", ".join(value.name if value else "" for value in self.inputs)
@@ -202,6 +214,16 @@ class Node:
         return self.results[0]
 
     @property
+    def input_facts(self) -> list[Fact]:
+        """One for each input; that of an input that is left out says nothing."""
+        return [value.fact if value else _NOTHING for value in self.inputs]
+
+    @property
+    def body_names(self) -> list[str]:
+        """The attribute that holds each body."""
+        return [a.name for a in self.proto.attribute for _ in range(1 if a.type == a.GRAPH else len(a.graphs))]
+
+    @property
     def order(self) -> tuple[tuple[int, ...], ...]:
         """Sorts nodes across graphs: a body's come right after the node that owns it."""
         owner = self.graph.owner
@@ -219,23 +241,21 @@ class Node:
     @property
     def attributes(self) -> dict[str, Any]:
         """The attributes as written, bodies aside."""
-        if "attributes" not in self.memo:
+        if self.memo.attributes is None:
             written = (a for a in self.proto.attribute if a.type and a.type not in (a.GRAPH, a.GRAPHS))
-            self.memo["attributes"] = {a.name: operators.decode(a) for a in written}
-        result: dict[str, Any] = self.memo["attributes"]
-        return result
+            self.memo.attributes = {a.name: operators.decode(a) for a in written}
+        return self.memo.attributes
 
     @property
     def bare(self) -> bytes:
         """The operator and its attributes, serialised."""
-        if "bare" not in self.memo:
+        if self.memo.bare is None:
             proto, domain = self.proto, operators.standard(self.proto.domain)
             alone = NodeProto(
                 op_type=proto.op_type, domain=domain, overload=proto.overload or None, attribute=proto.attribute
             )
-            self.memo["bare"] = alone.SerializeToString()
-        result: bytes = self.memo["bare"]
-        return result
+            self.memo.bare = alone.SerializeToString()
+        return self.memo.bare
 
     def operand(self, key: int | str) -> Value | None:
         """The input at a position, or with a name in the specification, if it is given."""
@@ -269,9 +289,9 @@ class Node:
             if rank is not None and self.op in ("Unsqueeze", "OneHot"):
                 rank += len(found) if name == "axes" else 1
             if rank is not None and isinstance(found, tuple):
-                return tuple(axis + rank * (axis < 0) for axis in found)
+                return tuple(axis + rank if axis < 0 else axis for axis in found)
             if rank is not None and isinstance(found, int):
-                return found + rank * (found < 0)
+                return found + rank if found < 0 else found
         return found
 
     def walk(self) -> Iterator[Node]:
@@ -351,3 +371,21 @@ def operand_key(value: Value | None) -> Hashable:
     """Equal for operands that may be the same thing: one value, or constants that look alike."""
     tensor = value.raw_fact.tensor if value else None
     return value if tensor is None else tensor.sketch
+
+
+def same_operand(a: Value | None, b: Value | None) -> bool:
+    """Whether they are one value, or constants of the same dtype, shape and bits."""
+    if a is b or a is None or b is None:
+        return a is b
+    first, second = a.fact.tensor, b.fact.tensor
+    if first is None or second is None:
+        return False
+    return first.sketch == second.sketch and first.identity == second.identity
+
+
+def operand_orders(node: Node) -> list[tuple[Value, Value]]:
+    """A node's two operands as they stand, and swapped too if it commutes. Nothing unless it has two."""
+    if len(node.operands) != 2:
+        return []
+    a, b = node.operands
+    return [(a, b), (b, a)] if node.op in operators.COMMUTATIVE else [(a, b)]

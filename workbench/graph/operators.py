@@ -24,6 +24,7 @@ BROADCASTING = COMPARISONS | (
     {"Add", "And", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Div", "Max", "Mean", "Min", "Mod", "Mul"}
     | {"Or", "Pow", "Sub", "Sum", "Where", "Xor"}
 )
+COMMUTATIVE = frozenset({"Add", "And", "Equal", "Max", "Min", "Mul", "Or", "Xor"})
 #: Operators that keep the elements in order and change only the shape.
 RESHAPES = frozenset({"Flatten", "Reshape", "Squeeze", "Unsqueeze"})
 REDUCTIONS = frozenset(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from onnx import AttributeProto, GraphProto, NodeProto
@@ -82,7 +83,7 @@ def read_graph(graph: Graph, ids: Iterator[int], outer: Callable[[str], Value | 
         _require_valid(node)
     order = _runnable_order(graph, nodes)
     if order != nodes:
-        placed = {node.id: _placed(node, index) for index, node in enumerate(order)}
+        placed = {node.id: replace(node, position=(index,)) for index, node in enumerate(order)}
         graph.stored_order = tuple(placed[node.id] for node in nodes)
         nodes = list(placed.values())
     graph.nodes = {node.id: node for node in nodes}
@@ -90,12 +91,6 @@ def read_graph(graph: Graph, ids: Iterator[int], outer: Callable[[str], Value | 
     if None in outputs:
         raise ModelError(f"Nothing defines the output {proto.output[outputs.index(None)].name!r}.")
     graph.outputs = tuple(value for value in outputs if value)
-
-
-def _placed(node: Node, index: int) -> Node:
-    return Node(
-        node.id, node.graph, node.op, node.inputs, node.outputs, node.proto, (index,), node.origins, node.bodies
-    )
 
 
 def _require_valid(node: Node) -> None:
@@ -152,3 +147,11 @@ def _runnable_order(graph: Graph, nodes: Sequence[Node]) -> list[Node]:
             index = min(needs[index])
         raise ModelError(f"The graph has a cycle: node {nodes[index].label!r} depends on its own output.")
     return order
+
+
+def nested_protos(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """These nodes, and every node inside their bodies."""
+    for node in nodes:
+        yield node
+        for body in body_protos(node):
+            yield from nested_protos(body.node)

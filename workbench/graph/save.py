@@ -14,14 +14,13 @@ from typing import BinaryIO
 from onnx import ModelProto, TensorProto, serialization
 
 from workbench.errors import WorkbenchError
+from workbench.graph import external
 from workbench.graph.model import Model
 from workbench.graph.tensors import SMALL, Tensor
 from workbench.graph.write import inline, write_model
 
 #: Protobuf cannot hold more than 2 GB. This leaves room for the graph itself.
 MAX_INLINE_BYTES = 2**31 - 2**27
-_ALIGNMENT = 4096
-_CHUNK = 2**26
 
 
 @contextmanager
@@ -109,16 +108,10 @@ def _own_data_files(target: Path) -> list[Path]:
 
 
 def _append(tensor: Tensor, into: TensorProto, file: BinaryIO, location: str) -> None:
-    data = memoryview(tensor.data())
-    if len(data) >= _ALIGNMENT:
-        file.write(bytes(-file.tell() % _ALIGNMENT))
     if tensor.extent and tensor.proto is not None:
         into.CopyFrom(tensor.proto)
         into.ClearField("external_data")
     else:
         into.data_type, into.dims[:] = tensor.element, tensor.shape
-    into.data_location = TensorProto.EXTERNAL
-    for key, value in (("location", location), ("offset", file.tell()), ("length", len(data))):
-        into.external_data.add(key=key, value=str(value))
-    for start in range(0, len(data), _CHUNK):
-        file.write(data[start : start + _CHUNK])
+    data = tensor.data()
+    external.refer(into, location, external.append(file, data), len(data))

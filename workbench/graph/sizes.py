@@ -253,6 +253,13 @@ def fits(small: Shape | None, large: Shape | None) -> bool | None:
     return broadcast(small, large) == large
 
 
+def clash(a: Shape | None, b: Shape | None) -> bool:
+    """Whether two shapes are known to differ: in rank, or in a size that is static in both."""
+    if a is None or b is None:
+        return False
+    return len(a) != len(b) or any(isinstance(m, int) and isinstance(n, int) and m != n for m, n in zip(a, b))
+
+
 def static(shape: Shape | None) -> tuple[int, ...] | None:
     """The shape, if all of it is known."""
     if shape is None:

@@ -8,9 +8,8 @@ from onnx import TensorProto
 
 from workbench.graph.dtypes import Array
 from workbench.graph.nodes import Value
-from workbench.passes.norms import ABSENT
 from workbench.rules.rewrite import Rewrite, rule
-from workbench.rules.terms import Constant, Scalar, Term, op
+from workbench.rules.terms import ABSENT, Constant, Scalar, Term, op
 
 microsoft = op["com.microsoft"]
 

@@ -10,10 +10,10 @@ from onnx import TensorProto
 from workbench.graph import operators, sizes
 from workbench.graph.dtypes import FLOATS, INTEGERS, Array, type_name
 from workbench.graph.facts import show
-from workbench.graph.nodes import Node, Value
+from workbench.graph.nodes import Node, Value, operand_orders
 from workbench.passes.fills import fill_of
+from workbench.rules.blockers import Blocker, Kind, escape
 from workbench.rules.protocol import Context
-from workbench.rules.sites import Blocker, Kind, escape
 from workbench.rules.terms import Operand, formula, like, op
 from workbench.rules.visit import Answer, Remote, visit
 
@@ -36,7 +36,7 @@ class _Step(NamedTuple):
 def _step(node: Node | None, direct: str, inverse: str) -> _Step | None:
     if node is None or node.op not in (direct, inverse) or node.output.fact.fixed:
         return None
-    for x, other in (node.operands, node.operands[::-1])[: 1 + (node.op == direct)]:
+    for x, other in operand_orders(node):
         if (k := other.constant) is not None:
             return _Step(x, k, 1 if node.op == direct else -1) if k.size else None
     return None

@@ -13,10 +13,9 @@ from workbench.graph.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.sizes import Shape
 from workbench.passes.layout import transposed
-from workbench.passes.norms import ABSENT
+from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
-from workbench.rules.sites import Blocker, Kind
-from workbench.rules.terms import Operand, Scalar, Term, either, like, number, op
+from workbench.rules.terms import ABSENT, Operand, Scalar, Term, either, like, number, op
 from workbench.rules.visit import Answer, Remote, visit
 
 _SPLIT_HEADS = (0, 2, 1, 3)

@@ -6,7 +6,7 @@ from workbench.graph import operators
 from workbench.graph.nodes import Node, Value
 from workbench.graph.sizes import Shape
 from workbench.passes.shapes import reshaped
-from workbench.rules.sites import Blocker, Kind
+from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.terms import Operand, like
 from workbench.rules.visit import Answer, Remote, visit
 

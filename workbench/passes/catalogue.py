@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from workbench.errors import WorkbenchError, did_you_mean
+from workbench.errors import WorkbenchError
 from workbench.passes import (
     activations,
     arithmetic,
@@ -28,6 +28,7 @@ from workbench.passes import (
     splits,
 )
 from workbench.rules.protocol import Pass
+from workbench.words import did_you_mean
 
 PASSES: tuple[Pass, ...] = (
     # First what hides a pattern, or keeps its inner values in use.

@@ -7,10 +7,9 @@ from onnx import TensorProto
 from workbench.graph import operators, sizes
 from workbench.graph.dtypes import FLOATS, INTEGERS, holds_all, type_name
 from workbench.graph.facts import show
-from workbench.graph.nodes import UNKNOWN, Node, Value
+from workbench.graph.nodes import UNKNOWN, Node, Value, operand_orders
 from workbench.passes.shapes import reshaped
-from workbench.rules.chains import origin_of
-from workbench.rules.sites import Blocker, Kind, escape
+from workbench.rules.blockers import Blocker, Kind, escape, not_constant
 from workbench.rules.terms import like, op
 from workbench.rules.visit import Answer, visit
 
@@ -66,7 +65,7 @@ def merge_casts(node: Node) -> Answer:
 
 def _computed(node: Node, *names: str) -> list[Blocker]:
     values = (node.operand(name) for name in names if node.attribute(name) is UNKNOWN)
-    return [Blocker(Kind.NOT_CONSTANT, node, "a constant", origin_of(value), value) for value in values if value]
+    return [not_constant(node, value) for value in values if value]
 
 
 def _cuts(node: Node) -> dict[int, tuple[int, int, int]]:
@@ -138,7 +137,7 @@ def _bounds(node: Node | None) -> tuple[Value, float | None, float | None] | Non
     if node is None:
         return None
     if node.op in ("Min", "Max"):
-        for x, bound in (node.operands, node.operands[::-1]) if len(node.operands) == 2 else ():
+        for x, bound in operand_orders(node):
             if bound.scalar is not None and bound.rank is not None and bound.rank <= (x.rank or 0):
                 return (x, bound.scalar, None) if node.op == "Max" else (x, None, bound.scalar)
         return None

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from onnx import AttributeProto, FunctionProto, NodeProto
 
 from workbench.graph import operators
 from workbench.graph.edit import Edit
 from workbench.graph.nodes import Node, Value
-from workbench.graph.read import body_protos
+from workbench.graph.read import nested_protos
 from workbench.graph.splice import constants, splice
 from workbench.graph.write import write_node
-from workbench.rules.chains import origin_of
+from workbench.rules.blockers import Blocker, Kind, not_constant
 from workbench.rules.protocol import Context
-from workbench.rules.sites import Blocker, Kind
 from workbench.rules.visit import Answer, Draft, Remote, visit, visit_model
+from workbench.words import count
 
 
 @visit()
@@ -39,7 +39,7 @@ def unused_initializers(context: Context) -> Answer:
     edit = Edit(context.model)
     for value in unused:
         edit.drop(value)
-    return Draft(edit, f"remove {len(unused)} unused initializer{'s' * (len(unused) > 1)}") if unused else None
+    return Draft(edit, f"remove {count(len(unused), 'unused initializer')}") if unused else None
 
 
 @visit("If")
@@ -50,10 +50,9 @@ def constant_if(node: Node, context: Context) -> Answer:
     """
     condition = node.input.fact.content
     if not condition or not isinstance(condition[0], int):
-        blocker = Blocker(Kind.NOT_CONSTANT, node, "a condition that is known", origin_of(node.input), node.input)
+        blocker = not_constant(node, node.input, "a condition that is known")
         return blocker if node.input.initializer else Remote([blocker])
-    names = [attribute.name for attribute in node.proto.attribute if attribute.HasField("g")]
-    branch = node.bodies[names.index("then_branch" if condition[0] else "else_branch")]
+    branch = node.bodies[node.body_names.index("then_branch" if condition[0] else "else_branch")]
     tensors = {name: item.tensor for name, item in branch.initializers.items() if item.tensor}
     if len(tensors) < len(branch.initializers):
         return Blocker(Kind.GUARD, node, "a branch without sparse initializers", "one")
@@ -67,16 +66,9 @@ def _calls(node: NodeProto, function: FunctionProto) -> bool:
     return (node.domain, node.op_type, node.overload) == (function.domain, function.name, function.overload)
 
 
-def _nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    for node in nodes:
-        yield node
-        for body in body_protos(node):
-            yield from _nested(body.node)
-
-
 def _bind(nodes: Iterable[NodeProto], settings: Mapping[str, AttributeProto]) -> None:
     """Put the caller's attributes where a function's nodes refer to them."""
-    for node in _nested(nodes):
+    for node in nested_protos(nodes):
         for attribute in [attribute for attribute in node.attribute if attribute.ref_attr_name]:
             name, setting = attribute.name, settings.get(attribute.ref_attr_name)
             if setting is None:
@@ -90,7 +82,7 @@ def _recursive(function: FunctionProto, functions: Iterable[FunctionProto]) -> b
     reached = [function]
     for caller in reached:
         for callee in functions:
-            if any(_calls(node, callee) for node in _nested(caller.node)):
+            if any(_calls(node, callee) for node in nested_protos(caller.node)):
                 if callee == function:
                     return True
                 reached += [callee] * (callee not in reached)
@@ -113,7 +105,7 @@ def inline_functions(node: Node, context: Context) -> Answer:
         return Blocker(Kind.GUARD, node, "a function that does not call itself", "one that does")
     edit = Edit(model)
     versions = {operators.standard(entry.domain): entry.version for entry in function.opset_import}
-    for inner in _nested(function.node):
+    for inner in nested_protos(function.node):
         domain = operators.standard(inner.domain)
         edit.import_domain(domain, versions.get(domain, 1))
         ours, theirs = (
@@ -131,6 +123,8 @@ def inline_functions(node: Node, context: Context) -> Answer:
     known: dict[str, Value | None] = {name: node.operand(index) for index, name in enumerate(function.input)}
     splice(edit, node, body.node, known, function.output)
     called = any(_calls(other.proto, function) for other in model.by_op[node.op].values() if other is not node)
-    if not called and not any(_calls(inner, function) for f in model.header.functions for inner in _nested(f.node)):
+    if not called and not any(
+        _calls(inner, function) for f in model.header.functions for inner in nested_protos(f.node)
+    ):
         edit.header.functions.remove(function)
     return Draft(edit, f"inline {function.name}")

@@ -9,11 +9,10 @@ import numpy as np
 from workbench.graph import sizes
 from workbench.graph.dtypes import FLOATS, Array
 from workbench.graph.facts import show
-from workbench.graph.nodes import Node, Value
-from workbench.passes.norms import ABSENT
+from workbench.graph.nodes import Node, Value, operand_orders
+from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
-from workbench.rules.sites import Blocker, Kind
-from workbench.rules.terms import Constant, Term, either, formula, like, op
+from workbench.rules.terms import ABSENT, Constant, Term, either, formula, like, op
 from workbench.rules.visit import Answer, visit
 
 _PRODUCTS = ("Gemm", "MatMul")
@@ -169,7 +168,7 @@ def lift_bias(node: Node) -> Answer:
 
     TensorFlow exports a one-dimensional convolution as a two-dimensional one between an Unsqueeze and a Squeeze.
     """
-    for x, other in (node.operands, node.operands[::-1])[: 1 + (node.op in ("Add", "Mul"))]:
+    for x, other in operand_orders(node):
         squeeze, k = x.source("Squeeze"), other.constant
         conv = squeeze and squeeze.input.source("Conv", "ConvTranspose")
         if not (squeeze and conv and x.shape and conv.output.shape) or k is None or x.uses + conv.output.uses > 2:

@@ -10,18 +10,14 @@ import numpy as np
 from onnx import NodeProto
 
 from workbench.graph.edit import Edit
-from workbench.graph.nodes import Node, Value
+from workbench.graph.nodes import Node, Value, same_operand
 from workbench.graph.read import body_protos
 from workbench.graph.write import write_node
+from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.protocol import Context
-from workbench.rules.sites import Blocker, Kind
 from workbench.rules.terms import formula
 from workbench.rules.visit import Answer, Draft, visit, visit_model
-
-
-def _same_operand(a: Value | None, b: Value | None) -> bool:
-    first, second = (value.fact.tensor if value else None for value in (a, b))
-    return a is b or (first is not None and second is not None and first.identity == second.identity)
+from workbench.words import count
 
 
 def _bits(setting: Any) -> Hashable:
@@ -62,7 +58,7 @@ def _twins(a: Node, b: Node) -> bool:
         a.op == b.op
         and a.graph is b.graph
         and len(a.inputs) == len(b.inputs)
-        and all(map(_same_operand, a.inputs, b.inputs))
+        and all(map(same_operand, a.inputs, b.inputs))
     )
 
 
@@ -119,4 +115,4 @@ def merge_constants(context: Context) -> Answer:
                 if kept is not value:
                     edit.alias(value, kept)
                     merged += 1
-    return Draft(edit, f"remove {merged} duplicate constant{'s' * (merged > 1)}") if merged else None
+    return Draft(edit, f"remove {count(merged, 'duplicate constant')}") if merged else None

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from workbench.graph.nodes import Node, Value
 from workbench.passes.layout import transposed
+from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.protocol import Context
-from workbench.rules.sites import Blocker, Kind
 from workbench.rules.terms import Operand, op
 from workbench.rules.visit import Answer, Remote, visit
 

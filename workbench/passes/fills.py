@@ -10,7 +10,7 @@ import numpy as np
 from workbench.graph import operators
 from workbench.graph.dtypes import NATIVE, Array, numpy_type
 from workbench.graph.nodes import Node, Value
-from workbench.rules.sites import escape
+from workbench.rules.blockers import escape
 from workbench.rules.terms import like, op
 from workbench.rules.visit import Answer, visit
 

@@ -15,9 +15,8 @@ from workbench.graph.edit import Edit
 from workbench.graph.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.tensors import Tensor
-from workbench.rules.chains import origin_of
+from workbench.rules.blockers import Blocker, Kind, not_constant
 from workbench.rules.protocol import Context
-from workbench.rules.sites import Blocker, Kind
 from workbench.rules.visit import Answer, Draft, Remote, visit
 
 #: Folding may make a constant this many bytes larger than those that it is computed from, and no more.
@@ -71,7 +70,7 @@ def _why_not(node: Node) -> Answer:
             else "one that may not, or a vast result"
         )
         return Blocker(Kind.GUARD, node, "an operator that always gives the same", found)
-    blockers = [Blocker(Kind.NOT_CONSTANT, node, "a constant", origin_of(value), value) for value in loose]
+    blockers = [not_constant(node, value) for value in loose]
     return blockers if all(value.initializer for value in loose) else Remote(blockers)
 
 
@@ -127,7 +126,7 @@ def fold_constants(node: Node, context: Context) -> Answer:
     tensors = {value: known_tensor(value) for value in wanted}
     if missing := [value for value, tensor in tensors.items() if tensor is None]:
         if outer := [value for value in sources if known_tensor(value) is None]:
-            return Blocker(Kind.NOT_CONSTANT, node, "a stored constant", origin_of(outer[0]), outer[0])
+            return not_constant(node, outer[0], "a stored constant")
         try:
             tensors |= dict(zip(missing, map(Tensor, context.runtime.evaluate(_needed(members, missing), missing))))
         except WorkbenchError as error:

@@ -8,10 +8,9 @@ from workbench.graph import sizes
 from workbench.graph.dtypes import FLOATS, Array, type_name
 from workbench.graph.facts import show
 from workbench.graph.nodes import Node, Value
-from workbench.passes.norms import ABSENT
+from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
-from workbench.rules.sites import Blocker, Kind
-from workbench.rules.terms import Constant, Term, either, like, op
+from workbench.rules.terms import ABSENT, Constant, Term, either, like, op
 from workbench.rules.visit import Answer, visit
 
 

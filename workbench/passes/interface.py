@@ -24,9 +24,7 @@ def fitting(shapes: Mapping[str, Sequence[int]], model: Model) -> dict[str, tupl
         declared = inputs[name].shape
         if not isinstance(shape, Sequence) or not all(isinstance(size, int) and size >= 0 for size in shape):
             raise WorkbenchError(f"The shape for {name!r} must be whole numbers, not {shape!r}.")
-        if declared is not None and (
-            len(declared) != len(shape) or any(isinstance(a, int) and a != b for a, b in zip(declared, shape))
-        ):
+        if sizes.clash(declared, tuple(shape)):
             raise WorkbenchError(f"Input {name!r} has shape {show(declared)}, which {show(tuple(shape))} does not fit.")
         for axis, size in zip(declared or (), shape):
             if named.setdefault(axis, size) != size:

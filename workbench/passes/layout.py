@@ -9,8 +9,8 @@ import numpy as np
 from workbench.graph import operators, sizes
 from workbench.graph.nodes import Node, Value
 from workbench.passes.shapes import reshaped
+from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
-from workbench.rules.sites import Blocker, Kind
 from workbench.rules.terms import Operand, Term, like, op
 from workbench.rules.visit import Answer, Remote, visit
 

@@ -6,8 +6,7 @@ from workbench.graph import operators, sizes
 from workbench.graph.dtypes import FLOATS, INTEGERS
 from workbench.graph.facts import show
 from workbench.graph.nodes import UNKNOWN, Node, Value
-from workbench.rules.chains import origin_of
-from workbench.rules.sites import Blocker, Kind, escape
+from workbench.rules.blockers import Blocker, Kind, escape, not_constant, origin_of
 from workbench.rules.terms import Operand, like
 from workbench.rules.visit import Answer, Remote, visit
 
@@ -100,7 +99,7 @@ def _axes_blocker(squeeze: Node, unsqueeze: Node) -> Blocker | None:
     dropped, added = _dropped_axes(squeeze), unsqueeze.attribute("axes")
     for node, axes in ((squeeze, dropped), (unsqueeze, added)):
         if axes is UNKNOWN and (value := node.operand("axes")):
-            return Blocker(Kind.NOT_CONSTANT, node, "constant axes", origin_of(value), value)
+            return not_constant(node, value, "constant axes")
     if not isinstance(dropped, tuple):
         return Blocker(Kind.SHAPE, squeeze, "axes, or a static shape", show(squeeze.input.shape), squeeze.input)
     if sorted(dropped) != sorted(added):

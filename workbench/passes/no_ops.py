@@ -6,15 +6,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from workbench.graph import operators, shape_rules, sizes
+from workbench.graph import operators, sizes
 from workbench.graph.dtypes import type_name
 from workbench.graph.edit import Edit
-from workbench.graph.facts import Fact, show
-from workbench.graph.nodes import UNKNOWN, Node
+from workbench.graph.facts import show
+from workbench.graph.nodes import UNKNOWN, Node, operand_orders
+from workbench.graph.shapes.rules import numbers
+from workbench.graph.shapes.slices import FAR
 from workbench.passes.fills import fill_of
-from workbench.rules.chains import origin_of
+from workbench.rules.blockers import Blocker, Kind, not_constant
 from workbench.rules.protocol import Context
-from workbench.rules.sites import Blocker, Kind
 from workbench.rules.terms import op
 from workbench.rules.visit import Answer, Remote, visit
 
@@ -36,7 +37,7 @@ def remove_identity(node: Node, context: Context) -> Answer:
         return node.input
     flag = node.operand("training_mode")
     if flag is not None and node.attribute("training_mode") is UNKNOWN:
-        return Blocker(Kind.NOT_CONSTANT, node, "a constant training flag", origin_of(flag), flag)
+        return not_constant(node, flag, "a constant training flag")
     if not node.is_pure:
         return Blocker(Kind.ATTRIBUTE, node, "training_mode=False", "training_mode=True")
     for mask in filter(None, node.outputs[1:]):
@@ -59,12 +60,12 @@ def _keeps_shape(node: Node) -> bool:
 
 
 def _slice_keeps_all(node: Node) -> bool:
-    given = [value.fact if value else Fact() for value in node.inputs]
-    starts, ends = (shape_rules.numbers(node, given, name) for name in ("starts", "ends"))
-    steps = shape_rules.numbers(node, given, "steps", ())
+    given = node.input_facts
+    starts, ends = (numbers(node, given, name) for name in ("starts", "ends"))
+    steps = numbers(node, given, "steps", ())
     if steps is None or any(step != 1 for step in steps):
         return False
-    to_the_end = ends is not None and all(isinstance(end, int) and end >= shape_rules.FAR for end in ends)
+    to_the_end = ends is not None and all(isinstance(end, int) and end >= FAR for end in ends)
     return _keeps_shape(node) or (to_the_end and starts is not None and all(start == 0 for start in starts))
 
 
@@ -135,16 +136,7 @@ def remove_scatter(node: Node) -> Answer:
     return updates
 
 
-#: For each operator: its neutral element, and whether that may stand first too.
-_NEUTRAL = {
-    "Add": (0, True),
-    "Sub": (0, False),
-    "Mul": (1, True),
-    "Div": (1, False),
-    "Pow": (1, False),
-    "And": (1, True),
-    "Or": (0, True),
-}
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1, "Or": 0}
 
 
 @visit(*_NEUTRAL, "Where", exact=False)
@@ -159,9 +151,7 @@ def neutral_arithmetic(node: Node) -> Answer:
         fill = fill_of(condition)
         found = [] if fill is None else [(choices[not fill], [condition, choices[bool(fill)]])]
     else:
-        number, commutes = _NEUTRAL[node.op]
-        orders = (node.operands, node.operands[::-1])[: 1 + commutes]
-        found = [(kept, [other]) for kept, other in orders if fill_of(other) == number]
+        found = [(kept, [other]) for kept, other in operand_orders(node) if fill_of(other) == _NEUTRAL[node.op]]
     for kept, others in found:
         if all(sizes.fits(other.shape, kept.shape) for other in others):
             return kept

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from onnx import TensorProto
@@ -11,14 +10,11 @@ from onnx import TensorProto
 from workbench.graph import sizes
 from workbench.graph.dtypes import Array, holds_all, numpy_type, type_name
 from workbench.graph.facts import show
-from workbench.graph.nodes import Node, Value
+from workbench.graph.nodes import Node, Value, operand_orders
+from workbench.rules.blockers import Blocker, Kind, escape
 from workbench.rules.rewrite import Rewrite, rule
-from workbench.rules.sites import Blocker, Kind, escape
-from workbench.rules.terms import Operand, Scalar, Term, either, like, op
+from workbench.rules.terms import ABSENT, Operand, Scalar, Term, either, like, op
 from workbench.rules.visit import Answer, visit
-
-#: The default of a variable that may be absent.
-ABSENT: Any = None
 
 
 def _means(axes: Term) -> list[Callable[[Term], Term]]:
@@ -250,7 +246,7 @@ def norm_affine(node: Node) -> Answer:
 
     The constant may vary only along the axes that they do. It holds back where the result has another reader.
     """
-    for normed, other in (node.operands, node.operands[::-1]):
+    for normed, other in operand_orders(node):
         norm = normed.source("BatchNormalization", "InstanceNormalization", "LayerNormalization")
         if norm and (k := other.constant) is not None:
             return _absorb(norm, node, k)

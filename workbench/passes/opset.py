@@ -17,8 +17,8 @@ from workbench.graph.nodes import Node, Value
 from workbench.graph.read import body_protos
 from workbench.graph.splice import constants, splice
 from workbench.graph.tensors import Tensor
+from workbench.rules.blockers import Blocked, Blocker, Kind
 from workbench.rules.protocol import Context, Pass
-from workbench.rules.sites import Blocked, Blocker, Kind
 from workbench.rules.visit import Answer, Draft, ModelVisitor
 
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
@@ -105,7 +105,7 @@ def _type_and_rank(fact: Fact) -> Fact:
 
 
 def _raise_node(node: Node, wanted: int, edit: Edit, context: Context) -> None:
-    opset, given = context.model.opset, [value.fact if value else Fact() for value in node.inputs]
+    opset, given = context.model.opset, node.input_facts
     result = [node]
     if _changes(node.op, opset, wanted):
         _require_same_meaning(node, opset, wanted)
@@ -123,7 +123,7 @@ def _raise_node(node: Node, wanted: int, edit: Edit, context: Context) -> None:
         if converted is not None:
             result = _put(node, converted, edit, wanted)
     for new in result if node.op != "Constant" else ():
-        facts = [edit.fact(value) if value else Fact() for value in new.inputs]
+        facts = edit.input_facts(new)
         if context.runtime.has_kernel(new, facts, wanted) is False and context.runtime.has_kernel(node, given):
             types = "".join(f" for {type_name(fact.element)}" for fact in given[:1])
             raise _Unsound(f"that onnxruntime has no {new.op} kernel{types} there; try a lower opset")

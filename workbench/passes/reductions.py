@@ -7,8 +7,8 @@ import math
 from workbench.graph import operators, sizes
 from workbench.graph.dtypes import FLOATS, type_name
 from workbench.graph.nodes import Node, Value
+from workbench.rules.blockers import Blocker, Kind, escape
 from workbench.rules.rewrite import Rewrite, rule
-from workbench.rules.sites import Blocker, Kind, escape
 from workbench.rules.terms import Scalar, Term, like, op
 from workbench.rules.visit import Answer, visit
 

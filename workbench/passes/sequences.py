@@ -8,17 +8,17 @@ from workbench.graph import sizes
 from workbench.graph.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.passes.splits import split
-from workbench.rules.chains import origin_of
-from workbench.rules.sites import Blocker, Kind, escape
+from workbench.rules.blockers import Blocker, Kind, escape, not_constant
+from workbench.rules.build import Replacements
 from workbench.rules.terms import Operand, op
-from workbench.rules.visit import Answer, Replacements, visit
+from workbench.rules.visit import Answer, visit
 
 
 def _position(reader: Node) -> int | Blocker:
     index = reader.operands[1]
     if index.fact.content and isinstance(position := index.fact.content[0], int):
         return position
-    return Blocker(Kind.NOT_CONSTANT, reader, "a constant position", origin_of(index), index)
+    return not_constant(reader, index, "a constant position")
 
 
 def _lengths(node: Node) -> Value | list[int] | None:

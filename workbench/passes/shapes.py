@@ -15,9 +15,9 @@ from workbench.graph.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.sizes import Dim, Shape
 from workbench.passes.folding import known_tensor
+from workbench.rules.blockers import Blocked, Blocker, Kind
 from workbench.rules.build import Builder
 from workbench.rules.protocol import Context
-from workbench.rules.sites import Blocked, Blocker, Kind
 from workbench.rules.terms import Operand, op
 from workbench.rules.visit import Answer, Draft, Remote, visit
 

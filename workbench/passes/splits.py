@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
-from workbench.graph import shape_rules
 from workbench.graph.nodes import UNKNOWN, Node, Value
-from workbench.rules.sites import Blocker, Kind
+from workbench.graph.shapes.slices import python_slice
+from workbench.rules.blockers import Blocker, Kind
+from workbench.rules.build import Replacements
 from workbench.rules.terms import Operand, op
-from workbench.rules.visit import Answer, Remote, Replacements, visit
+from workbench.rules.visit import Answer, Remote, visit
 
 
 def split(x: Value, axis: int, lengths: Value | list[int], parts: Sequence[Value | None]) -> Replacements:
@@ -30,7 +31,7 @@ def _span(node: Node, x: Value) -> tuple[int, range] | None:
     axis = axes[0] if axes else 0
     if not 0 <= axis < len(x.shape) or not isinstance(size := x.shape[axis], int):
         return None
-    indices = range(size)[shape_rules.python_slice(starts[0], ends[0], 1, size)]
+    indices = range(size)[python_slice(starts[0], ends[0], 1, size)]
     return (axis, indices) if indices else None
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from workbench.render.markup import Markup, join, prose, tag
-from workbench.rules.sites import Blocker
+from workbench.rules.blockers import Blocker
 from workbench.session.explanation import Site
 
 

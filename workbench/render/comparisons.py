@@ -11,7 +11,8 @@ from workbench.compare.repair import Cause
 from workbench.compare.runtime import Repair, RuntimeReport
 from workbench.compare.timeline import LOADING
 from workbench.compare.unfused import Unfused
-from workbench.render.text import count, printable, table, to_text
+from workbench.render.text import printable, table, to_text
+from workbench.words import count
 
 _GROUPS = 20
 

@@ -15,7 +15,7 @@ from workbench.render import comparisons as words
 from workbench.render.markup import Child, Markup, join, tag
 from workbench.render.pictures import Mark, image, nodes_svg, proposal_svgs
 from workbench.render.static import _beside, _faint, _line, _table, _verdict, to_html
-from workbench.render.text import count
+from workbench.words import count
 
 #: How many kinds of region are drawn, and how many more are listed.
 _DRAWN, _LISTED = 6, 40

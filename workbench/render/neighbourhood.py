@@ -85,14 +85,10 @@ def node_lines(node: Node, wiring: Wiring, boxed: Collection[Value] = ()) -> tup
         if value is not None and value not in boxed and (tensor := wiring.stored(value)) is not None:
             lines.append(f"{input_name(node, index)} = {literal(tensor)}")
     lines += [f"{name} = {attribute_text(node, name)}" for name in node.attributes]
-    lines = [f"▸ {name}: {len(body.nodes)} nodes" for name, body in zip(body_names(node), node.bodies)] + lines
+    lines = [f"▸ {name}: {len(body.nodes)} nodes" for name, body in zip(node.body_names, node.bodies)] + lines
     if len(lines) > _LINES:
         lines[_LINES - 1 :] = [f"and {len(lines) - _LINES + 1} more"]
     return tuple(clip(line, 32) for line in lines)
-
-
-def body_names(node: Node) -> list[str]:
-    return [a.name for a in node.proto.attribute for _ in range(1 if a.type == a.GRAPH else len(a.graphs))]
 
 
 def node_box(node: Node, mark: Mark, lines: tuple[str, ...], badge: str = "", cut: tuple[int, int] = (0, 0)) -> Box:

@@ -10,9 +10,10 @@ from workbench.graph.nodes import Node
 from workbench.render.labels import clip
 from workbench.render.neighbourhood import neighbourhood, node_key
 from workbench.render.scene import Box, Form, Link, Mark, Scene
+from workbench.rules.blockers import Kind
 from workbench.rules.pattern import PRODUCT_OPS, SUM_OPS
-from workbench.rules.sites import Finding, Kind
-from workbench.rules.terms import Call, Either, Named, Operand, Role, Shared, Term, Variable, formula, walk
+from workbench.rules.sites import Finding
+from workbench.rules.terms import Call, Either, Named, Operand, Role, Shared, Term, Variable, formula, is_optional, walk
 
 
 def _keys(terms: Iterable[Term]) -> dict[Term, str]:
@@ -44,16 +45,12 @@ def _is_inline(term: Operand) -> bool:
     return not isinstance(term, Term) or (isinstance(term, Variable) and term.role is not Role.ANY)
 
 
-def _is_optional(term: Operand) -> bool:
-    return isinstance(term, Variable) and term.optional
-
-
 def _may_be_absent(term: Term, operands: Sequence[Operand], ops: Collection[str]) -> bool:
     """Whether the site need not have a node for a term, which must then not be drawn as matched."""
     if not isinstance(term, Call):
         return False
     family = next((family for family in (PRODUCT_OPS, SUM_OPS) if term.op in family), None)
-    return any(map(_is_optional, operands)) or family.isdisjoint(ops) if family else term.op not in ops
+    return any(map(is_optional, operands)) or family.isdisjoint(ops) if family else term.op not in ops
 
 
 def _scene(
@@ -71,7 +68,7 @@ def _scene(
             shown, tooltip = tuple(clip(line, 32) for line in lines), clip(formula(term), 300)
             boxes.append(Box(keys[term], title, "", shown, own, Form.NODE, tooltip, badges.get(term, "")))
         elif term in badges or not _is_inline(term):
-            note = "optional" * _is_optional(term)
+            note = "optional" * is_optional(term)
             own = own if term in badges else Mark.PLAIN
             boxes.append(Box(keys[term], formula(term), note, (), own, Form.VALUE, "", badges.get(term, "")))
         for part in parts:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-
-from onnx import GraphProto
+from collections.abc import Sequence
 
 from workbench.check.verdict import Verdict
 from workbench.graph import operators
 from workbench.graph.model import Model
-from workbench.graph.read import body_protos
+from workbench.graph.read import nested_protos
 from workbench.render.markup import Child, Markup, grid, tag
 from workbench.session.history import Step
 
@@ -78,16 +76,10 @@ def error_plot(steps: Sequence[Step], now: int) -> Markup:
     return _plot(caption, dots.values(), levels, len(steps), now)
 
 
-def _loaded_ops(graph: GraphProto) -> Iterator[str]:
-    for node in graph.node:
-        yield operators.qualified(node.domain, node.op_type)
-        for body in body_protos(node):
-            yield from _loaded_ops(body)
-
-
 def operator_table(model: Model) -> Markup:
     """Each operator's count as loaded and now, the largest changes first."""
-    before, after = Counter(_loaded_ops(model.proto.graph)), Counter(node.op for node in model.nodes.values())
+    before = Counter(operators.qualified(node.domain, node.op_type) for node in nested_protos(model.proto.graph.node))
+    after = Counter(node.op for node in model.nodes.values())
     ops = sorted((before | after).keys() - {"Constant"}, key=lambda op: (-abs(after[op] - before[op]), -after[op], op))
     most = max((max(before[op], after[op]) for op in ops), default=1)
 

@@ -9,10 +9,10 @@ from workbench.render.legend import change_legend, legend
 from workbench.render.markup import Child, Markup, asset, grid, join, prose, tag
 from workbench.render.pictures import Mark, proposal_svgs, site_svg
 from workbench.render.plots import error_plot, node_plot, operator_table
-from workbench.render.text import count
 from workbench.render.verdicts import check_section, step_pill, step_sections
 from workbench.session.history import Decision, Step
 from workbench.session.session import Session
+from workbench.words import count
 
 #: Bytes of pictures for the steps, and as many again for the blocked sites. What comes later has its text alone.
 _BUDGET = 2_000_000

@@ -13,7 +13,7 @@ from workbench.check.verdict import Check, Verdict
 from workbench.render.labels import clip
 from workbench.render.markup import Child, Markup, join, prose, tag
 from workbench.render.pictures import Mark, image, pattern_svg, proposal_svgs, site_svg
-from workbench.render.text import count, to_text
+from workbench.render.text import to_text
 from workbench.rules.protocol import Pass
 from workbench.rules.rewrite import Rule
 from workbench.rules.sites import Proposal
@@ -21,6 +21,7 @@ from workbench.rules.terms import Term, formula
 from workbench.session.explanation import Explanation, Site
 from workbench.session.history import Decision, Step
 from workbench.session.session import Session
+from workbench.words import count
 
 #: How many groups of sites an explanation draws; the rest get their tables alone.
 _PICTURES = 6

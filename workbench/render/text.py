@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import singledispatch
 
 from workbench.check.verdict import Verdict
-from workbench.rules.sites import Kind
+from workbench.rules.blockers import Kind
 from workbench.session.explanation import Explanation, Site
 from workbench.session.history import Decision, Step
 from workbench.session.session import Run
+from workbench.words import count, some
 
 _LISTED = 3
 
@@ -26,23 +27,15 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows)]
     return [(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths))).rstrip() for row in rows]
 
 
-def _some(items: Sequence[str]) -> str:
-    return ", ".join(items[:_LISTED]) + (f" and {len(items) - _LISTED:,} more" if items[_LISTED:] else "")
-
-
 def _group(sites: Sequence[Site]) -> Iterator[str]:
     first = sites[0]
     places = [site.anchor.label for site in sites if site.anchor]
-    yield f"  {count(len(sites), 'site')} blocked" + (f", at {_some(places)}" if places else "")
+    yield f"  {count(len(sites), 'site')} blocked" + (f", at {some(places)}" if places else "")
     rows = [("", "kind", "node", "expected", "found")]
     rows += [(f"{n}.", b.kind, b.node, b.expected, b.found) for n, b in enumerate(first.blockers, 1)]
     yield from table(rows, "    ")

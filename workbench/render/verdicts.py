@@ -11,6 +11,7 @@ from workbench.check.verdict import Check, Difference, Verdict
 from workbench.render.labels import clip, short_name
 from workbench.render.markup import Child, Markup, grid, join, tag
 from workbench.session.history import Decision, Step
+from workbench.words import count
 
 _SIGNS = {"pass": "✓", "fail": "✕", "unchecked": "?", "checking": "…"}
 _ROWS = 24
@@ -70,7 +71,7 @@ def _number(value: Any) -> str:
 
 def check_section(title: str, check: Check) -> Markup:
     outputs = sorted(check.outputs, key=lambda output: -output.severity)[:_ROWS]
-    runs = check.runs > 0 and tag("span.wb-faint", f"on {check.runs} input{'s' * (check.runs > 1)}")
+    runs = check.runs > 0 and tag("span.wb-faint", f"on {count(check.runs, 'input')}")
     return tag(
         "section.wb-check",
         tag("h4", title, pill(check.verdict), runs),

@@ -9,14 +9,14 @@ import numpy as np
 from onnx import AttributeProto, NodeProto, TensorProto, checker, defs, helper, numpy_helper
 
 from workbench.errors import RuleError
-from workbench.graph import operators
+from workbench.graph import operators, sizes
 from workbench.graph.dtypes import FLOATS, numpy_type, type_name
 from workbench.graph.edit import Edit, copy_of
 from workbench.graph.facts import Fact, show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.tensors import Tensor
+from workbench.rules.blockers import Blocked, Blocker, Kind
 from workbench.rules.protocol import Context
-from workbench.rules.sites import Blocked, Blocker, Kind
 from workbench.rules.terms import Call, Named, Operand, Shared, Term, Variable, formula, walk
 
 #: New definitions, by the value that each replaces, or by the tuple of the values that one node's outputs replace.
@@ -102,12 +102,11 @@ class Builder:
         array = np.asarray(data)
         if data is None or (array.dtype == object and element != TensorProto.STRING):
             raise RuleError(f"{formula(data)} is no formula, value or constant")
-        if element and (
-            not isinstance(data, np.ndarray | np.generic) or (element in FLOATS and array.dtype.kind == "f")
-        ):
+        is_plain, is_float = not isinstance(data, np.ndarray | np.generic), array.dtype.kind == "f"
+        if element and (is_plain or (is_float and element in FLOATS)):
             with np.errstate(over="ignore"):
                 array = array.astype(numpy_type(element))
-        elif not isinstance(data, np.ndarray | np.generic) and array.dtype.kind == "f":
+        elif is_plain and is_float:
             array = array.astype(np.float32)
         return Tensor(array)
 
@@ -158,7 +157,7 @@ class Builder:
         ]
 
     def _require_runnable(self, node: Node, spec: operators.Signature | None, at: Node) -> None:
-        given = [self.edit.fact(value) if value else Fact() for value in node.inputs]
+        given = self.edit.input_facts(node)
         if spec is not None:
             _require_valid(node, spec)
             seen: dict[str, int] = {}
@@ -177,8 +176,7 @@ class Builder:
         runtime = self.context.runtime
         # A model that onnxruntime cannot run anyway is meant for another runtime.
         if runtime.has_kernel(node, given) is False and all(
-            runtime.has_kernel(old, [value.fact if value else Fact() for value in old.inputs])
-            for old in (at, *self.matched)
+            runtime.has_kernel(old, old.input_facts) for old in (at, *self.matched)
         ):
             expected = f"a type that onnxruntime has a {node.proto.op_type} kernel for"
             raise Blocked(Blocker(Kind.DTYPE, at, expected, type_name(given[0].element)))
@@ -187,20 +185,13 @@ class Builder:
         if old.element and new.element and old.element != new.element:
             raise Blocked(Blocker(Kind.DTYPE, at, f"a result of type {type_name(new.element)}", type_name(old.element)))
         # One-element constants of a higher rank broadcast, which a replacement without them would not.
-        widening = [
-            (node, value)
-            for node in self.matched
-            for value in (node.operands if node.op in operators.BROADCASTING and self.bindings else ())
-            if value.scalar is not None and (value.rank or 0) > (0 if new.shape is None else len(new.shape))
-        ]
-        if widening:
-            node, value = widening[0]
-            expected = f"a constant that cannot raise the rank of {show(new.shape)}"
-            raise Blocked(Blocker(Kind.SHAPE, node, expected, f"shape {show(value.shape)}", value))
-        if old.shape is not None and new.shape is not None:
-            differ = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(old.shape, new.shape))
-            if differ or len(old.shape) != len(new.shape):
-                raise Blocked(Blocker(Kind.SHAPE, at, f"a result of shape {show(new.shape)}", show(old.shape)))
+        for node in (node for node in self.matched if self.bindings and node.op in operators.BROADCASTING):
+            for value in node.operands:
+                if value.scalar is not None and (value.rank or 0) > len(new.shape or ()):
+                    expected = f"a constant that cannot raise the rank of {show(new.shape)}"
+                    raise Blocked(Blocker(Kind.SHAPE, node, expected, f"shape {show(value.shape)}", value))
+        if sizes.clash(old.shape, new.shape):
+            raise Blocked(Blocker(Kind.SHAPE, at, f"a result of shape {show(new.shape)}", show(old.shape)))
 
 
 def _place_of(values: Sequence[Value | None]) -> Node:

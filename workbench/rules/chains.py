@@ -8,8 +8,8 @@ from typing import NamedTuple
 from workbench.graph import operators
 from workbench.graph.dtypes import FLOATS
 from workbench.graph.nodes import Node, Value
+from workbench.rules.blockers import Blocker, Kind, interposed, not_constant
 from workbench.rules.pattern import Chain
-from workbench.rules.sites import Blocker, Kind
 from workbench.rules.terms import number
 
 #: Nodes that exporters leave in the middle of a formula.
@@ -29,21 +29,6 @@ class Reading(NamedTuple):
     leaves: tuple[Leaf, ...] = ()
     nodes: tuple[Node, ...] = ()
     blockers: tuple[Blocker, ...] = ()
-
-
-def interposed(node: Node) -> Blocker:
-    return Blocker(Kind.INTERPOSED, node, "no node here", f"an extra {node.op}", node.output)
-
-
-def origin_of(value: Value) -> str:
-    """Why a value is no constant, in words."""
-    if value.producer is not None:
-        return f"{value.name!r}, computed by {value.producer.label}"
-    if value.initializer is not None:
-        return f"{value.name!r}, " + (
-            "an initializer that callers can override" if value.is_input else "a sparse tensor"
-        )
-    return f"the input {value.name!r}"
 
 
 def readings(chain: Chain, value: Value, reader: Node | None, budget: int) -> Iterator[Reading]:
@@ -104,7 +89,9 @@ def _expansions(chain: Chain, leaf: Leaf, budget: int, is_root: bool) -> Iterato
         yield read(1, 1, fault=as_if("Mul"))
     if node.op == "Div" or (budget and (chain.inverts or second.scalar is not None)):
         yield read(1, -1, fault=as_if("Div"))
-    for power in chain.powers if node.op == "Pow" or budget else ():
+    if node.op != "Pow" and not budget:
+        return
+    for power in chain.powers:
         if second.scalar == power:
             yield read(*[1] * power, of=node.input, fault=as_if("Pow"))
         elif node.op == "Pow" and budget:
@@ -112,5 +99,5 @@ def _expansions(chain: Chain, leaf: Leaf, budget: int, is_root: bool) -> Iterato
                 found = "a tensor" if second.scalar is None else number(second.scalar)
                 fault = Blocker(Kind.CONSTANT, node, str(power), found, second)
             else:
-                fault = Blocker(Kind.NOT_CONSTANT, node, f"the constant {power}", origin_of(second), second)
+                fault = not_constant(node, second, f"the constant {power}")
             yield read(*[1] * power, of=node.input, fault=fault)

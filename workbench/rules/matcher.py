@@ -2,65 +2,35 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from workbench.graph import operators
-from workbench.graph.dtypes import rounding
 from workbench.graph.facts import show
-from workbench.graph.nodes import UNKNOWN, Node, Value
-from workbench.rules.chains import INTERPOSERS, Leaf, Reading, interposed, origin_of, readings
+from workbench.graph.nodes import UNKNOWN, Node, Value, same_operand
+from workbench.rules.alignment import Alignment
+from workbench.rules.blockers import Blocker, Kind, interposed, not_constant, origin_of
+from workbench.rules.chains import INTERPOSERS, Leaf, Reading, readings
+from workbench.rules.numbers import MISSING, Leftovers, same_number, same_setting
 from workbench.rules.pattern import Chain, Pattern
-from workbench.rules.sites import Blocker, Kind
-from workbench.rules.terms import Call, Either, Named, Operand, Role, Shared, Term, Variable, formula, number
+from workbench.rules.terms import (
+    Call,
+    Either,
+    Named,
+    Operand,
+    Role,
+    Shared,
+    Term,
+    Variable,
+    formula,
+    is_optional,
+)
 
-RELATIVE_TOLERANCE = 1e-5
-#: A part that is missing altogether is further from the pattern than one that is wrong.
-_MISSING = 2
 #: After this many steps for one spelling at one anchor, no further mismatches are tried.
 _MAX_EFFORT = 4000
-_COMMUTATIVE = frozenset({"And", "Equal", "Max", "Min", "Or", "Xor"})
-
-
-class Alignment(NamedTuple):
-    """How a pattern lies on the graph, so far."""
-
-    bindings: dict[str, Any]
-    placed: dict[Term, Value]
-    nodes: tuple[Node, ...] = ()
-    #: The nodes that may have readers outside the pattern.
-    shared: tuple[Node, ...] = ()
-    blockers: tuple[Blocker, ...] = ()
-    cost: int = 0
-    #: How many operators, constants and repeated variables are as the pattern has them.
-    evidence: int = 0
-
-    @property
-    def rank(self) -> tuple[int, int, int, int]:
-        """Sorts the closest first, then the fullest, then that whose blockers tell the simplest story."""
-        story = sum({Kind.INTERPOSED: 0, Kind.OPERATOR: 1}.get(blocker.kind, 2) for blocker in self.blockers)
-        return self.cost, -self.evidence, -len(self.nodes), story
-
-    def bound(self, name: str, value: Any) -> Alignment:
-        return self._replace(bindings={**self.bindings, name: value})
-
-    def credited(self) -> Alignment:
-        return self._replace(evidence=self.evidence + 1)
-
-    def covering(self, nodes: Sequence[Node], faults: int = 0) -> Alignment:
-        new = tuple(node for node in dict.fromkeys(nodes) if node not in self.nodes)
-        return self._replace(nodes=self.nodes + new, evidence=self.evidence + max(len(new) - faults, 0))
-
-
-def same_number(found: float, expected: float, element: int, count: int = 1) -> bool:
-    """Whole numbers match exactly; others within 1e-5, or the rounding of `count` constants of their type."""
-    if not math.isfinite(expected) or (expected == int(expected) and count <= 1):
-        return found == expected
-    return abs(found - expected) <= abs(expected) * max(RELATIVE_TOLERANCE, rounding(element) * count / 2)
 
 
 class Matcher:
@@ -84,6 +54,10 @@ class Matcher:
         """How many more mismatches there may be here. None, once the search for near misses has taken too long."""
         reserved = 0 if self.pattern.key in state.placed else self.reserved
         return self.budget - state.cost - reserved if self._effort < _MAX_EFFORT else 0
+
+    def _may_err(self, state: Alignment) -> bool:
+        """Whether a blocker is worth wording: there is budget for it, or it may be one that is counted already."""
+        return state.cost < self.budget or bool(state.blockers)
 
     def _fault(self, state: Alignment, blocker: Blocker, term: Operand, cost: int = 1) -> Iterator[Alignment]:
         if any(known.kind is blocker.kind and known.at is blocker.at for known in state.blockers):
@@ -146,7 +120,7 @@ class Matcher:
     def _literal(self, term: Any, value: Value, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
         data, expected = value.constant, np.asarray(term)
         if data is None:
-            blocker = Blocker(Kind.NOT_CONSTANT, reader, f"the constant {formula(term)}", origin_of(value), value)
+            blocker = not_constant(reader, value, f"the constant {formula(term)}")
         elif (
             data.size == expected.size
             and (data.size == 1 or data.shape == expected.shape)
@@ -162,8 +136,8 @@ class Matcher:
 
     def _variable(self, term: Variable, value: Value, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
         if term.role is not Role.ANY and not value.is_constant:
-            blocker = Blocker(Kind.NOT_CONSTANT, reader, f"a constant for {term.name}", origin_of(value), value)
-            yield from self._fault(state, blocker, term, _MISSING if _is_activation(value) else 1)
+            blocker = not_constant(reader, value, f"a constant for {term.name}")
+            yield from self._fault(state, blocker, term, MISSING if _is_activation(value) else 1)
         elif term.role is Role.SCALAR and value.scalar is None:
             blocker = Blocker(Kind.SHAPE, reader, f"one number for {term.name}", f"shape {show(value.shape)}", value)
             yield from self._fault(state, blocker, term)
@@ -171,9 +145,9 @@ class Matcher:
             yield from self._setting(term, value.scalar, Kind.CONSTANT, reader, state)
         elif term.name not in state.bindings:
             yield state.bound(term.name, value)
-        elif _same_value(known := state.bindings[term.name], value):
+        elif isinstance(known := state.bindings[term.name], Value) and same_operand(known, value):
             yield state.credited()
-        elif state.cost < self.budget or state.blockers:
+        elif self._may_err(state):
             yield from self._other_value(term, known, value, reader, state)
 
     def _other_value(
@@ -186,7 +160,7 @@ class Matcher:
             expected = f"{formula(known)!r}, as elsewhere in the pattern"
             blocker = Blocker(Kind.WIRING, reader, expected, repr(value.name), value)
             # That two operands are one is most of what a small pattern says.
-            yield from self._fault(state, blocker, term, _MISSING if self.pattern.size <= 3 else 1)
+            yield from self._fault(state, blocker, term, MISSING if self.pattern.size <= 3 else 1)
             return
         between = [v.producer for v in ours[: ours.index(common)] + theirs[: theirs.index(common)] if v.producer]
         if found := self._faults(state.bound(term.name, common), [interposed(node) for node in between], term):
@@ -198,19 +172,11 @@ class Matcher:
         """Bind a variable to a number or an attribute."""
         if term.name not in state.bindings:
             yield state.bound(term.name, found)
-        elif _same_setting(known := state.bindings[term.name], found):
+        elif same_setting(known := state.bindings[term.name], found):
             yield state
         else:
-            yield from self._fault(
-                state,
-                Blocker(
-                    kind,
-                    node,
-                    f"{term.name}={formula(known)}, as elsewhere in the pattern",
-                    f"{term.name}={formula(found)}",
-                ),
-                term,
-            )
+            expected = f"{term.name}={formula(known)}, as elsewhere in the pattern"
+            yield from self._fault(state, Blocker(kind, node, expected, f"{term.name}={formula(found)}"), term)
 
     def _call(self, term: Call, value: Value, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
         node, spare = value.producer, self._spare(state)
@@ -229,15 +195,15 @@ class Matcher:
         if node and reader and node.op in INTERPOSERS and not value.is_constant:
             for found in self._fault(state.covering([node], 1), interposed(node), term):
                 yield from self._term(term, node.input, node, found)
-        needed = sum(not (part is None or (isinstance(part, Variable) and part.optional)) for part in term.operands)
+        needed = sum(part is not None and not is_optional(part) for part in term.operands)
         if node and placeable and len(node.operands) >= needed and not value.is_constant:
             for found in self._fault(state.covering([node], 1), Blocker(Kind.OPERATOR, node, term.op, node.op), term):
                 yield from self._operands(term, node, found)
-        if reader and term is not self.pattern.key and term.operands and spare >= _MISSING:
+        if reader and term is not self.pattern.key and term.operands and spare >= MISSING:
             blocker = Blocker(
                 Kind.OPERATOR, reader, f"{term.op} before it", node.op if node else origin_of(value), value
             )
-            for found in self._fault(state, blocker, term, _MISSING):
+            for found in self._fault(state, blocker, term, MISSING):
                 yield from self._term(term.operands[0], value, reader, found)
 
     def _attribute(
@@ -248,13 +214,13 @@ class Matcher:
             if found is UNKNOWN:
                 value = node.operand(name)
                 assert value is not None
-                blocker = Blocker(Kind.NOT_CONSTANT, node, f"constant {name}", origin_of(value), value)
+                blocker = not_constant(node, value, f"constant {name}")
                 yield from self._fault(state, blocker, term)
             elif isinstance(wanted, Variable):
                 yield from self._setting(
                     wanted, wanted.default if found is None else found, Kind.ATTRIBUTE, node, state
                 )
-            elif _same_setting(node.from_front(name, tuple(wanted) if isinstance(wanted, list) else wanted), found):
+            elif same_setting(node.from_front(name, tuple(wanted) if isinstance(wanted, list) else wanted), found):
                 yield state
             else:
                 blocker = Blocker(Kind.ATTRIBUTE, node, f"{name}={formula(wanted)}", f"{name}={formula(found)}")
@@ -272,7 +238,7 @@ class Matcher:
         ]
         pairs = [*zip(term.operands, (*node.inputs, *[None] * count)), *((None, value) for value in extra)]
         yield from self._pairs(pairs, node, state)
-        if term.op in _COMMUTATIVE and len(pairs) == 2:
+        if term.op in operators.COMMUTATIVE and len(pairs) == 2:
             yield from self._pairs([(pairs[0][0], pairs[1][1]), (pairs[1][0], pairs[0][1])], node, state)
 
     def _pairs(
@@ -302,7 +268,7 @@ class Matcher:
 
     def _has_room(self, item: Operand, sign: int, reading: Reading) -> bool:
         fitting = (leaf.sign == sign and self._can_be(item, leaf.value) for leaf in reading.leaves)
-        return (isinstance(item, Variable) and item.optional) or any(fitting)
+        return is_optional(item) or any(fitting)
 
     def _items(
         self,
@@ -317,7 +283,7 @@ class Matcher:
             yield from self._numbers(term, chain, leaves, top, state)
             return
         item, sign = items[0]
-        needed = sum(not (isinstance(other, Variable) and other.optional) for other, _ in items)
+        needed = sum(not is_optional(other) for other, _ in items)
         if len(leaves) < needed:
             return
         for index, leaf in enumerate(leaves):
@@ -330,65 +296,17 @@ class Matcher:
     def _numbers(
         self, term: Call, chain: Chain, leaves: tuple[Leaf, ...], top: Node | None, state: Alignment
     ) -> Iterator[Alignment]:
-        """The operands that no item took must be numbers, and together make the coefficient."""
-        numbers = [(leaf, n) for leaf in leaves if (n := leaf.value.scalar) is not None and (n or leaf.sign > 0)]
-        others = [leaf for leaf in leaves if all(leaf is not known for known, _ in numbers)]
-        total = math.prod(n**leaf.sign for leaf, n in numbers) if chain.is_product else sum(n for _, n in numbers)
-        if len(others) > 1 or (others and state.cost == self.budget and not state.blockers):
-            return
-        if others:
-            yield from self._stray(term, chain, others[0], total, bool(numbers), state)
-        elif chain.scalar and numbers:
+        rest = Leftovers(chain, leaves)
+        if chain.scalar and rest.numbers and not rest.strays:
             variable, sign = chain.scalar
-            own = total / chain.coefficient if chain.is_product else total - chain.coefficient
-            if own or sign > 0:
-                yield from self._setting(variable, own**sign, Kind.CONSTANT, top, state.credited())
-        elif chain.scalar and chain.scalar[0].optional:
+            if (found := rest.scalar(sign)) is not None:
+                yield from self._setting(variable, found, Kind.CONSTANT, top, state.credited())
+        elif chain.scalar and chain.scalar[0].optional and not leaves:
             yield state.bound(chain.scalar[0].name, chain.scalar[0].default)
-        elif not numbers:
-            if chain.coefficient == chain.neutral and not chain.scalar:
-                yield state
-            elif top is not None:
-                wanted = chain.scalar[0].name if chain.scalar else number(chain.coefficient)
-                blocker = Blocker(
-                    Kind.CONSTANT, top, f"{'a factor' if chain.is_product else 'an added'} {wanted}", "none"
-                )
-                yield from self._fault(state, blocker, term, _MISSING)
-        elif same_number(total, chain.coefficient, numbers[0][0].value.element, len(numbers)):
-            yield state.credited()
-        elif state.cost < self.budget or state.blockers:
-            leaf, found = numbers[0]
-            expected = _wanted_instead(chain, leaf, found, total)
-            yield from self._fault(
-                state, Blocker(Kind.CONSTANT, leaf.reader, number(expected), number(found), leaf.value), term
-            )
-
-    def _stray(
-        self, term: Call, chain: Chain, leaf: Leaf, total: float, has_numbers: bool, state: Alignment
-    ) -> Iterator[Alignment]:
-        """An operand that is neither an item nor a number: it stands for the number, or is one too many."""
-        value = leaf.value
-        complete = has_numbers if chain.scalar else same_number(total, chain.coefficient, value.element)
-        if complete and (has_numbers or value.shape not in ((), (1,))):
-            blocker = Blocker(Kind.WIRING, leaf.reader, "no further operand", repr(value.name), value)
-            yield from self._fault(state, blocker, term, _MISSING)
-            return
-        wanted = chain.scalar[0].name if chain.scalar else number(_wanted_instead(chain, leaf, chain.neutral, total))
-        if value.is_constant:
-            blocker = Blocker(Kind.CONSTANT, leaf.reader, wanted, formula(value.constant), value)
-        else:
-            blocker = Blocker(Kind.NOT_CONSTANT, leaf.reader, f"the constant {wanted}", origin_of(value), value)
-        # A whole tensor in a number's place is less likely to be meant as that number.
-        plausible = value.producer is None or value.shape is None or all(size == 1 for size in value.shape)
-        yield from self._fault(state, blocker, term, 1 if plausible else _MISSING)
-
-
-def _wanted_instead(chain: Chain, leaf: Leaf, found: float, total: float) -> float:
-    """The number that this leaf would need to be, for the chain's numbers to be right."""
-    if not chain.is_product:
-        return chain.coefficient - (total - found)
-    rest = total / found**leaf.sign if total else 1.0
-    return float((chain.coefficient / rest) ** leaf.sign) if chain.coefficient else 0.0
+        elif rest.make_coefficient:
+            yield state.credited() if leaves else state
+        elif self._may_err(state) and (mismatch := rest.mismatch(top)):
+            yield from self._fault(state, mismatch[0], term, mismatch[1])
 
 
 def _is_activation(value: Value, depth: int = 3) -> bool:
@@ -406,18 +324,3 @@ def _ancestry(value: Value) -> list[Value]:
     while len(chain) < 4 and (node := chain[-1].source(*INTERPOSERS)):
         chain.append(node.input)
     return chain
-
-
-def _same_value(a: Any, b: Value) -> bool:
-    if a is b or not isinstance(a, Value):
-        return a is b
-    first, second = a.fact.tensor, b.fact.tensor
-    return (
-        first is not None and second is not None and first.sketch == second.sketch and first.identity == second.identity
-    )
-
-
-def _same_setting(a: Any, b: Any) -> bool:
-    if isinstance(a, float) and isinstance(b, int | float):
-        return same_number(b, a, 0)
-    return bool(np.array_equal(a, b))

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from onnx import defs
 
-from workbench.errors import RuleError, did_you_mean
+from workbench.errors import RuleError
 from workbench.graph import operators
-from workbench.rules.terms import Call, Either, Named, Operand, Role, Shared, Term, Variable, formula, walk
+from workbench.rules.terms import Call, Either, Named, Operand, Role, Shared, Term, Variable, formula, is_optional, walk
+from workbench.words import did_you_mean
 
 PRODUCT_OPS = frozenset({"Mul", "Div", "Pow", "Reciprocal"})
 SUM_OPS = frozenset({"Add", "Sum"})
@@ -72,7 +73,7 @@ def _chain(call: Call, is_product: bool) -> Chain:
     if len(scalars) > 1:
         items, scalars = items + scalars, []
     # Operators first, since they rule out the most; what may be absent last.
-    items.sort(key=lambda item: (isinstance(item[0], Variable), isinstance(item[0], Variable) and item[0].optional))
+    items.sort(key=lambda item: (isinstance(item[0], Variable), is_optional(item[0])))
     repeats = {sum(term is other for other, _ in items) for term, _ in items}
     powers = frozenset(n for n in (2, 3, 4) if n <= max(repeats, default=0))
     return Chain(
@@ -138,7 +139,7 @@ class Pattern:
 
     def _needed_items(self, term: Call) -> list[Operand]:
         items = self.chains[term].items if term in self.chains else ()
-        return [item for item, _ in items if not (isinstance(item, Variable) and item.optional)]
+        return [item for item, _ in items if not is_optional(item)]
 
     def _may_be_bare(self, term: Operand) -> bool:
         """Whether it can match a value that no operator of the pattern gives."""

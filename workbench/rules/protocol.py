@@ -16,7 +16,8 @@ from workbench.graph.dtypes import Array
 from workbench.graph.facts import Fact
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node, Value
-from workbench.rules.sites import Blocked, Blocker, Finding
+from workbench.rules.blockers import Blocked, Blocker
+from workbench.rules.sites import Finding
 
 
 class Target(enum.StrEnum):

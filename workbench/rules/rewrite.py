@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import inspect
-import linecache
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from typing import Any
-
-import numpy as np
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from workbench.errors import RuleError
 from workbench.graph.edit import Edit
 from workbench.graph.nodes import Node, Value
+from workbench.rules.alignment import Alignment
+from workbench.rules.blockers import Blocked, Blocker, Kind, escape
 from workbench.rules.build import Builder, opset_blockers
-from workbench.rules.matcher import Alignment
+from workbench.rules.match import Guard, Match, parameters
 from workbench.rules.pattern import Pattern
 from workbench.rules.protocol import Context, Pass, Target
 from workbench.rules.search import alignments
-from workbench.rules.sites import Blocked, Blocker, Finding, Kind, Proposal, escape
-from workbench.rules.terms import Named, Operand, Role, Term, Variable, formula, walk
-
-Guard = Callable[..., "bool | np.bool_ | Blocker | None"]
+from workbench.rules.sites import Finding, Proposal
+from workbench.rules.terms import Named, Operand, Role, Term, Variable, walk
 
 #: How far a near miss may be from the pattern.
 MAX_DISTANCE = 3
@@ -51,9 +48,13 @@ class Rewrite:
     only: Guard | None = None
 
 
-@cache
-def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(function).parameters
+class _Placement(NamedTuple):
+    """One way in which one spelling lies on the graph."""
+
+    pattern: Pattern
+    anchor: Node
+    root: Node
+    alignment: Alignment
 
 
 def _variable(parameter: inspect.Parameter) -> Variable:
@@ -70,7 +71,7 @@ class Rule(Pass):
     """A pass that is a formula. Its sites are known by the pattern's rarest operator."""
 
     def __init__(self, function: Callable[..., Rewrite]) -> None:
-        self.variables = {name: _variable(parameter) for name, parameter in _parameters(function).items()}
+        self.variables = {name: _variable(parameter) for name, parameter in parameters(function).items()}
         rewrite = function(**self.variables)
         if not isinstance(rewrite, Rewrite):
             raise RuleError(f"Rule {function.__name__!r} must return a Rewrite, not {type(rewrite).__name__}.")
@@ -89,7 +90,7 @@ class Rule(Pass):
         defaulted = {name for name, variable in self.variables.items() if variable.optional}
         for part in (self.rewrite.replace, self.rewrite.onnxruntime, self.rewrite.only, *self.guards):
             if callable(part):
-                unbound = set(_parameters(part)) - self._names - defaulted - {"root"}
+                unbound = set(parameters(part)) - self._names - defaulted - {"root"}
             else:
                 unbound = (
                     {term.name for term in walk(part) if isinstance(term, Variable | Named)} - everywhere - defaulted
@@ -118,38 +119,28 @@ class Rule(Pass):
     def _best(self, anchor: Node, context: Context, budget: int, waive: Collection[Blocker]) -> Finding | None:
         """The largest alignment that fires; failing that, the one that comes closest."""
         found = [
-            (pattern, root, alignment)
+            _Placement(pattern, anchor, root, alignment)
             for pattern in self.patterns
             if anchor.op in (pattern.lookalikes if budget else pattern.anchor_ops)
             for root, alignment in alignments(pattern, anchor, budget)
         ]
         if not found:
             return None
-        found.sort(key=lambda item: item[2].rank)
+        found.sort(key=lambda placement: placement.alignment.rank)
         findings = []
         with self.blamed(anchor):
-            for pattern, root, alignment in found[:_MAX_JUDGED]:
-                findings.append(self._judge(pattern, anchor, root, alignment, context, waive))
+            for placement in found[:_MAX_JUDGED]:
+                findings.append(self._judge(placement, context, waive))
                 if findings[-1].proposal:
                     return findings[-1]
 
-        def own(finding: Finding) -> set[Blocker]:
-            return {blocker for blocker in finding.blockers if blocker.kind not in (Kind.ESCAPES, Kind.OPSET)}
-
         # Escapes decide only between alignments that are otherwise alike, or leaving a node out would excuse a fault.
-        closest = min(findings, key=lambda finding: (finding.distance, not finding.near, len(own(finding))))
-        alike = (finding for finding in findings if (finding.near, own(finding)) == (closest.near, own(closest)))
+        closest = min(findings, key=lambda finding: (finding.distance, not finding.near, len(finding.faults)))
+        alike = (finding for finding in findings if (finding.near, finding.faults) == (closest.near, closest.faults))
         return min(alike, key=lambda finding: len(finding.blockers))
 
-    def _judge(
-        self,
-        pattern: Pattern,
-        anchor: Node,
-        root: Node,
-        alignment: Alignment,
-        context: Context,
-        waive: Collection[Blocker],
-    ) -> Finding:
+    def _judge(self, placement: _Placement, context: Context, waive: Collection[Blocker]) -> Finding:
+        pattern, anchor, root, alignment = placement
         nodes = tuple(sorted(alignment.nodes, key=lambda node: node.position))
         match, model = self._match(root, alignment), context.model
         model.consulted.clear()
@@ -173,7 +164,7 @@ class Rule(Pass):
             self.name, anchor, nodes, proposal, standing, pattern.root, alignment.cost, alignment.evidence, near
         )
 
-    def _match(self, root: Node, alignment: Alignment) -> _Match:
+    def _match(self, root: Node, alignment: Alignment) -> Match:
         defaults = {name: variable.default for name, variable in self.variables.items() if variable.optional}
         bindings = defaults | alignment.bindings
         # A name of another spelling, or of a choice not taken, is absent. In a near miss a variable may be unmatched.
@@ -181,10 +172,10 @@ class Rule(Pass):
         for name, bound in bindings.items():
             wants_data = name in self.variables and self.variables[name].role is Role.CONSTANT
             arguments[name] = bound.constant if wants_data and isinstance(bound, Value) else bound
-        return _Match(root, bindings, arguments | {"root": root.output}, bool(alignment.cost))
+        return Match(root, bindings, arguments | {"root": root.output}, bool(alignment.cost))
 
     def _build(
-        self, context: Context, nodes: Sequence[Node], match: _Match, doubtful: bool
+        self, context: Context, nodes: Sequence[Node], match: Match, doubtful: bool
     ) -> tuple[Edit | None, Sequence[Blocker]]:
         """Draft the replacement. At a site that is already blocked it may fail for that reason, which is no news."""
         special, root, edit = self.rewrite.onnxruntime, match.root, Edit(context.model)
@@ -206,50 +197,6 @@ class Rule(Pass):
                 raise
             return None, ()
         return edit, ()
-
-
-@dataclass(frozen=True)
-class _Match:
-    """What an alignment gives to the author's functions."""
-
-    root: Node
-    bindings: Mapping[str, Any]
-    arguments: Mapping[str, Any]
-    is_near_miss: bool
-
-    def call(self, function: Callable[..., Any]) -> Any:
-        return function(**{name: self.arguments[name] for name in _parameters(function)})
-
-    def ask(self, guard: Guard) -> Blocker | None:
-        try:
-            answer = self.call(guard)
-        except Exception:
-            if self.is_near_miss:
-                return None
-            raise
-        if isinstance(answer, Blocker):
-            return answer if answer.at else replace(answer, at=self.root)
-        if answer:
-            return None
-        given = {name: self.bindings.get(name, self.arguments[name]) for name in _parameters(guard)}
-        found = ", ".join(
-            f"{n}: {v.raw_fact}" if isinstance(v, Value) else f"{n} = {formula(v)}" for n, v in given.items()
-        )
-        found = found if answer is not None else f"no proof of it for {found}"
-        return Blocker(Kind.GUARD, self.root, _expectation(guard), found)
-
-
-@cache
-def _expectation(guard: Guard) -> str:
-    """What a guard asks for: the start of its docstring, or its name, or a lambda's body."""
-    if guard.__doc__ or guard.__name__ != "<lambda>":
-        text = " ".join((guard.__doc__ or guard.__name__.replace("_", " ")).split("\n\n")[0].split()).rstrip(".")
-        return text if text[1:2].isupper() else text[:1].lower() + text[1:]
-    spans = [span for span in guard.__code__.co_positions() if span[0] == span[1] and span[0] and span[2] != span[3]]
-    line = linecache.getline(guard.__code__.co_filename, spans[0][0] or 0).encode() if spans else b""
-    if not line or len({span[0] for span in spans}) > 1:
-        return "the rule's guard to hold"
-    return line[min(span[2] or 0 for span in spans) : max(span[3] or 0 for span in spans)].decode(errors="replace")
 
 
 def _is_near(pattern: Pattern, anchor: Node, alignment: Alignment, objected: bool) -> bool:

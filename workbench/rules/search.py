@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from workbench.graph import operators
 from workbench.graph.nodes import Node
+from workbench.rules.alignment import Alignment
 from workbench.rules.chains import INTERPOSERS
-from workbench.rules.matcher import Alignment, Matcher
+from workbench.rules.matcher import Matcher
 from workbench.rules.pattern import Pattern
 
 _MAX_NODES = 48
@@ -38,18 +39,15 @@ def alignments(pattern: Pattern, anchor: Node, budget: int) -> Iterator[tuple[No
 def _below(pattern: Pattern, anchor: Node, budget: int) -> dict[Node, tuple[int, int]]:
     """The nodes that can lie between the key and the root, with their depth and how many strays lead to them."""
     found = {anchor: (0, 0)}
-    for node in (todo := [anchor] * bool(pattern.reach)):
+    for node in (todo := [anchor] if pattern.reach else []):
         depth, strays = found[node]
-        for reader in node.output.readers if depth < pattern.reach + budget else ():
+        if depth >= pattern.reach + budget:
+            continue
+        for reader in node.output.readers:
             stray = reader.op not in pattern.ops
             fits = not stray or (reader.op in _MAY_STRAY and strays < budget)
-            if (
-                fits
-                and reader.graph is anchor.graph
-                and reader.results
-                and reader not in found
-                and len(found) < _MAX_NODES
-            ):
+            is_new = reader not in found and len(found) < _MAX_NODES
+            if fits and is_new and reader.graph is anchor.graph and reader.results:
                 found[reader] = (depth + 1, strays + stray)
                 todo.append(reader)
     return found

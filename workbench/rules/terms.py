@@ -12,10 +12,11 @@ import numpy as np
 from onnx import defs
 
 from workbench import display
-from workbench.errors import RuleError, did_you_mean
+from workbench.errors import RuleError
 from workbench.graph import operators
 from workbench.graph.dtypes import Array
 from workbench.graph.nodes import Node, Value
+from workbench.words import did_you_mean
 
 #: A formula, a value of the graph, a new constant, or None for an input that is left out.
 Operand: TypeAlias = "Term | Value | Array | float | None"
@@ -106,6 +107,8 @@ class Role(enum.Enum):
 Constant: TypeAlias = Annotated[Any, Role.CONSTANT]
 #: Annotates a rule's parameter that must be a constant of one element. They get its number.
 Scalar: TypeAlias = Annotated[Any, Role.SCALAR]
+#: None as the default of a typed rule's parameter, which may then be absent from the graph.
+ABSENT: Any = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -200,6 +203,10 @@ class Operators:
 
 
 op = Operators()
+
+
+def is_optional(term: Operand) -> bool:
+    return isinstance(term, Variable) and term.optional
 
 
 def walk(term: Operand) -> Iterator[Term]:

@@ -10,12 +10,11 @@ from typing import Any, TypeAlias
 from workbench.errors import RuleError
 from workbench.graph.edit import Edit
 from workbench.graph.nodes import Node
+from workbench.rules.blockers import Blocked, Blocker
 from workbench.rules.build import Builder, Replacements
 from workbench.rules.protocol import Context, Pass
-from workbench.rules.sites import Blocked, Blocker, Finding, Proposal
+from workbench.rules.sites import Finding, Proposal
 from workbench.rules.terms import Operand
-
-__all__ = ["Answer", "Draft", "ModelVisitor", "Remote", "Replacements", "Visitor", "visit", "visit_model"]
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from typing import Any
 
 from workbench import display
 from workbench.graph.nodes import Node
+from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.protocol import Pass
-from workbench.rules.sites import Blocker, Finding, Kind, Proposal
+from workbench.rules.sites import Finding, Proposal
 from workbench.session.history import Decision
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from workbench.check import samples
 from workbench.check.feeds import Feed
-from workbench.errors import StaleError, WorkbenchError, did_you_mean
+from workbench.errors import StaleError, WorkbenchError
 from workbench.graph import sizes
 from workbench.graph.nodes import Node
 from workbench.passes import catalogue
@@ -18,6 +18,7 @@ from workbench.session.explanation import Explanation, Remedy, Site
 from workbench.session.hindsight import hindsight
 from workbench.session.remedies import Healer
 from workbench.session.survey import again, survey
+from workbench.words import did_you_mean
 
 _MAX_SUGGESTIONS = 20_000
 

@@ -9,8 +9,9 @@ from functools import partial
 from workbench.graph.nodes import Node
 from workbench.graph.patch import Patch
 from workbench.passes import interface, opset
+from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.protocol import Pass, Target
-from workbench.rules.sites import Blocker, Finding, Kind, Proposal
+from workbench.rules.sites import Finding, Proposal
 from workbench.session.agenda import Agenda
 from workbench.session.explanation import Move, Remedy
 from workbench.session.history import Decision

@@ -22,8 +22,9 @@ from workbench.graph.load import ModelSource, load
 from workbench.graph.save import replacing, save, to_proto
 from workbench.passes import catalogue, interface
 from workbench.passes.opset import raise_opset
+from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.protocol import Pass, Target
-from workbench.rules.sites import Blocker, Kind, Proposal
+from workbench.rules.sites import Proposal
 from workbench.session import interrupts, trace
 from workbench.session.agenda import Agenda
 from workbench.session.explanation import Explanation, Site

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from workbench.graph.nodes import Node
+from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.pattern import commonness
 from workbench.rules.protocol import Pass
 from workbench.rules.rewrite import Rule
-from workbench.rules.sites import Blocker, Finding, Kind
+from workbench.rules.sites import Finding
 from workbench.session.agenda import Agenda
 from workbench.session.history import Decision
 

@@ -24,7 +24,8 @@ from workbench.graph.patch import Patch
 from workbench.graph.read import read_node
 from workbench.graph.save import replacing
 from workbench.graph.tensors import Tensor
-from workbench.rules.sites import Blocker, Kind, Proposal
+from workbench.rules.blockers import Blocker, Kind
+from workbench.rules.sites import Proposal
 from workbench.session.history import Decision, History, Step
 
 FORMAT = "onnx-pass-workbench-trace"

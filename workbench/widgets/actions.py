@@ -10,13 +10,13 @@ from workbench.check.verdict import Verdict
 from workbench.compare.latency import latency
 from workbench.errors import StaleError, WorkbenchError
 from workbench.graph.nodes import Node
-from workbench.render.text import count
 from workbench.rules.sites import Proposal
 from workbench.session.explanation import Site
 from workbench.session.history import Step
 from workbench.session.survey import again
 from workbench.widgets.lineage import heir
 from workbench.widgets.view import Pick, Question, SideTab, Tab, View
+from workbench.words import count
 
 #: Seconds between two reports of a run's progress.
 _PROGRESS = 0.2

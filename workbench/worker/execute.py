@@ -37,18 +37,27 @@ class Program:
     #: Why there is no model, where it could not be serialised.
     obstacle: str = ""
 
+    def compiled(self) -> Compiled:
+        return Compiled(self)
 
-def options(libraries: tuple[str, ...] = ()) -> Any:
-    """Settings under which onnxruntime computes what the graph says: its optimizer has bugs of its own."""
+
+def options_at(level: str, libraries: tuple[str, ...]) -> Any:
+    """Session options for one quiet thread, at the GraphOptimizationLevel of this name."""
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()
-    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     settings.intra_op_num_threads, settings.log_severity_level = 1, 4
-    settings.enable_cpu_mem_arena = settings.enable_mem_pattern = False
-    settings.add_session_config_entry("session.disable_prepacking", "1")
     for library in libraries:
         settings.register_custom_ops_library(library)
+    return settings
+
+
+def options(libraries: tuple[str, ...] = ()) -> Any:
+    """Settings under which onnxruntime computes what the graph says: its optimizer has bugs of its own."""
+    settings = options_at("ORT_DISABLE_ALL", libraries)
+    settings.enable_cpu_mem_arena = settings.enable_mem_pattern = False
+    settings.add_session_config_entry("session.disable_prepacking", "1")
     return settings
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, defs, helper, parser
 
-from workbench.graph import operators
+from workbench.graph import external, operators
 from workbench.graph.dtypes import NATIVE, numpy_type
 from workbench.graph.facts import Fact, to_type
 from workbench.graph.model import Model
@@ -22,7 +22,6 @@ from workbench.worker.execute import Mapped, Program
 
 #: A constant with more elements than this goes to the worker through a file.
 _SENT = 1024
-_ALIGNMENT = 64
 #: The bytes of weights that cannot be fed, and so have to be serialised for each run.
 _MAX_EMBEDDED = 2**30
 #: An opset and an IR version that every supported onnxruntime loads.
@@ -63,10 +62,8 @@ class Programs:
             if tensor not in self._spilled:
                 path = Path(self.folder, "weights")
                 with path.open("ab") as file:
-                    file.write(bytes(-file.tell() % _ALIGNMENT))
-                    mapped = Mapped(str(path), file.tell(), dtype, tensor.shape)
-                    file.write(tensor.checked_data())
-                self._spilled[tensor] = mapped
+                    offset = external.append(file, tensor.checked_data())
+                self._spilled[tensor] = Mapped(str(path), offset, dtype, tensor.shape)
             return self._spilled[tensor]
 
     def whole(self, model: Model, outputs: Iterable[Value] | None = None) -> Program:

@@ -8,7 +8,7 @@ from workbench.graph.nodes import Graph
 from workbench.render.labels import short_name
 from workbench.render.legend import legend
 from workbench.render.markup import Child, Markup, join, tag
-from workbench.render.neighbourhood import Wiring, body_names, neighbourhood
+from workbench.render.neighbourhood import Wiring, neighbourhood
 from workbench.render.overview import descend, overview
 from workbench.render.scene import Mark
 from workbench.render.svg import to_svg
@@ -21,7 +21,7 @@ def _trail(graph: Graph) -> list[Child]:
     owner = graph.owner
     if owner is None:
         return [link("Model", "show_body", None)]
-    name = f"{short_name(owner.label)}: {body_names(owner)[graph.id[1]]}"
+    name = f"{short_name(owner.label)}: {owner.body_names[graph.id[1]]}"
     return [*_trail(owner.graph), link(name, "show_body", *graph.id)]
 
 

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from workbench.graph.nodes import Value
 from workbench.render.labels import literal, short_name, short_type
 from workbench.render.markup import Child, Markup, prose, tag
-from workbench.render.text import count
 from workbench.widgets.panels.controls import node_link, row
 from workbench.widgets.panels.node import node_details
 from workbench.widgets.view import View
+from workbench.words import count
 
 _RESULTS = 100
 

@@ -10,7 +10,6 @@ from workbench.errors import WorkbenchError
 from workbench.graph.nodes import Node, Value
 from workbench.render.labels import attribute_text, clip, input_name, literal, short_name, short_type
 from workbench.render.markup import Child, Markup, tag
-from workbench.render.neighbourhood import body_names
 from workbench.widgets.lineage import ancestry
 from workbench.widgets.panels.controls import button, link, node_link
 from workbench.widgets.view import View
@@ -77,7 +76,7 @@ def node_details(view: View, node: Node) -> Iterator[Child]:
     yield tag("h4.wb-heading", tag("span.wb-grow", node.op), link("Show the rule", "inspect_rule"))
     yield tag("p", tag("code", node.label))
     if node.alive:
-        bodies = (button(f"Open {name}", "show_body", node.id, n) for n, name in enumerate(body_names(node)))
+        bodies = (button(f"Open {name}", "show_body", node.id, n) for n, name in enumerate(node.body_names))
         here = [button("Why not here?", "ask_node", node.id), button("Show in graph", "show_node", node.id)]
         yield tag("div.wb-group", here, bodies)
     else:

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from workbench.errors import RuleError
 from workbench.render.labels import short_name
 from workbench.render.markup import Child, Markup, join, tag
-from workbench.render.text import count
 from workbench.rules.protocol import Pass
 from workbench.rules.sites import Proposal
 from workbench.widgets.panels.controls import alert, button, command, link, row
 from workbench.widgets.view import View
+from workbench.words import count
 
 #: How many of a pass's sites are listed on each side of the chosen one.
 _WINDOW = 6

@@ -9,11 +9,11 @@ from workbench.render.labels import short_name
 from workbench.render.legend import legend
 from workbench.render.markup import Child, Markup, join, prose, tag
 from workbench.render.pictures import Mark, site_svg
-from workbench.render.text import count
 from workbench.render.verdicts import pill
 from workbench.session.explanation import Site
 from workbench.widgets.panels.controls import button, command, empty, link, row, viewport
 from workbench.widgets.view import View
+from workbench.words import count
 
 _EVENTS = 8
 

@@ -1,0 +1,42 @@
+"""How a pattern lies on the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from workbench.graph.nodes import Node, Value
+from workbench.rules.blockers import Blocker, Kind
+from workbench.rules.terms import (
+    Term,
+)
+
+
+class Alignment(NamedTuple):
+    """One state of the search. The matcher makes very many, so it is a tuple."""
+
+    bindings: dict[str, Any]
+    placed: dict[Term, Value]
+    nodes: tuple[Node, ...] = ()
+    #: The nodes that may have readers outside the pattern.
+    shared: tuple[Node, ...] = ()
+    blockers: tuple[Blocker, ...] = ()
+    cost: int = 0
+    #: How many operators, constants and repeated variables are as the pattern has them.
+    evidence: int = 0
+
+    @property
+    def rank(self) -> tuple[int, int, int, int]:
+        """Sorts the closest first, then the fullest, then that whose blockers tell the simplest story."""
+        story = sum({Kind.INTERPOSED: 0, Kind.OPERATOR: 1}.get(blocker.kind, 2) for blocker in self.blockers)
+        return self.cost, -self.evidence, -len(self.nodes), story
+
+    def bound(self, name: str, value: Any) -> Alignment:
+        return self._replace(bindings={**self.bindings, name: value})
+
+    def credited(self) -> Alignment:
+        return self._replace(evidence=self.evidence + 1)
+
+    def covering(self, nodes: Sequence[Node], faults: int = 0) -> Alignment:
+        new = tuple(node for node in dict.fromkeys(nodes) if node not in self.nodes)
+        return self._replace(nodes=self.nodes + new, evidence=self.evidence + max(len(new) - faults, 0))

@@ -1,0 +1,99 @@
+"""Why a pass holds back at a site."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Collection
+from dataclasses import KW_ONLY, dataclass, field
+
+from workbench.graph.nodes import Node, Value
+from workbench.rules.terms import Term
+
+
+class Kind(enum.StrEnum):
+    """Why a site is blocked."""
+
+    OPERATOR = "operator"
+    WIRING = "wiring"
+    CONSTANT = "constant"
+    NOT_CONSTANT = "not_constant"
+    ATTRIBUTE = "attribute"
+    SHAPE = "shape"
+    DTYPE = "dtype"
+    OPSET = "opset"
+    ESCAPES = "escapes"
+    INTERPOSED = "interposed"
+    REJECTED = "rejected"
+    GUARD = "guard"
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """One reason why a pass holds back: where, what it needs there, and what it finds."""
+
+    kind: Kind
+    at: Node | None
+    expected: str
+    found: str
+    #: The value in question, where it is about one.
+    value: Value | None = field(default=None, compare=False)
+    _: KW_ONLY
+    #: The part of the pattern that does not fit.
+    term: Term | None = field(default=None, compare=False)
+    #: The opset that would lift it.
+    opset: int | None = None
+    #: Whether target="onnxruntime" would.
+    other_target: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "kind", Kind(self.kind))
+
+    @property
+    def node(self) -> str:
+        """The node's name, or a stable label for a node without one."""
+        return self.at.label if self.at else "(model)"
+
+    @property
+    def message(self) -> str:
+        return f"{self.node}: expected {self.expected}, found {self.found}."
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} blocker at {self.message}>"
+
+
+class Blocked(Exception):
+    """Carries blockers out of the building of a replacement."""
+
+    def __init__(self, *blockers: Blocker) -> None:
+        self.blockers = blockers
+
+
+def interposed(node: Node) -> Blocker:
+    return Blocker(Kind.INTERPOSED, node, "no node here", f"an extra {node.op}", node.output)
+
+
+def escape(value: Value, inside: Collection[Node]) -> Blocker | None:
+    """The blocker for a value that is used outside these nodes, if it is."""
+    uses = []
+    if outside := [reader.label for reader in value.readers if reader not in inside]:
+        uses.append(f"read by {', '.join(outside[:3])}")
+    if value.is_output:
+        uses.append("a graph output")
+    if not uses:
+        return None
+    expected = f"{value.name!r} to be used only inside the pattern"
+    return Blocker(Kind.ESCAPES, value.producer, expected, f"that it is also {' and '.join(uses)}", value)
+
+
+def not_constant(node: Node | None, value: Value, expected: str = "a constant") -> Blocker:
+    """The blocker for a node that reads this value where the pass needs a constant."""
+    return Blocker(Kind.NOT_CONSTANT, node, expected, origin_of(value), value)
+
+
+def origin_of(value: Value) -> str:
+    """Why a value is no constant, in words."""
+    if value.producer is not None:
+        return f"{value.name!r}, computed by {value.producer.label}"
+    if value.initializer is None:
+        return f"the input {value.name!r}"
+    return f"{value.name!r}, " + ("an initializer that callers can override" if value.is_input else "a sparse tensor")

@@ -1,0 +1,67 @@
+"""Hands what a pattern matched to the functions of a rule's author, and words a guard's no."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from workbench.graph.nodes import Node, Value
+from workbench.rules.blockers import Blocker, Kind
+from workbench.rules.terms import formula
+
+Guard = Callable[..., "bool | np.bool_ | Blocker | None"]
+
+
+@cache
+def parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(function).parameters
+
+
+@dataclass(frozen=True)
+class Match:
+    """What an alignment gives to the author's functions."""
+
+    root: Node
+    bindings: Mapping[str, Any]
+    arguments: Mapping[str, Any]
+    is_near_miss: bool
+
+    def call(self, function: Callable[..., Any]) -> Any:
+        return function(**{name: self.arguments[name] for name in parameters(function)})
+
+    def ask(self, guard: Guard) -> Blocker | None:
+        try:
+            answer = self.call(guard)
+        except Exception:
+            if self.is_near_miss:
+                return None
+            raise
+        if isinstance(answer, Blocker):
+            return answer if answer.at else replace(answer, at=self.root)
+        if answer:
+            return None
+        given = {name: self.bindings.get(name, self.arguments[name]) for name in parameters(guard)}
+        found = ", ".join(
+            f"{n}: {v.raw_fact}" if isinstance(v, Value) else f"{n} = {formula(v)}" for n, v in given.items()
+        )
+        found = found if answer is not None else f"no proof of it for {found}"
+        return Blocker(Kind.GUARD, self.root, _expectation(guard), found)
+
+
+@cache
+def _expectation(guard: Guard) -> str:
+    """What a guard asks for: the start of its docstring, or its name, or a lambda's body."""
+    if guard.__doc__ or guard.__name__ != "<lambda>":
+        text = " ".join((guard.__doc__ or guard.__name__.replace("_", " ")).split("\n\n")[0].split()).rstrip(".")
+        return text if text[1:2].isupper() else text[:1].lower() + text[1:]
+    spans = [span for span in guard.__code__.co_positions() if span[0] == span[1] and span[0] and span[2] != span[3]]
+    line = linecache.getline(guard.__code__.co_filename, spans[0][0] or 0).encode() if spans else b""
+    if not line or len({span[0] for span in spans}) > 1:
+        return "the rule's guard to hold"
+    return line[min(span[2] or 0 for span in spans) : max(span[3] or 0 for span in spans)].decode(errors="replace")
