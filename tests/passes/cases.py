@@ -8,6 +8,7 @@ import json
 import re
 
 import numpy as np
+import pytest
 from onnx import helper, numpy_helper
 
 import workbench as wb
@@ -102,3 +103,17 @@ def holds_back(name, text, kind, opset=20, **options):
         asked = (session.explain(name, at=node.output[0]) for node in model.graph.node)
         kinds = {blocker.kind for explanation in asked for site in explanation.sites for blocker in site.blockers}
     assert kind in kinds if kind else not kinds, kinds
+
+
+def table_tests(firing, near_misses):
+    """A family's two tests. Each table maps a case's name to the arguments of `fires` or of `holds_back`."""
+
+    @pytest.mark.parametrize("case", firing)
+    def test_fires(case):
+        fires(*firing[case])
+
+    @pytest.mark.parametrize("case", near_misses)
+    def test_holds_back(case):
+        holds_back(*near_misses[case])
+
+    return test_fires, test_holds_back

@@ -3,7 +3,7 @@
 import pytest
 
 from tests import oracle
-from tests.passes.cases import fires, holds_back, optimised
+from tests.passes.cases import fires, optimised, table_tests
 
 FIRES = {
     "gelu_tanh: as written": (
@@ -249,15 +249,7 @@ NEAR_MISSES = {
     ),
 }
 
-
-@pytest.mark.parametrize("case", FIRES)
-def test_fires(case):
-    fires(*FIRES[case])
-
-
-@pytest.mark.parametrize("case", NEAR_MISSES)
-def test_holds_back(case):
-    holds_back(*NEAR_MISSES[case])
+test_fires, test_holds_back = table_tests(FIRES, NEAR_MISSES)
 
 
 ERF = "a = Div(x, 1.4142135)  e = Erf(a)  u = Add(e, 1.0)  h = Mul(x, u)  y = Mul(h, 0.5)"

@@ -3,7 +3,7 @@
 import pytest
 
 from tests import oracle
-from tests.passes.cases import fires, graph, holds_back, optimised
+from tests.passes.cases import graph, optimised, table_tests
 
 FIRES = {
     "attention: the scale on the scores": (
@@ -44,24 +44,6 @@ FIRES = {
             s = MatMul(q, k)  p = Softmax(s)  h = Cast<to=10>(p)  y = MatMul(h, v)
         }""",
         "Cast(Attention(q, Transpose(k), Cast(v)))",
-        23,
-    ),
-    "attention_groups: repeated heads": (
-        "attention_groups",
-        """(float[1,4,3,2] q, float[1,2,3,2] k) => (y) {
-            u = Unsqueeze(k, [2])  e = Expand(u, [1, 2, 2, 3, 2])  r = Reshape(e, [1, 4, 3, 2])
-            y = Attention(q, r, r)
-        }""",
-        "Attention(q, k, k)",
-        23,
-    ),
-    "attention_heads: split and joined": (
-        "attention_heads",
-        """(float[N,S,8] x) => (y) {
-            r = Reshape(x, [0, 0, 2, 4])  h = Transpose<perm=[0,2,1,3]>(r)  a = Attention(h, h, h)
-            t = Transpose<perm=[0,2,1,3]>(a)  y = Reshape(t, [0, 0, 8])
-        }""",
-        "Attention(x, x, x)",
         23,
     ),
 }
@@ -138,32 +120,9 @@ NEAR_MISSES = {
         }""",
         "opset",
     ),
-    "attention_groups: heads repeated as a whole": (
-        "attention_groups",
-        """(float[1,4,3,2] q, float[1,2,3,2] k) => (y) {
-            u = Unsqueeze(k, [1])  e = Expand(u, [1, 2, 2, 3, 2])  r = Reshape(e, [1, 4, 3, 2])
-            y = Attention(q, r, r)
-        }""",
-        "operator",
-        23,
-    ),
-    "attention_heads: heads that come apart": (
-        "attention_heads",
-        "(float[N,2,S,4] h) => (y) { a = Attention(h, h, h)  y = Transpose<perm=[0,2,1,3]>(a) }",
-        "guard",
-        23,
-    ),
 }
 
-
-@pytest.mark.parametrize("case", FIRES)
-def test_fires(case):
-    fires(*FIRES[case])
-
-
-@pytest.mark.parametrize("case", NEAR_MISSES)
-def test_holds_back(case):
-    holds_back(*NEAR_MISSES[case])
+test_fires, test_holds_back = table_tests(FIRES, NEAR_MISSES)
 
 
 @pytest.mark.parametrize("shape", ["[N,1,1,S]", "[N,1,S,S]", "[S,S]", "[S,1]", "[S]"])

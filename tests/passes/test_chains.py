@@ -1,10 +1,8 @@
 """Two like operators in a row."""
 
-import pytest
-
 import workbench as wb
 from tests import oracle
-from tests.passes.cases import fires, holds_back
+from tests.passes.cases import table_tests
 
 FIRES = {
     "merge_reshapes: two Reshapes": (
@@ -156,15 +154,7 @@ NEAR_MISSES = {
     ),
 }
 
-
-@pytest.mark.parametrize("case", FIRES)
-def test_fires(case):
-    fires(*FIRES[case])
-
-
-@pytest.mark.parametrize("case", NEAR_MISSES)
-def test_holds_back(case):
-    holds_back(*NEAR_MISSES[case])
+test_fires, test_holds_back = table_tests(FIRES, NEAR_MISSES)
 
 
 def test_a_bound_is_not_given_a_guessed_type():

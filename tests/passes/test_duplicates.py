@@ -4,7 +4,7 @@ import pytest
 
 import workbench as wb
 from tests import oracle
-from tests.passes.cases import fires, holds_back, optimised
+from tests.passes.cases import optimised, table_tests
 
 FIRES = {
     "merge_duplicates: both output names survive": (
@@ -53,15 +53,7 @@ NEAR_MISSES = {
     ),
 }
 
-
-@pytest.mark.parametrize("case", FIRES)
-def test_fires(case):
-    fires(*FIRES[case])
-
-
-@pytest.mark.parametrize("case", NEAR_MISSES)
-def test_holds_back(case):
-    holds_back(*NEAR_MISSES[case])
+test_fires, test_holds_back = table_tests(FIRES, NEAR_MISSES)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 import workbench as wb
 from tests import oracle
-from tests.passes.cases import fires, graph, holds_back
+from tests.passes.cases import graph, table_tests
 
 FIRES = {
     "fold_constants: an expression": (
@@ -61,15 +61,7 @@ NEAR_MISSES = {
     ),
 }
 
-
-@pytest.mark.parametrize("case", FIRES)
-def test_fires(case):
-    fires(*FIRES[case])
-
-
-@pytest.mark.parametrize("case", NEAR_MISSES)
-def test_holds_back(case):
-    holds_back(*NEAR_MISSES[case])
+test_fires, test_holds_back = table_tests(FIRES, NEAR_MISSES)
 
 
 def test_a_connected_expression_is_one_step():

@@ -1,8 +1,6 @@
 """Nodes that give back their input."""
 
-import pytest
-
-from tests.passes.cases import fires, holds_back
+from tests.passes.cases import table_tests
 
 FIRES = {
     "remove_identity: Identity": (
@@ -203,12 +201,4 @@ NEAR_MISSES = {
     "sum_to_add: three": ("sum_to_add", "(float[N,4] x) => (y) { y = Sum(x, x, x) }", "guard"),
 }
 
-
-@pytest.mark.parametrize("case", FIRES)
-def test_fires(case):
-    fires(*FIRES[case])
-
-
-@pytest.mark.parametrize("case", NEAR_MISSES)
-def test_holds_back(case):
-    holds_back(*NEAR_MISSES[case])
+test_fires, test_holds_back = table_tests(FIRES, NEAR_MISSES)

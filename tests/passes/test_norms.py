@@ -1,8 +1,6 @@
 """Layer and RMS normalisation."""
 
-import pytest
-
-from tests.passes.cases import fires, holds_back
+from tests.passes.cases import fires, holds_back, table_tests
 
 FIRES = {
     "layer_norm: PyTorch's form": (
@@ -254,15 +252,7 @@ NEAR_MISSES = {
     ),
 }
 
-
-@pytest.mark.parametrize("case", FIRES)
-def test_fires(case):
-    fires(*FIRES[case])
-
-
-@pytest.mark.parametrize("case", NEAR_MISSES)
-def test_holds_back(case):
-    holds_back(*NEAR_MISSES[case])
+test_fires, test_holds_back = table_tests(FIRES, NEAR_MISSES)
 
 
 SKIP = "(float[N,3,4] x, float{} z, float[4] G) => (y) {{ s = Add(x, z)  y = LayerNormalization(s, G, G) }}"

@@ -1,8 +1,6 @@
 """Reductions and the nodes after them."""
 
-import pytest
-
-from tests.passes.cases import fires, holds_back
+from tests.passes.cases import table_tests
 
 FIRES = {
     "keep_dims: Unsqueeze": (
@@ -71,12 +69,4 @@ NEAR_MISSES = {
     "sum_to_mean: integers": ("sum_to_mean", "(int64[N,4] x) => (y) { a = ReduceSum(x, [1])  y = Div(a, 4) }", "dtype"),
 }
 
-
-@pytest.mark.parametrize("case", FIRES)
-def test_fires(case):
-    fires(*FIRES[case])
-
-
-@pytest.mark.parametrize("case", NEAR_MISSES)
-def test_holds_back(case):
-    holds_back(*NEAR_MISSES[case])
+test_fires, test_holds_back = table_tests(FIRES, NEAR_MISSES)

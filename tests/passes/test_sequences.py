@@ -1,8 +1,6 @@
 """Sequences that are taken apart as soon as they are made."""
 
-import pytest
-
-from tests.passes.cases import fires, holds_back
+from tests.passes.cases import table_tests
 
 FIRES = {
     "split_sequence: a shorter last part": (
@@ -91,12 +89,4 @@ NEAR_MISSES = {
     ),
 }
 
-
-@pytest.mark.parametrize("case", FIRES)
-def test_fires(case):
-    fires(*FIRES[case])
-
-
-@pytest.mark.parametrize("case", NEAR_MISSES)
-def test_holds_back(case):
-    holds_back(*NEAR_MISSES[case])
+test_fires, test_holds_back = table_tests(FIRES, NEAR_MISSES)

@@ -1,30 +1,8 @@
 """Shape arithmetic."""
 
-import pytest
-
-from tests.passes.cases import fires, formula, holds_back, optimised
+from tests.passes.cases import formula, optimised, table_tests
 
 FIRES = {
-    "reshape_target: sizes are copied": (
-        "reshape_target",
-        "(float[N,M,4] x) => (y) { s = Shape<end=2>(x)  t = Concat<axis=0>(s, [2, -1])  y = Reshape(x, t) }",
-        "Reshape(x, c)",
-    ),
-    "reshape_target: a product is the rest": (
-        "reshape_target",
-        "(float[N,M,4] x) => (y) { n = Size(x)  r = Div(n, [2])  t = Concat<axis=0>(r, [2])  y = Reshape(x, t) }",
-        "Reshape(x, c)",
-    ),
-    "reshape_target: only a 1 is added": (
-        "reshape_target",
-        "(float[N,M] x) => (y) { s = Shape(x)  t = Concat<axis=0>([1], s)  y = Reshape(x, t) }",
-        "Unsqueeze(x, c)",
-    ),
-    "reshape_rest: the target tells the size": (
-        "reshape_rest",
-        "(float[?] x, float[N] z) => (y) { s = Shape(z)  t = Concat<axis=0>(s, [1])  y = Reshape(x, t) }",
-        "Reshape(x, c)",
-    ),
     "fold_shapes: a static size": ("fold_shapes", "(float[N,4] x) => (y) { s = Shape(x)  y = Gather(s, -1) }", "c"),
     "fold_shapes: start and end": ("fold_shapes", "(float[N,3,4] x) => (y) { y = Shape<start=-2, end=2>(x) }", "c"),
     "fold_shapes: a size that is never -1": (
@@ -55,21 +33,6 @@ FIRES = {
 }
 
 NEAR_MISSES = {
-    "reshape_target: dynamic sizes change places": (
-        "reshape_target",
-        "(float[N,M] x) => (y) { s = Shape(x)  t = Gather(s, [1, 0])  y = Reshape(x, t) }",
-        "shape",
-    ),
-    "reshape_target: a true zero": (
-        "reshape_target",
-        "(float[N,0] x) => (y) { s = Shape(x)  y = Reshape<allowzero=1>(x, s) }",
-        "attribute",
-    ),
-    "reshape_target: the target tells the size": (
-        "reshape_target",
-        "(float[?] x, float[N] z) => (y) { s = Shape(z)  t = Concat<axis=0>(s, [1])  y = Reshape(x, t) }",
-        None,
-    ),
     "fold_shapes: a dynamic size": ("fold_shapes", "(float[N,4] x) => (y) { s = Shape(x)  y = Gather(s, 0) }", "shape"),
     "fold_shapes: a size that depends on the data": (
         "fold_shapes",
@@ -90,15 +53,7 @@ NEAR_MISSES = {
     ),
 }
 
-
-@pytest.mark.parametrize("case", FIRES)
-def test_fires(case):
-    fires(*FIRES[case])
-
-
-@pytest.mark.parametrize("case", NEAR_MISSES)
-def test_holds_back(case):
-    holds_back(*NEAR_MISSES[case])
+test_fires, test_holds_back = table_tests(FIRES, NEAR_MISSES)
 
 
 def test_bodies_that_use_one_name_do_not_share_its_size():

@@ -1,8 +1,6 @@
 """Cutting a tensor into parts."""
 
-import pytest
-
-from tests.passes.cases import fires, holds_back
+from tests.passes.cases import table_tests
 
 FIRES = {
     "slices_to_split: halves": (
@@ -56,12 +54,4 @@ NEAR_MISSES = {
     ),
 }
 
-
-@pytest.mark.parametrize("case", FIRES)
-def test_fires(case):
-    fires(*FIRES[case])
-
-
-@pytest.mark.parametrize("case", NEAR_MISSES)
-def test_holds_back(case):
-    holds_back(*NEAR_MISSES[case])
+test_fires, test_holds_back = table_tests(FIRES, NEAR_MISSES)

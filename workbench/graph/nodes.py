@@ -389,3 +389,9 @@ def operand_orders(node: Node) -> list[tuple[Value, Value]]:
         return []
     a, b = node.operands
     return [(a, b), (b, a)] if node.op in operators.COMMUTATIVE else [(a, b)]
+
+
+def maker(value: Value) -> Node:
+    """The producer of a value that is known to have one, such as a part of a matched pattern."""
+    assert value.producer is not None
+    return value.producer

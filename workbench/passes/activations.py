@@ -34,7 +34,8 @@ def gelu_tanh(x: Term) -> Rewrite:
 def gelu_erf(x: Term) -> Rewrite:
     """Fuse the exact GELU into one node.
 
-    x may be divided by the root of 2 or multiplied by its inverse, and the factors may be grouped in any way.
+    x may be divided by the root of 2 or multiplied by its inverse, and the factors may be grouped in any way. It holds
+    back where an inner value is read from outside.
     """
     return Rewrite(
         find=0.5 * x * (1 + op.Erf(x / math.sqrt(2))),
@@ -62,7 +63,10 @@ def bias_gelu(x: Term, bias: Constant) -> Rewrite:
 
 @rule
 def hard_swish(x: Term) -> Rewrite:
-    """Fuse `x * HardSigmoid(x)` or `x * Clip(x + 3, 0, 6) / 6` into HardSwish."""
+    """Fuse `x * HardSigmoid(x)` or `x * Clip(x + 3, 0, 6) / 6` into HardSwish.
+
+    Both are the operator's definition. It holds back for any other slope, offset or bounds.
+    """
     return Rewrite(
         find=[x * op.HardSigmoid(x, alpha=1 / 6, beta=0.5), x * op.Clip(x + 3, min=0.0, max=6.0) / 6],
         replace=op.HardSwish(x),
@@ -73,7 +77,8 @@ def hard_swish(x: Term) -> Rewrite:
 def hard_sigmoid(x: Term, alpha: Scalar, beta: Scalar, factor: Term = ABSENT) -> Rewrite:
     """Fuse `Clip(x + 3, 0, 6) / 6` or `Clip(alpha * x + beta, 0, 1)` into HardSigmoid.
 
-    Another factor may stand in the product, as x does in a HardSwish at an opset that has none.
+    Another factor may stand in the product, as x does in a HardSwish at an opset that has none. It holds back in
+    float64, since the attributes have 32 bits.
     """
 
     def fused(x: Value, alpha: float | None, beta: float | None, factor: Value | None) -> Term:
@@ -93,11 +98,17 @@ def hard_sigmoid(x: Term, alpha: Scalar, beta: Scalar, factor: Term = ABSENT) ->
 
 @rule
 def mish(x: Term) -> Rewrite:
-    """Fuse `x * Tanh(Softplus(x))` into Mish."""
+    """Fuse `x * Tanh(Softplus(x))` into Mish.
+
+    That is the operator's definition. It holds back below opset 18, and where an inner value is read from outside.
+    """
     return Rewrite(find=x * op.Tanh(op.Softplus(x)), replace=op.Mish(x))
 
 
 @rule
 def swish(x: Term, alpha: Scalar = 1.0) -> Rewrite:
-    """Fuse `x * Sigmoid(alpha * x)`, also known as SiLU, into Swish."""
+    """Fuse `x * Sigmoid(alpha * x)`, also known as SiLU, into Swish.
+
+    That is the operator's definition. It holds back below opset 24, and where an inner value is read from outside.
+    """
     return Rewrite(find=x * op.Sigmoid(alpha * x), replace=op.Swish(x, alpha=alpha))

@@ -25,7 +25,7 @@ _LARGEST_SHIFT = 16
 _SHIFT_RATIO = 64
 
 
-class _Step(NamedTuple):
+class _WithConstant(NamedTuple):
     """A node that is `x * k` or `x + k` for a constant k, or with a sign of -1 `x / k` or `x - k`."""
 
     x: Value
@@ -33,16 +33,16 @@ class _Step(NamedTuple):
     sign: int
 
 
-def _step(node: Node | None, direct: str, inverse: str) -> _Step | None:
+def _with_constant(node: Node | None, direct: str, inverse: str) -> _WithConstant | None:
     if node is None or node.op not in (direct, inverse) or node.output.fact.fixed:
         return None
     for x, other in operand_orders(node):
         if (k := other.constant) is not None:
-            return _Step(x, k, 1 if node.op == direct else -1) if k.size else None
+            return _WithConstant(x, k, 1 if node.op == direct else -1) if k.size else None
     return None
 
 
-def _unmergeable(node: Node, first: _Step, second: _Step) -> Blocker | None:
+def _unmergeable(node: Node, first: _WithConstant, second: _WithConstant) -> Blocker | None:
     element = node.output.element
     if element not in (TensorProto.FLOAT, TensorProto.DOUBLE) and (element not in INTEGERS or _divides(node, second)):
         return Blocker(Kind.DTYPE, node, "float32, float64, or integers that are not divided", type_name(element))
@@ -52,8 +52,8 @@ def _unmergeable(node: Node, first: _Step, second: _Step) -> Blocker | None:
     return escape(second.x, [node])
 
 
-def _divides(node: Node, step: _Step) -> bool:
-    return node.op == "Div" or step.x.source("Div") is not None
+def _divides(node: Node, link: _WithConstant) -> bool:
+    return node.op == "Div" or link.x.source("Div") is not None
 
 
 @visit("Mul", "Div", exact=False)
@@ -63,18 +63,18 @@ def merge_scales(node: Node) -> Answer:
     It holds back for integer division, which truncates, for float16, which rounds after each node, and for
     constants so large or small that the first product might overflow or vanish.
     """
-    second = _step(node, "Mul", "Div")
-    first = second and _step(second.x.producer, "Mul", "Div")
+    second = _with_constant(node, "Mul", "Div")
+    first = second and _with_constant(second.x.producer, "Mul", "Div")
     if not (first and second):
         return None
     if blocker := _unmergeable(node, first, second):
         return blocker
     if node.output.element in INTEGERS:
         return op.Mul(first.x, np.asarray(np.multiply(first.k, second.k)))
-    for step in (first, second):
-        if not ((abs(step.k) >= 1 / _LARGEST_SCALE) & (abs(step.k) <= _LARGEST_SCALE)).all():
-            return Blocker(Kind.CONSTANT, node, "constants of moderate size", formula(step.k))
-    a, b = (step.k.astype(np.float64) ** step.sign for step in (first, second))
+    for link in (first, second):
+        if not ((abs(link.k) >= 1 / _LARGEST_SCALE) & (abs(link.k) <= _LARGEST_SCALE)).all():
+            return Blocker(Kind.CONSTANT, node, "constants of moderate size", formula(link.k))
+    a, b = (link.k.astype(np.float64) ** link.sign for link in (first, second))
     return op.Mul(first.x, np.asarray(a * b))
 
 
@@ -85,13 +85,13 @@ def merge_shifts(node: Node) -> Answer:
     With floats it holds back where the order matters: for large constants, as in rounding by `x + 2**23 - 2**23`,
     for constants that nearly cancel, and for a tiny one beside a larger, as in `x - 1 + 1e-9`.
     """
-    second = _step(node, "Add", "Sub")
-    first = second and _step(second.x.producer, "Add", "Sub")
+    second = _with_constant(node, "Add", "Sub")
+    first = second and _with_constant(second.x.producer, "Add", "Sub")
     if not (first and second):
         return None
     if blocker := _unmergeable(node, first, second):
         return blocker
-    total = np.asarray(np.add(*(step.k if step.sign > 0 else np.negative(step.k) for step in (first, second))))
+    total = np.asarray(np.add(*(link.k if link.sign > 0 else np.negative(link.k) for link in (first, second))))
     if node.output.element in FLOATS:
         largest = np.array([abs(part).max() for part in (first.k, second.k, total)])
         if not largest.max() <= min(_LARGEST_SHIFT, largest.min() * _SHIFT_RATIO):
@@ -109,8 +109,8 @@ def _inverted(value: Value) -> Value | None:
     return node.operands[-1] if one else None
 
 
-def _negated(value: Value, *ops: str) -> Value | None:
-    node = value.source(*ops)
+def _negated(value: Value, negation: str) -> Value | None:
+    node = value.source(negation)
     return node.input if node else None
 
 
@@ -121,11 +121,11 @@ def absorb_inverse(node: Node) -> Answer:
     `x * (1 / y)` is `x / y`, `x + (-y)` is `x - y`, a Where on `Not(c)` swaps its choices, and two Neg or two Not
     cancel. It holds back where something else needs the inverse too.
     """
+    if node.op in ("Neg", "Not"):
+        return _negated(node.input, node.op)
     for index, value in enumerate(node.operands):
         others = node.operands[:index] + node.operands[index + 1 :]
         result: Operand = None
-        if node.op in ("Neg", "Not"):
-            return _negated(value, node.op)
         if node.op == "Mul" and (y := _inverted(value)):
             result = op.Div(*others, y)
         elif (node.op == "Add" or (node.op, index) == ("Sub", 1)) and (y := _negated(value, "Neg")):
@@ -156,7 +156,9 @@ def remove_broadcast(node: Node, context: Context) -> Answer:
     The other operands must give the result its shape without it.
     """
     # Before opset 8 some of these operators do not broadcast.
-    for index, value in enumerate(node.operands) if context.model.opset >= 8 and node.output.shape is not None else ():
+    if context.model.opset < 8 or node.output.shape is None:
+        return None
+    for index, value in enumerate(node.operands):
         if found := _unbroadcast(value):
             others = [other.shape for place, other in enumerate(node.operands) if place != index]
             if sizes.broadcast(found[1], *others) == node.output.shape:

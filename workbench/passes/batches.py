@@ -5,7 +5,7 @@ from __future__ import annotations
 from workbench.graph import operators
 from workbench.graph.nodes import Node, Value
 from workbench.graph.sizes import Shape
-from workbench.passes.shapes import reshaped
+from workbench.passes.reshapes import reshaped
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.terms import Operand, like
 from workbench.rules.visit import Answer, Remote, visit
@@ -38,7 +38,7 @@ class _Parting:
             return None
         if node.op in operators.RESHAPES:
             term = reshaped(node.input, node.input.shape, self.leading + shape[1:])
-            return None if term is None else (term, (value.uses == 1) - (term is not node.input))
+            return None if term is None else (term, int(value.uses == 1) - int(term is not node.input))
         if not depth or value.uses > 1 or node.graph is not self.reshape.graph or not _treats_matrices_alike(node):
             return None
         inner = [self.opened(operand, depth - 1) for operand in node.operands]

@@ -7,9 +7,9 @@ from onnx import TensorProto
 from workbench.graph import operators, sizes
 from workbench.graph.dtypes import FLOATS, INTEGERS, holds_all, type_name
 from workbench.graph.facts import show
-from workbench.graph.nodes import UNKNOWN, Node, Value, operand_orders
-from workbench.passes.shapes import reshaped
-from workbench.rules.blockers import Blocker, Kind, escape, not_constant
+from workbench.graph.nodes import Node, Value, operand_orders
+from workbench.passes.reshapes import reshaped
+from workbench.rules.blockers import Blocker, Kind, computed, escape, standing
 from workbench.rules.terms import like, op
 from workbench.rules.visit import Answer, visit
 
@@ -51,31 +51,17 @@ def merge_casts(node: Node) -> Answer:
         return Blocker(Kind.DTYPE, first, f"a type that holds every {type_name(source)}", type_name(middle))
     # Text depends on the type that is printed, and an integer wraps where the same number as a float does not.
     ordinary = target in FLOATS | INTEGERS | {TensorProto.BOOL}
-    if not ordinary or (
-        source in INTEGERS and middle in FLOATS and target in INTEGERS and not holds_all(target, source)
-    ):
-        return Blocker(
-            Kind.DTYPE,
-            node,
-            f"a type to which {type_name(source)} and {type_name(middle)} convert alike",
-            type_name(target),
-        )
+    may_wrap = source in INTEGERS and middle in FLOATS and target in INTEGERS and not holds_all(target, source)
+    if not ordinary or may_wrap:
+        expected = f"a type to which {type_name(source)} and {type_name(middle)} convert alike"
+        return Blocker(Kind.DTYPE, node, expected, type_name(target))
     return first.input if source == target else like(node, first.input)
-
-
-def _computed(node: Node, *names: str) -> list[Blocker]:
-    values = (node.operand(name) for name in names if node.attribute(name) is UNKNOWN)
-    return [not_constant(node, value) for value in values if value]
 
 
 def _cuts(node: Node) -> dict[int, tuple[int, int, int]]:
     starts, ends = node.attribute("starts"), node.attribute("ends")
-    return dict(
-        zip(
-            node.attribute("axes") or range(len(starts)),
-            zip(starts, ends, node.attribute("steps") or [1] * len(starts)),
-        )
-    )
+    axes, steps = node.attribute("axes") or range(len(starts)), node.attribute("steps") or [1] * len(starts)
+    return dict(zip(axes, zip(starts, ends, steps)))
 
 
 @visit("Slice")
@@ -89,9 +75,7 @@ def merge_slices(node: Node) -> Answer:
     if first is None or node.output.fact.fixed:
         return None
     names = ("starts", "ends", "axes", "steps")
-    if blockers := list(
-        filter(None, [escape(first.output, [node]), *_computed(first, *names), *_computed(node, *names)])
-    ):
+    if blockers := standing(escape(first.output, [node]), *computed(first, *names), *computed(node, *names)):
         return blockers
     cuts, further = _cuts(first), _cuts(node)
     if min([*cuts, *further], default=0) < 0:
@@ -109,7 +93,11 @@ def merge_slices(node: Node) -> Answer:
 
 @visit("Concat")
 def merge_concats(node: Node) -> Answer:
-    """Let a Concat take over the operands of another along the same axis that only it reads."""
+    """Let a Concat take over the operands of another along the same axis that only it reads.
+
+    Joining is associative, so the elements keep their order. One with another reader stays, since it would be computed
+    twice.
+    """
     axis = node.attribute("axis")
 
     def opened(value: Value) -> list[Value]:
@@ -122,7 +110,11 @@ def merge_concats(node: Node) -> Answer:
 
 @visit("Expand")
 def merge_expands(node: Node) -> Answer:
-    """Skip an Expand before another that reaches the same shape without it."""
+    """Skip an Expand before another that reaches the same shape without it.
+
+    Both only repeat elements, so the last shape decides. It holds back where the second target is not known, or leaves
+    a size to the first.
+    """
     first, target = node.input.source("Expand"), node.operands[1].fact.content
     if first is None or node.output.fact.fixed or node.output.shape is None:
         return None
@@ -163,8 +155,8 @@ def merge_clips(node: Node) -> Answer:
     inner = _bounds(first)
     if not (outer and first and inner) or node.output.fact.fixed or node.output.fact.content:
         return None
-    computed = [blocker for each in (first, node) if each.op == "Clip" for blocker in _computed(each, "min", "max")]
-    if blockers := list(filter(None, [escape(first.output, [node]), *computed])):
+    unknown = (blocker for each in (first, node) if each.op == "Clip" for blocker in computed(each, "min", "max"))
+    if blockers := standing(escape(first.output, [node]), *unknown):
         return blockers
     (x, low, high), (_, floor, ceiling) = inner, outer
     if any(bound != bound for bound in (low, high, floor, ceiling)):

@@ -1,18 +1,16 @@
-"""Folds what stands around a convolution or a Gemm into its weights and attributes."""
+"""Folds what follows a convolution or a Gemm into its weights and bias."""
 
 from __future__ import annotations
-
-from typing import Any
 
 import numpy as np
 
 from workbench.graph import sizes
 from workbench.graph.dtypes import FLOATS, Array
 from workbench.graph.facts import show
-from workbench.graph.nodes import Node, Value, operand_orders
+from workbench.graph.nodes import Node, Value, maker, operand_orders
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
-from workbench.rules.terms import ABSENT, Constant, Term, either, formula, like, op
+from workbench.rules.terms import ABSENT, Constant, Term, either, like, op
 from workbench.rules.visit import Answer, visit
 
 _PRODUCTS = ("Gemm", "MatMul")
@@ -22,13 +20,8 @@ def _linear(x: Term, w: Term, b: Term) -> list[Term]:
     return [kind(x, w, b).named("linear") for kind in (op.Conv, op.ConvTranspose, op.Gemm)]
 
 
-def _node(value: Value) -> Node:
-    assert value.producer is not None
-    return value.producer
-
-
 def _channels(linear: Value, w: Array) -> int:
-    node = _node(linear)
+    node = maker(linear)
     if node.op in _PRODUCTS:
         return int(w.shape[0 if node.attribute("transB") else 1])
     return int(w.shape[0] if node.op == "Conv" else w.shape[1] * node.attribute("group"))
@@ -38,7 +31,7 @@ def _folded(
     linear: Value, w: Array, b: Array | None, scale: Array | None, shift: Array | None
 ) -> tuple[Array | None, Array | None]:
     """The weights and bias that give `linear * scale + shift`, for one scale and shift a channel. None is no change."""
-    node, weights = _node(linear), None
+    node, weights = maker(linear), None
     bias = None if b is None else b.astype(np.float64) * (node.attribute("beta") if node.op == "Gemm" else 1)
     if scale is not None:
         if node.op in _PRODUCTS:
@@ -48,9 +41,8 @@ def _folded(
         else:
             # Axis 0 has the input channels of all groups, and axis 1 the output channels of one.
             groups = node.attribute("group")
-            factor = np.repeat(scale.reshape(groups, -1), w.shape[0] // groups, 0).reshape(
-                *w.shape[:2], *[1] * (w.ndim - 2)
-            )
+            repeated = np.repeat(scale.reshape(groups, -1), w.shape[0] // groups, 0)
+            factor = repeated.reshape(*w.shape[:2], *[1] * (w.ndim - 2))
         weights, bias = w * factor, None if bias is None else bias * scale
     if shift is not None:
         bias = shift if bias is None else bias + shift
@@ -59,7 +51,7 @@ def _folded(
 
 
 def _absorb(linear: Value, w: Array, b: Array | None, scale: Array | None, shift: Array | None) -> Term | Blocker:
-    node = _node(linear)
+    node = maker(linear)
     weights, bias = _folded(linear, w, b, scale, shift)
     if linear.element not in FLOATS or not all(np.isfinite(part).all() for part in (weights, bias) if part is not None):
         return Blocker(Kind.DTYPE, node, "new weights that are finite floats", f"some that {w.dtype} cannot hold")
@@ -87,15 +79,11 @@ def conv_bn(
     """
 
     def inference(root: Value) -> Blocker | bool:
-        node = _node(root)
+        node = maker(root)
         training = node.attribute("training_mode") or len(node.results) > 1
         if training or node.attribute("spatial") == 0:
-            return Blocker(
-                Kind.ATTRIBUTE,
-                node,
-                "inference with statistics for each channel",
-                "training mode" if training else "spatial=0",
-            )
+            found = "training mode" if training else "spatial=0"
+            return Blocker(Kind.ATTRIBUTE, node, "inference with statistics for each channel", found)
         return True
 
     def matrices(linear: Value, x: Value, w: Array) -> Blocker | bool:
@@ -123,13 +111,13 @@ def conv_bn(
     return Rewrite(find=normalised, where=[inference, matrices], replace=fold)
 
 
-def per_channel(linear: Value, w: Array, k: Array, root: Value) -> Blocker | bool:
+def per_channel(linear: Value, w: Array, k: Array) -> Blocker | bool:
     """A constant lines up from the last axis, so a plain vector after a Conv runs along the width."""
-    rank = 2 if _node(linear).op == "Gemm" else w.ndim
+    rank = 2 if maker(linear).op == "Gemm" else w.ndim
     room = (1, _channels(linear, w), *[1] * (rank - 2))
-    return bool(sizes.fits(k.shape, room)) or Blocker(
-        Kind.SHAPE, None, f"a constant for each channel, {show(room)}", show(k.shape)
-    )
+    if sizes.fits(k.shape, room):
+        return True
+    return Blocker(Kind.SHAPE, None, f"a constant for each channel, {show(room)}", show(k.shape))
 
 
 def _vector(linear: Value, w: Array, k: Array) -> Array:
@@ -138,14 +126,18 @@ def _vector(linear: Value, w: Array, k: Array) -> Array:
 
 @rule
 def conv_mul(x: Term, w: Constant, k: Constant, b: Constant = ABSENT) -> Rewrite:
-    """Fold a Mul or Div by one constant a channel into the Conv, ConvTranspose or Gemm before it."""
+    """Fold a Mul or Div by one constant a channel into the Conv, ConvTranspose or Gemm before it.
+
+    Each output channel is linear in its own weights and bias. It holds back where the constant varies along another
+    axis, and where the new weights would not be finite.
+    """
 
     def fold(linear: Value, w: Array, b: Array | None, k: Array, root: Value) -> Term | Blocker:
         with np.errstate(all="ignore"):
             return _absorb(linear, w, b, _vector(linear, w, k) ** (-1 if root.source("Div") else 1), None)
 
     def direct(linear: Value, root: Value) -> bool:
-        return all(value is linear or value.is_constant for value in _node(root).operands)
+        return all(value is linear or value.is_constant for value in maker(root).operands)
 
     spellings = [term for linear in _linear(x, w, b) for term in (linear * k, linear / k)]
     return Rewrite(find=spellings, only=direct, where=per_channel, replace=fold)
@@ -153,7 +145,11 @@ def conv_mul(x: Term, w: Constant, k: Constant, b: Constant = ABSENT) -> Rewrite
 
 @rule
 def conv_add(x: Term, w: Constant, k: Constant, b: Constant = ABSENT) -> Rewrite:
-    """Fold an Add or Sub of one constant a channel into the bias of the Conv, ConvTranspose or Gemm before it."""
+    """Fold an Add or Sub of one constant a channel into the bias of the Conv, ConvTranspose or Gemm before it.
+
+    The bias is one number a channel too. It holds back where the constant varies along another axis, as a plain vector
+    after a Conv does.
+    """
 
     def fold(linear: Value, w: Array, b: Array | None, k: Array, root: Value) -> Term | Blocker:
         return _absorb(linear, w, b, None, _vector(linear, w, k) * (-1 if root.source("Sub") else 1))
@@ -166,7 +162,8 @@ def conv_add(x: Term, w: Constant, k: Constant, b: Constant = ABSENT) -> Rewrite
 def lift_bias(node: Node) -> Answer:
     """Move arithmetic with one constant a channel above the Squeeze that parts it from a Conv, which can then fold it.
 
-    TensorFlow exports a one-dimensional convolution as a two-dimensional one between an Unsqueeze and a Squeeze.
+    TensorFlow exports a one-dimensional convolution as a two-dimensional one between an Unsqueeze and a Squeeze. It
+    stays where the Squeeze drops the batch or channel axis, or where something else reads the values between.
     """
     for x, other in operand_orders(node):
         squeeze, k = x.source("Squeeze"), other.constant
@@ -179,100 +176,3 @@ def lift_bias(node: Node) -> Answer:
         if spatial and sizes.fits(k.shape, room) and all(value.is_constant for value in conv.operands[1:]):
             return like(squeeze, like(node, conv.output, k.reshape(-1, *[1] * (len(conv.output.shape) - 2))))
     return None
-
-
-def _all_pads(padded: Value, pads: tuple[int, ...]) -> Array:
-    """The padding before and after every axis, as two rows."""
-    axes = _node(padded).attribute("axes")
-    if axes is None:
-        return np.reshape(pads, (2, -1))
-    full = np.zeros((2, padded.rank or 0), np.int64)
-    full[:, list(axes)] = np.reshape(pads, (2, -1))
-    return full
-
-
-def spatial_padding(padded: Value, pads: tuple[int, ...], root: Value) -> Blocker | bool:
-    node, full = _node(root), _all_pads(padded, pads)
-    if full[:, :2].any() or (full < 0).any():
-        return Blocker(Kind.ATTRIBUTE, padded.producer, "padding that only adds to spatial axes", f"pads={list(pads)}")
-    if node.attribute("auto_pad") not in ("NOTSET", "VALID"):
-        return Blocker(Kind.ATTRIBUTE, node, "explicit pads", f"auto_pad={node.attribute('auto_pad')!r}")
-    return True
-
-
-def _total_pads(padded: Value, pads: tuple[int, ...], root: Value) -> list[int]:
-    node, extra = _node(root), _all_pads(padded, pads)[:, 2:].ravel()
-    own = node.attribute("pads") if node.attribute("auto_pad") == "NOTSET" else None
-    return [int(pad) for pad in extra + (own or 0)]
-
-
-def _fill(fill: Any) -> float:
-    return float(np.ravel(0 if fill is None else fill)[0])
-
-
-@rule
-def pad_conv(x: Term, w: Term, pads: Term, fill: Term, axes: Term, b: Term = ABSENT) -> Rewrite:
-    """Let a Conv do the zero padding that a Pad does before it.
-
-    It holds back for other modes and fill values, for cropping, for padded batch or channel axes, and for a Conv
-    that works out its own padding.
-    """
-
-    def zeros(padded: Value, fill: Any) -> Blocker | bool:
-        return _fill(fill) == 0 or Blocker(Kind.CONSTANT, padded.producer, "a fill value of 0", formula(fill))
-
-    padded = op.Pad(x, mode="constant", pads=pads, constant_value=fill, axes=axes).shared().named("padded")
-    return Rewrite(
-        find=op.Conv(padded, w, b),
-        where=[zeros, spatial_padding],
-        replace=lambda x, padded, pads, root: like(_node(root), x, pads=_total_pads(padded, pads, root), auto_pad=None),
-    )
-
-
-def _never_negative(value: Value) -> bool:
-    clip = value.source("Clip")
-    bounds = [clip.attribute(name) for name in ("min", "max")] if clip else [None]
-    clipped = bounds[0] is not None and all(
-        bound is None or (isinstance(bound, int | float) and bound >= 0) for bound in bounds
-    )
-    return clipped or value.source("Relu", "Sigmoid", "Abs", "HardSigmoid") is not None
-
-
-@rule
-def pad_pool(x: Term, pads: Term, fill: Term, axes: Term) -> Rewrite:
-    """Let an AveragePool or MaxPool do the padding that a Pad does before it.
-
-    An average must then count the zeros. A maximum ignores its own padding, so the fill value must be unable to win:
-    -inf, or 0 after an operator that gives nothing negative.
-    """
-
-    def same_windows(x: Value, padded: Value, pads: tuple[int, ...], fill: Any, root: Value) -> Blocker | bool:
-        node = _node(root)
-        if node.op == "MaxPool" and not (_fill(fill) == -np.inf or (_fill(fill) == 0 and _never_negative(x))):
-            return Blocker(
-                Kind.CONSTANT, padded.producer, "a fill value that cannot be the maximum", formula(_fill(fill))
-            )
-        if node.op == "AveragePool" and _fill(fill) != 0:
-            return Blocker(Kind.CONSTANT, padded.producer, "a fill value of 0", formula(_fill(fill)))
-        uncounted = (
-            node.op == "AveragePool" and any(node.attribute("pads") or ()) and not node.attribute("count_include_pad")
-        )
-        if (
-            uncounted
-            or node.attribute("ceil_mode")
-            or len(node.results) > 1
-            or set(node.attribute("dilations") or [1]) != {1}
-        ):
-            return Blocker(Kind.ATTRIBUTE, node, "plain windows", "uncounted pads, ceil_mode, dilations or indices")
-        total = _total_pads(padded, pads, root)
-        if any(pad >= size for pad, size in zip(total, node.attribute("kernel_shape") * 2)):
-            return Blocker(Kind.ATTRIBUTE, node, "pads smaller than the kernel", f"pads={total}")
-        return True
-
-    def pooled(x: Value, padded: Value, pads: tuple[int, ...], root: Value) -> Term:
-        counting = {"count_include_pad": 1} if root.source("AveragePool") else {}
-        return like(_node(root), x, pads=_total_pads(padded, pads, root), auto_pad=None, **counting)
-
-    padded = op.Pad(x, mode="constant", pads=pads, constant_value=fill, axes=axes).shared().named("padded")
-    spellings = [op.AveragePool(padded), op.MaxPool(padded)]
-    return Rewrite(find=spellings, where=[spatial_padding, same_windows], replace=pooled)

@@ -42,7 +42,8 @@ def _difference(first: Node, other: Node) -> Blocker | None:
         return Blocker(Kind.WIRING, other, f"only outputs that {first.label} has too", "another one")
     if any(value.is_output and not _identity_takes(value) for value in other.results):
         return Blocker(Kind.OPSET, other, "an Identity that can give this output its name", "none at this opset")
-    for name in sorted({*first.attributes, *other.attributes}) if first.bare != other.bare else ():
+    names = set() if first.bare == other.bare else {*first.attributes, *other.attributes}
+    for name in sorted(names):
         ours, theirs = first.attribute(name), other.attribute(name)
         if _bits(ours) != _bits(theirs):
             return Blocker(
@@ -54,12 +55,8 @@ def _difference(first: Node, other: Node) -> Blocker | None:
 
 
 def _twins(a: Node, b: Node) -> bool:
-    return (
-        a.op == b.op
-        and a.graph is b.graph
-        and len(a.inputs) == len(b.inputs)
-        and all(map(same_operand, a.inputs, b.inputs))
-    )
+    alike = a.op == b.op and a.graph is b.graph and len(a.inputs) == len(b.inputs)
+    return alike and all(map(same_operand, a.inputs, b.inputs))
 
 
 @visit()
@@ -108,9 +105,9 @@ def merge_constants(context: Context) -> Answer:
             quantised = any(reader.op == "DequantizeLinear" for reader in readers)
             if tensor and readers and not value.exits and (tensor.size == 1 or not quantised):
                 lookalikes[tensor.sketch].append(value)
-        for group in lookalikes.values():
+        for group in (group for group in lookalikes.values() if len(group) > 1):
             first: dict[Hashable, Value] = {}
-            for value in group if len(group) > 1 else ():
+            for value in group:
                 kept = first.setdefault(value.raw_fact.tensor and value.raw_fact.tensor.identity, value)
                 if kept is not value:
                     edit.alias(value, kept)

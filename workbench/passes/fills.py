@@ -53,11 +53,8 @@ def _filled_by(node: Node, depth: int) -> Any:
     if node.op == "Where":
         return fill_of(node.operands[1 if first else 2], depth)
     if node.op == "Concat":
-        return (
-            first
-            if all(value is node.input or fill_of(value, depth // 2) == first for value in node.operands)
-            else None
-        )
+        uniform = all(value is node.input or fill_of(value, depth // 2) == first for value in node.operands)
+        return first if uniform else None
     with np.errstate(all="ignore"):
         if node.op == "Cast":
             cast = first.astype(numpy_type(node.output.element))
@@ -92,7 +89,9 @@ def fold_fills(node: Node) -> Answer:
     It is constant folding for tensors whose shape is only known at run time. It holds back where something else
     needs that tensor too, since no node would be saved.
     """
-    for value in node.operands if not node.output.fact.fixed and node.output.shape is not None else ():
+    if node.output.fact.fixed or node.output.shape is None:
+        return None
+    for value in node.operands:
         source = value.source("ConstantOfShape", "Expand")
         target = _shape_operand(source) if source and value.shape == node.output.shape else None
         if target and (fill := fill_of(node.output)) is not None:
@@ -102,6 +101,9 @@ def fold_fills(node: Node) -> Answer:
 
 @visit("LSTM", "GRU", "RNN")
 def zero_state(node: Node) -> Answer:
-    """Leave out a recurrent layer's initial state where it is all zeros, which is the default."""
+    """Leave out a recurrent layer's initial state where it is all zeros, which is the default.
+
+    The zeros must be provable, as for a constant or a ConstantOfShape. A state that is an input stays.
+    """
     zeros = [name for name in ("initial_h", "initial_c") if (state := node.operand(name)) and fill_of(state) == 0]
     return {node.outputs: like(node, **dict.fromkeys(zeros))} if zeros else None

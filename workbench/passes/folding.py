@@ -27,12 +27,8 @@ _STORABLE = NATIVE | {TensorProto.STRING, TensorProto.BFLOAT16}
 def known_tensor(value: Value) -> Tensor | None:
     """The value's data, where inference alone has found it."""
     fact, shape = value.fact, sizes.static(value.shape)
-    if (
-        fact.tensor is None
-        and shape is not None
-        and fact.content is not None
-        and all(isinstance(n, int) for n in fact.content)
-    ):
+    numbers = fact.content is not None and all(isinstance(n, int) for n in fact.content)
+    if fact.tensor is None and shape is not None and numbers:
         return Tensor(np.array(fact.content, numpy_type(fact.element)).reshape(shape))
     return fact.tensor
 
@@ -49,10 +45,9 @@ def _expression(node: Node) -> list[Node]:
     """The constant nodes that are connected to this one through computed values."""
     found = {node}
     for member in (todo := [node]):
-        for other in [
-            *(value.producer for value in member.reads),
-            *(r for value in member.results for r in value.readers),
-        ]:
+        above = [value.producer for value in member.reads]
+        below = [reader for value in member.results for reader in value.readers]
+        for other in (*above, *below):
             if other is not None and other not in found and other.graph is node.graph and _folds(other):
                 found.add(other)
                 todo.append(other)
@@ -64,11 +59,8 @@ def _why_not(node: Node) -> Answer:
         return None
     loose = [value for value in node.reads if not value.fact.fixed]
     if not loose:
-        found = (
-            "a random one"
-            if node.op in operators.RANDOM or node.op == "Dropout"
-            else "one that may not, or a vast result"
-        )
+        draws = node.op in operators.RANDOM or node.op == "Dropout"
+        found = "a random one" if draws else "one that may not, or a vast result"
         return Blocker(Kind.GUARD, node, "an operator that always gives the same", found)
     blockers = [not_constant(node, value) for value in loose]
     return blockers if all(value.initializer for value in loose) else Remote(blockers)

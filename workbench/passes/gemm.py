@@ -7,7 +7,7 @@ import numpy as np
 from workbench.graph import sizes
 from workbench.graph.dtypes import FLOATS, Array, type_name
 from workbench.graph.facts import show
-from workbench.graph.nodes import Node, Value
+from workbench.graph.nodes import Node, Value, maker
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Constant, Term, either, like, op
@@ -28,9 +28,9 @@ def matmul_add(a: Term, b: Term, c: Term) -> Rewrite:
     def addend_fits(product: Value, c: Value) -> Blocker | bool:
         if product.element not in FLOATS:
             return Blocker(Kind.DTYPE, product.producer, "floats", type_name(product.element))
-        return sizes.fits(c.shape, product.shape) or Blocker(
-            Kind.SHAPE, None, f"an addend that fits {show(product.shape)}", show(c.shape), c
-        )
+        if not sizes.fits(c.shape, product.shape):
+            return Blocker(Kind.SHAPE, None, f"an addend that fits {show(product.shape)}", show(c.shape), c)
+        return True
 
     def fused(a: Value, b: Value, c: Value, product: Value) -> Term:
         gemm = product.source("Gemm")
@@ -42,7 +42,11 @@ def matmul_add(a: Term, b: Term, c: Term) -> Rewrite:
 
 @visit("Gemm", "MatMul", exact=False)
 def transpose_gemm(node: Node) -> Answer:
-    """Let Gemm transpose an operand itself. A MatMul of two matrices becomes a Gemm for that."""
+    """Let Gemm transpose an operand itself. A MatMul of two matrices becomes a Gemm for that.
+
+    `transA` and `transB` swap the two axes, as the Transpose did. Operands of another rank, and integers, are left
+    alone.
+    """
     operands = node.operands[:2]
     if any(value.rank != 2 or value.element not in FLOATS for value in operands):
         return None
@@ -72,27 +76,27 @@ def unflatten_matmul(x: Term, w: Term, flat: Term, shape: Term, c: Term = ABSENT
             and (c is None or c.shape == w.shape[1:])
         )
 
+    def unflattened(x: Value, w: Value, c: Value | None) -> Term:
+        return op.MatMul(x, w) if c is None else op.MatMul(x, w) + c
+
     rows = op.Reshape(x, flat).shared().named("rows")
     product = either(op.Gemm(rows, w, c, transA=0, transB=0, alpha=1.0, beta=1.0), op.MatMul(rows, w))
-    return Rewrite(
-        find=op.Reshape(product, shape),
-        only=restores,
-        replace=lambda x, w, c: op.MatMul(x, w) if c is None else op.MatMul(x, w) + c,
-    )
+    return Rewrite(find=op.Reshape(product, shape), only=restores, replace=unflattened)
 
 
 @rule
 def scale_matmul(x: Term, w: Constant, k: Constant, b: Constant = ABSENT) -> Rewrite:
     """Fold a Mul by one constant a column into the weights and bias of the MatMul before it.
 
-    It holds back where other nodes share the weights, which would then be stored twice.
+    Each column of the product is linear in its own weights. It holds back where other nodes share the weights, which
+    would then be stored twice.
     """
 
     def each_column(product: Value, w: Array, k: Array, b: Array | None) -> Blocker | bool:
         odd = [part for part in (k, b) if part is not None and not sizes.fits(part.shape, w.shape[-1:])]
         if w.ndim != 2 or odd:
             return Blocker(Kind.SHAPE, None, "a matrix, and one number a column", show([*odd, w][0].shape))
-        weights = product.producer.operands[1] if product.producer else product
+        weights = maker(product).operands[1]
         return weights.uses == 1 or Blocker(Kind.GUARD, None, "weights of its own", "shared ones", weights)
 
     def fold(x: Value, w: Array, k: Array, b: Array | None) -> Term | Blocker:

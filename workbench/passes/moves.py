@@ -5,8 +5,8 @@ from __future__ import annotations
 from workbench.graph import operators, sizes
 from workbench.graph.dtypes import FLOATS, INTEGERS
 from workbench.graph.facts import show
-from workbench.graph.nodes import UNKNOWN, Node, Value
-from workbench.rules.blockers import Blocker, Kind, escape, not_constant, origin_of
+from workbench.graph.nodes import Node, Value
+from workbench.rules.blockers import Blocker, Kind, computed, escape, origin_of, standing
 from workbench.rules.terms import Operand, like
 from workbench.rules.visit import Answer, Remote, visit
 
@@ -18,8 +18,7 @@ _ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "Hardmax")
 
 def _swapped(first: Node, second: Node, blockers: list[Blocker | None]) -> Answer:
     """The two nodes in the other order. Other readers of the value between them must keep seeing it."""
-    standing = list(filter(None, [escape(first.output, [second]), *blockers]))
-    return standing or like(first, like(second, first.input))
+    return standing(escape(first.output, [second]), *blockers) or like(first, like(second, first.input))
 
 
 def _above(node: Node, *ops: str) -> Node | None:
@@ -51,8 +50,13 @@ def move_cast(node: Node) -> Answer:
     return _swapped(shaper, node, [guard if wasteful else None])
 
 
-def _scalar_slope(node: Node) -> bool:
-    return node.op != "PRelu" or node.operands[1].shape in ((), (1,))
+def _along_an_axis(node: Node) -> Blocker:
+    return Blocker(Kind.OPERATOR, node, "an elementwise activation", f"{node.op}, which works along an axis")
+
+
+def _one_slope(slope: Value, result: Value) -> bool:
+    """Whether a PRelu's slope is one number that does not raise the result's rank."""
+    return slope.shape == () or (slope.shape == (1,) and bool(result.rank))
 
 
 def _fuses_with(activation: Node) -> Node | None:
@@ -73,14 +77,9 @@ def move_activation(node: Node) -> Answer:
     if activation is None:
         return None
     if activation.op in _ALONG_AN_AXIS:
-        return Blocker(
-            Kind.OPERATOR, activation, "an elementwise activation", f"{activation.op}, which works along an axis"
-        )
+        return _along_an_axis(activation)
     blockers: list[Blocker | None] = []
-    if not _scalar_slope(activation) or (
-        activation.op == "PRelu" and activation.operands[1].rank and not node.output.rank
-    ):
-        slope = activation.operands[1]
+    if activation.op == "PRelu" and not _one_slope(slope := activation.operands[1], node.output):
         blockers.append(Blocker(Kind.SHAPE, activation, "one slope for all elements", show(slope.shape), slope))
     if partner := _fuses_with(activation):
         found = f"that runtimes fuse it with the {partner.op} {partner.label}"
@@ -96,10 +95,9 @@ def _dropped_axes(squeeze: Node) -> object:
 
 
 def _axes_blocker(squeeze: Node, unsqueeze: Node) -> Blocker | None:
+    if unknown := computed(squeeze, "axes") or computed(unsqueeze, "axes"):
+        return unknown[0]
     dropped, added = _dropped_axes(squeeze), unsqueeze.attribute("axes")
-    for node, axes in ((squeeze, dropped), (unsqueeze, added)):
-        if axes is UNKNOWN and (value := node.operand("axes")):
-            return not_constant(node, value, "constant axes")
     if not isinstance(dropped, tuple):
         return Blocker(Kind.SHAPE, squeeze, "axes, or a static shape", show(squeeze.input.shape), squeeze.input)
     if sorted(dropped) != sorted(added):
@@ -135,15 +133,8 @@ def squeeze_activation(node: Node) -> Answer:
     for activation in reversed(chain):
         blockers.append(escape(activation.output, [*chain, node]))
         if activation.op in _ALONG_AN_AXIS:
-            blockers.append(
-                Blocker(
-                    Kind.OPERATOR,
-                    activation,
-                    "an elementwise activation",
-                    f"{activation.op}, which works along an axis",
-                )
-            )
+            blockers.append(_along_an_axis(activation))
         elif activation.op == "PRelu" and _realigns(slope := activation.operands[1], squeeze):
             blockers.append(Blocker(Kind.SHAPE, activation, "a slope that keeps its axes", show(slope.shape), slope))
         result = like(activation, result)
-    return list(filter(None, blockers)) or result
+    return standing(*blockers) or result

@@ -48,7 +48,10 @@ def remove_identity(node: Node, context: Context) -> Answer:
 
 @visit("Cast", "CastLike")
 def remove_cast(node: Node) -> Answer:
-    """Remove a Cast or CastLike to the type that the value already has. A CastLike to a known type becomes a Cast."""
+    """Remove a Cast or CastLike to the type that the value already has. A CastLike to a known type becomes a Cast.
+
+    A Cast stays where the type of its input is not known.
+    """
     source, target = node.input.element, node.output.element
     if node.op == "CastLike" and target and source != target and not node.output.is_constant:
         return op.Cast(node.input, to=target, **node.attributes)
@@ -120,7 +123,10 @@ def remove_no_op(node: Node) -> Answer:
 
 @visit("ScatterND")
 def remove_scatter(node: Node) -> Answer:
-    """Replace a ScatterND that overwrites every row, in order, by its updates. PyTorch exports `x[:] = y` so."""
+    """Replace a ScatterND that overwrites every row, in order, by its updates. PyTorch exports `x[:] = y` so.
+
+    Nothing of the data is then left. It holds back for other indices, and for a reduction, which reads the data.
+    """
     data, indices, updates = node.operands
     rows = data.shape[0] if data.shape else None
     if rows is None or indices.shape != (rows, 1) or updates.shape != data.shape:
@@ -149,7 +155,8 @@ def neutral_arithmetic(node: Node) -> Answer:
     if node.op == "Where":
         condition, *choices = node.operands
         fill = fill_of(condition)
-        found = [] if fill is None else [(choices[not fill], [condition, choices[bool(fill)]])]
+        choices = choices if fill else choices[::-1]
+        found = [] if fill is None else [(choices[0], [condition, choices[1]])]
     else:
         found = [(kept, [other]) for kept, other in operand_orders(node) if fill_of(other) == _NEUTRAL[node.op]]
     for kept, others in found:

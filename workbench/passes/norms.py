@@ -10,7 +10,7 @@ from onnx import TensorProto
 from workbench.graph import sizes
 from workbench.graph.dtypes import Array, holds_all, numpy_type, type_name
 from workbench.graph.facts import show
-from workbench.graph.nodes import Node, Value, operand_orders
+from workbench.graph.nodes import Node, Value, maker, operand_orders
 from workbench.rules.blockers import Blocker, Kind, escape
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Operand, Scalar, Term, either, like, op
@@ -28,8 +28,7 @@ def _over_root(t: Term, radicand: Term) -> list[Term]:
 
 def _axes(x: Value, mean: Value) -> tuple[int, ...] | None:
     """The axes that a mean is taken over, as negative numbers, since those need no rank. None where not known."""
-    node, rank = mean.producer, x.rank
-    assert node is not None
+    node, rank = maker(mean), x.rank
     if node.op == "GlobalAveragePool":
         return None if rank is None else tuple(range(2 - rank, 0))
     listed = node.attribute("axes")
@@ -64,7 +63,7 @@ def normalised_axes(x: Value, mean: Value) -> Blocker | bool:
     return True
 
 
-def affine_fits(x: Value, mean: Value, scale: Value | None, bias: Value | None = None) -> Blocker | bool:
+def affine_fits(x: Value, mean: Value, scale: Value | None, bias: Value | None) -> Blocker | bool:
     """Scale and bias vary along the normalised axes alone, and do not enlarge the result."""
     axes = _axes(x, mean)
     if not axes or normalised_axes(x, mean) is not True:
@@ -91,15 +90,13 @@ def computed_wider(x: Value, wide: Value | None) -> Blocker | bool:
     )
 
 
-def _norm(
-    operator: Callable[..., Term], x: Value, mean: Value, epsilon: float, scale: Value | None, bias: Value | None = None
-) -> Term:
+def _norm(kind: str, x: Value, mean: Value, epsilon: float, scale: Value | None, bias: Value | None = None) -> Term:
     axes = _axes(x, mean)
     assert axes is not None
     room = _room(x, axes)
     if room is None and scale is not None:
         # An axis of unknown size may be 1, which the scale would enlarge, so scale and bias stay outside.
-        scaled = _norm(operator, x, mean, epsilon, None) * scale
+        scaled = _norm(kind, x, mean, epsilon, None) * scale
         return scaled if bias is None else scaled + bias
     shape = (1,) if room is None else tuple(room[axis] for axis in axes)
 
@@ -110,16 +107,15 @@ def _norm(
 
     operands = (np.ones(shape, numpy_type(x.element)) if scale is None else spread(scale), spread(bias))
     # RMSNormalization computes in float32 by default, which a float64 model must not. The other has no such setting.
-    precision = {"stash_type": TensorProto.DOUBLE} if x.element == TensorProto.DOUBLE and operator is _rms else {}
+    is_double_rms = x.element == TensorProto.DOUBLE and kind == "RMSNormalization"
+    precision = {"stash_type": TensorProto.DOUBLE} if is_double_rms else {}
+    operator: Callable[..., Term] = getattr(op, kind)
     if _are_last(axes):
         return operator(x, *operands, axis=-len(axes), epsilon=epsilon, **precision)
     perm = list(range(x.rank or 0))
     perm.append(perm.pop(axes[0]))
     normed = operator(op.Transpose(x, perm=perm), *operands, axis=-1, epsilon=epsilon, **precision)
     return op.Transpose(normed, perm=np.argsort(perm).tolist())
-
-
-_layer, _rms = op.LayerNormalization, op.RMSNormalization
 
 
 def _layer_norms(x: Term, axes: Term, epsilon: Term, scale: Term, bias: Term) -> list[Term]:
@@ -147,10 +143,14 @@ def layer_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT, bias:
     write, the mean as GlobalAveragePool, and a single axis that is not the last, which it wraps in Transposes.
     The means must keep their axes. A scale or bias that may enlarge the result stays outside.
     """
+
+    def fused(x: Value, mean: Value, epsilon: float, scale: Value | None, bias: Value | None) -> Term:
+        return _norm("LayerNormalization", x, mean, epsilon, scale, bias)
+
     return Rewrite(
         find=_layer_norms(x, axes, epsilon, scale, bias),
         where=[normalised_axes, affine_fits, computed_wider],
-        replace=lambda x, mean, epsilon, scale, bias: _norm(_layer, x, mean, epsilon, scale, bias),
+        replace=fused,
     )
 
 
@@ -171,6 +171,12 @@ def rms_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT) -> Rewr
         mean = difference and difference.operands[1].source("ReduceMean", "GlobalAveragePool")
         return not (difference and mean and mean.input is difference.input)
 
+    def scale_fits(x: Value, mean: Value, scale: Value | None) -> Blocker | bool:
+        return affine_fits(x, mean, scale, None)
+
+    def fused(x: Value, mean: Value, epsilon: float, scale: Value | None) -> Term:
+        return _norm("RMSNormalization", x, mean, epsilon, scale)
+
     wide = op.Cast(x).named("wide")
     return Rewrite(
         find=[
@@ -178,8 +184,8 @@ def rms_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT) -> Rewr
             op.Cast(either(*normed(either(wide, op.Cast(x)), wide))) * scale,
         ],
         only=uncentred,
-        where=[normalised_axes, lambda x, mean, scale: affine_fits(x, mean, scale), computed_wider],
-        replace=lambda x, mean, epsilon, scale: _norm(_rms, x, mean, epsilon, scale),
+        where=[normalised_axes, scale_fits, computed_wider],
+        replace=fused,
     )
 
 
@@ -202,9 +208,9 @@ def skip_layer_norm(x: Term, skip: Term, axes: Term, epsilon: Scalar, scale: Ter
         if found != (-1,):
             return Blocker(Kind.ATTRIBUTE, None, "the last axis", f"axes={list(found or ())}")
         odd = [value for value in (scale, bias) if value and value.shape != x.shape[2:]]
-        return not odd or Blocker(
-            Kind.SHAPE, None, f"a scale and a bias of {show(x.shape[2:])}", show(odd[0].shape), odd[0]
-        )
+        if odd:
+            return Blocker(Kind.SHAPE, None, f"a scale and a bias of {show(x.shape[2:])}", show(odd[0].shape), odd[0])
+        return True
 
     total = x + skip
     d = total - op.ReduceMean(total, axes=axes, keepdims=1).named("mean")

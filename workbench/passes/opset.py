@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, defs, helper, numpy_helper, version_converter
+from onnx import (
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    defs,
+    helper,
+    numpy_helper,
+    version_converter,
+)
 
 from workbench.errors import WorkbenchError
 from workbench.graph import operators
@@ -62,21 +72,11 @@ def _raised(context: Context, wanted: int) -> Answer:
             )
     header = edit.header
     for function in header.functions:
-        for entry in function.opset_import:
-            if not operators.standard(entry.domain) and entry.version < wanted:
-                try:
-                    nodes = list(_raise_function(function.node, entry.version, wanted))
-                except _Unsound as error:
-                    blockers[function.name] = Blocker(
-                        Kind.OPSET,
-                        None,
-                        f"a function {function.name!r} that can be taken to opset {wanted}",
-                        str(error),
-                    )
-                    break
-                del function.node[:]
-                function.node.extend(nodes)
-                entry.version = wanted
+        try:
+            _raise_function(function, wanted)
+        except _Unsound as error:
+            expected = f"a function {function.name!r} that can be taken to opset {wanted}"
+            blockers[function.name] = Blocker(Kind.OPSET, None, expected, str(error))
     if blockers:
         raise Blocked(*blockers.values())
     for entry in header.opset_import:
@@ -109,11 +109,8 @@ def _raise_node(node: Node, wanted: int, edit: Edit, context: Context) -> None:
     result = [node]
     if _changes(node.op, opset, wanted):
         _require_same_meaning(node, opset, wanted)
-        if (
-            node.op in _SOFTMAXES
-            and opset < 13 <= wanted
-            and node.attribute("axis") in (-1, (node.input.rank or 0) - 1)
-        ):
+        flattened = node.op in _SOFTMAXES and opset < 13 <= wanted
+        if flattened and node.attribute("axis") in (-1, (node.input.rank or 0) - 1):
             converted: GraphProto | None = GraphProto(node=[helper.make_node(node.op, ["i0"], ["o0"], axis=-1)])
         elif node.bodies or _spelled_alike(node.op, opset, wanted):
             converted = None
@@ -122,7 +119,7 @@ def _raise_node(node: Node, wanted: int, edit: Edit, context: Context) -> None:
             converted = _convert(node.bare, typing, tuple(map(bool, node.outputs)), opset, wanted)
         if converted is not None:
             result = _put(node, converted, edit, wanted)
-    for new in result if node.op != "Constant" else ():
+    for new in (new for new in result if new.op != "Constant"):
         facts = edit.input_facts(new)
         if context.runtime.has_kernel(new, facts, wanted) is False and context.runtime.has_kernel(node, given):
             types = "".join(f" for {type_name(fact.element)}" for fact in given[:1])
@@ -159,7 +156,7 @@ def _convert(
     for name, fact in zip(node.input, given):
         if fact:
             declared = model.graph.input.add(
-                name=name, type=to_type(fact if fact.element or fact.container else Fact(1))
+                name=name, type=to_type(fact if fact.element or fact.container else Fact(TensorProto.FLOAT))
             )
             for dim in declared.type.tensor_type.shape.dim:
                 if dim.dim_value < 0:
@@ -189,10 +186,9 @@ def _put(node: Node, converted: GraphProto, edit: Edit, wanted: int) -> list[Nod
             # It restores the input's shape, in which a 0 is a size.
             proto.attribute.append(helper.make_attribute("allowzero", 1))
         # The converter leaves the fill value on a Pad that does not fill.
-        for attribute in [
-            attribute for attribute in proto.attribute if (proto.op_type, attribute.name) == ("Pad", "value")
-        ]:
-            proto.attribute.remove(attribute)
+        for attribute in list(proto.attribute):
+            if (proto.op_type, attribute.name) == ("Pad", "value"):
+                proto.attribute.remove(attribute)
         for index, name in enumerate(proto.input):
             # The converter makes float32 bounds and fill values, whatever the data's type.
             if spec and name in arrays and spec.input_type(index) == spec.input_type(0) and node.input.element:
@@ -203,11 +199,20 @@ def _put(node: Node, converted: GraphProto, edit: Edit, wanted: int) -> list[Nod
     return splice(edit, node, protos, known, [f"o{index}" for index in range(len(node.outputs))], keep_names=True)
 
 
-def _raise_function(nodes: Iterable[NodeProto], old: int, new: int) -> Iterator[NodeProto]:
+def _raise_function(function: FunctionProto, wanted: int) -> None:
+    for entry in function.opset_import:
+        if not operators.standard(entry.domain) and entry.version < wanted:
+            nodes = list(_raise_protos(function.node, entry.version, wanted))
+            del function.node[:]
+            function.node.extend(nodes)
+            entry.version = wanted
+
+
+def _raise_protos(nodes: Iterable[NodeProto], old: int, new: int) -> Iterator[NodeProto]:
     """A function's nodes at the new opset. Their types are not known, so only the plain cases are converted."""
     for node in nodes:
         inner = [n for body in body_protos(node) for n in body.node]
-        if inner and list(_raise_function(inner, old, new)) != inner:
+        if inner and list(_raise_protos(inner, old, new)) != inner:
             raise _Unsound(f"a {node.op_type} whose body would change; inline the function first")
         graph = None
         if not operators.standard(node.domain) and not inner and _changes(node.op_type, old, new):
@@ -215,9 +220,8 @@ def _raise_function(nodes: Iterable[NodeProto], old: int, new: int) -> Iterator[
         if graph is None:
             yield NodeProto.FromString(node.SerializeToString())
             continue
-        names = {f"i{i}": name for i, name in enumerate(node.input)} | {
-            f"o{i}": name for i, name in enumerate(node.output)
-        }
+        names = {f"i{i}": name for i, name in enumerate(node.input)}
+        names |= {f"o{i}": name for i, name in enumerate(node.output)}
         stored = [helper.make_node("Constant", [], [tensor.name], value=tensor) for tensor in graph.initializer]
         for proto in [*stored, *(NodeProto.FromString(n.SerializeToString()) for n in graph.node)]:
             for side in (proto.input, proto.output):
@@ -226,7 +230,7 @@ def _raise_function(nodes: Iterable[NodeProto], old: int, new: int) -> Iterator[
 
 
 def _convert_untyped(node: NodeProto, old: int, new: int) -> GraphProto | None:
-    referring: Sequence[AttributeProto] = [attribute for attribute in node.attribute if attribute.ref_attr_name]
+    referring = any(attribute.ref_attr_name for attribute in node.attribute)
     if _spelled_alike(node.op_type, old, new):
         return None
     if referring or node.op_type in ("Clip", "Pad", "Resize", "Upsample", "GroupNormalization", *_SOFTMAXES):

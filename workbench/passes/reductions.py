@@ -15,7 +15,10 @@ from workbench.rules.visit import Answer, visit
 
 @visit(*operators.RESHAPES)
 def keep_dims(node: Node) -> Answer:
-    """Let a reduction keep or drop its axes itself, in place of the Unsqueeze, Squeeze or Reshape after it."""
+    """Let a reduction keep or drop its axes itself, in place of the Unsqueeze, Squeeze or Reshape after it.
+
+    The elements and their order are the same either way. It holds back where something else reads the reduction.
+    """
     reduction = node.input.source(*operators.REDUCTIONS)
     if reduction is None or node.output.fact.fixed:
         return None
@@ -46,7 +49,7 @@ def sum_to_mean(x: Term, axes: Term, keepdims: Term, count: Scalar) -> Rewrite:
         find=op.ReduceSum(x, axes=axes, keepdims=keepdims) / count,
         only=divides_by_count,
         where=floats,
-        replace=lambda x, axes, keepdims: op.ReduceMean(x, axes=axes, keepdims=keepdims),
+        replace=op.ReduceMean(x, axes=axes, keepdims=keepdims),
     )
 
 

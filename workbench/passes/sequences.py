@@ -8,7 +8,7 @@ from workbench.graph import sizes
 from workbench.graph.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.passes.splits import split
-from workbench.rules.blockers import Blocker, Kind, escape, not_constant
+from workbench.rules.blockers import Blocker, Kind, escape, not_constant, standing
 from workbench.rules.build import Replacements
 from workbench.rules.terms import Operand, op
 from workbench.rules.visit import Answer, visit
@@ -53,7 +53,7 @@ def split_sequence(node: Node) -> Answer:
     """
     readers = [reader for reader in node.output.readers if reader.op == "SequenceAt"]
     found = [_position(reader) for reader in readers]
-    if blockers := [item for item in (escape(node.output, readers), *found) if isinstance(item, Blocker)]:
+    if blockers := standing(escape(node.output, readers), *(item for item in found if isinstance(item, Blocker))):
         return blockers
     if (given := node.operand("split")) and given.rank != 1 and not node.attribute("keepdims"):
         # The specification ignores keepdims here, and onnxruntime does not.

@@ -11,7 +11,6 @@ from onnx import TensorProto
 from workbench.graph import sizes
 from workbench.graph.dtypes import numpy_type
 from workbench.graph.edit import Edit
-from workbench.graph.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.sizes import Dim, Shape
 from workbench.passes.folding import known_tensor
@@ -24,100 +23,10 @@ from workbench.rules.visit import Answer, Draft, Remote, visit
 _MAX_SOURCES = 48
 
 
-def constant_target(old: Sequence[Dim] | None, new: Sequence[Dim | None]) -> list[int] | None:
-    """A constant Reshape target from one shape to another, where 0 copies a size and -1 or None is the rest.
-
-    -1 cannot be worked out beside a size of 0, so it is brought in only where the other sizes are static.
-    """
-    target = [
-        size if isinstance(size, int) else 0 if old is not None and tuple(old[axis : axis + 1]) == (size,) else -1
-        for axis, size in enumerate(new)
-    ]
-    if target.count(-1) > 1 or 0 in new or (0 in target and -1 in target and -1 not in new):
-        return None
-    return target
-
-
-def reshaped(value: Operand, old: Shape | None, new: Shape | None) -> Operand:
-    """At most one node that takes a value from one shape to the other, or None if it needs a computed target."""
-    if new is None:
-        return None
-    if old is not None and (axes := _extra_ones(new, old)) is not None:
-        return op.Unsqueeze(value, axes=axes) if axes else value
-    if old is not None and (axes := _extra_ones(old, new)) is not None:
-        return op.Squeeze(value, axes=axes)
-    target = constant_target(old, new)
-    return None if target is None else op.Reshape(value, np.array(target, np.int64))
-
-
-def _extra_ones(longer: Shape, shorter: Shape) -> list[int] | None:
-    """The axes of size 1 by which two shapes differ, if they differ by nothing else."""
-    axes: list[int] = []
-    for axis, size in enumerate(longer):
-        if shorter[axis - len(axes) :][:1] != (size,):
-            axes.append(axis)
-    return axes if len(longer) - len(axes) == len(shorter) and all(longer[axis] == 1 for axis in axes) else None
-
-
-def _tells_more(node: Node) -> bool:
-    """Whether a Reshape's target says something about the result's sizes that the input's do not."""
-    old, new, wanted = node.input.shape, node.output.shape, node.operands[1].fact.content
-    return wanted is not None and new is not None and (old is None or sizes.product(old) != sizes.product(new))
-
-
-@visit("Reshape")
-def reshape_target(node: Node) -> Answer:
-    """Replace a Reshape's computed target by a constant, in which 0 copies a size and -1 takes the rest.
-
-    It holds back where two sizes would be left to -1, and where a new -1 would stand beside a copied size, since an
-    empty batch would then fail. A target from which inference learns a size is left to `reshape_rest`.
-
-    A computed size is taken to mean itself. Were it 0 at run time, on an axis where the input's size is not, the old
-    Reshape would copy that other size and give an empty tensor of another shape.
-    """
-    return None if _tells_more(node) else _with_constant_target(node)
-
-
-@visit("Reshape")
-def reshape_rest(node: Node) -> Answer:
-    """Do what `reshape_target` does, for a target that is all that inference knows a size from.
-
-    With -1 in its place that size is forgotten, so this comes after the fusions, which need to know it.
-    """
-    return _with_constant_target(node) if _tells_more(node) else None
-
-
-def _with_constant_target(node: Node) -> Answer:
-    data, target = node.operands
-    wanted, result = target.fact.content, node.output.shape
-    if target.fact.fixed or result is None:
-        return None
-    if wanted is not None and 0 in wanted and node.attribute("allowzero"):
-        return Blocker(Kind.ATTRIBUTE, node, "allowzero=0", "allowzero=1 with a size of 0")
-    # Where the target has a -1 that inference has worked out, either spelling may be the one that can be constant.
-    spellings = [result, [-1 if asked == -1 else size for asked, size in zip(wanted or (), result)]]
-    if wanted is not None and -1 in wanted:
-        own = (*(data.shape or ()), *[None] * len(result))
-        spellings.append([size if isinstance(size, int) or size == old else -1 for size, old in zip(result, own)])
-    for spelling in spellings if wanted is not None and wanted.count(None) <= 1 else ():
-        if (constant := constant_target(data.shape, spelling)) is not None:
-            return op.Reshape(data, np.array(constant, np.int64))
-    if (shorter := reshaped(data, data.shape, result)) is not None:
-        return shorter
-    found = f"{show(data.shape)} to {show(result)}"
-    return Remote(
-        [Blocker(Kind.SHAPE, node, "a target whose dynamic sizes can be copied or left to -1", found, target)]
-    )
-
-
 def _is_last(value: Value) -> bool:
     """Whether something reads it that is not itself such arithmetic. The rest go with the last."""
-    followed = (
-        content is not None and None not in content
-        for r in value.readers
-        for content in [r.results[0].fact.content if r.results else None]
-    )
-    return value.is_output or not all(followed)
+    contents = (reader.output.fact.content if reader.results else None for reader in value.readers)
+    return value.is_output or any(content is None or None in content for content in contents)
 
 
 @visit()
@@ -131,9 +40,8 @@ def fold_shapes(node: Node, context: Context) -> Answer:
         return None
     if (tensor := known_tensor(node.output)) is None:
         return Remote([Blocker(Kind.SHAPE, node, "static sizes", str(list(fact.content)), node.output)])
-    if not node.output.is_output and all(
-        reader.results and known_tensor(reader.output) for reader in node.output.readers
-    ):
+    goes_with_readers = all(reader.results and known_tensor(reader.output) for reader in node.output.readers)
+    if goes_with_readers and not node.output.is_output:
         return None
     edit = Edit(context.model)
     edit.set_constant(node.output, tensor)
@@ -163,14 +71,17 @@ def _sources(node: Node) -> list[Value]:
     """The computed values with known elements that a node's result comes from, furthest first."""
     found = list(node.operands)
     for value in found:
-        if (
-            (producer := value.producer)
-            and value.fact.is_symbolic
-            and producer.op != "Shape"
-            and len(found) < _MAX_SOURCES
-        ):
+        producer = value.producer
+        if producer and value.fact.is_symbolic and producer.op != "Shape" and len(found) < _MAX_SOURCES:
             found += [operand for operand in producer.operands if operand not in found]
     return [value for value in reversed(found) if value.fact.is_symbolic]
+
+
+def _proven_equal(old: Shape, new: Shape) -> Iterator[tuple[Dim, Dim]]:
+    """Each minimum among a Reshape's new sizes, with the bound that it has to be for the elements to add up."""
+    for axis, size in enumerate(new):
+        rest = sizes.product(new[:axis] + new[axis + 1 :])
+        yield from ((size, n) for n in sizes.bounds(size) if rest != 0 and rest * n == sizes.product(old))
 
 
 @visit("Reshape")
@@ -183,14 +94,12 @@ def remove_size_limit(node: Node) -> Answer:
     old, new = node.input.shape, node.output.shape
     if old is None or new is None:
         return None
-    for axis, size in enumerate(new):
-        rest = sizes.product(new[:axis] + new[axis + 1 :])
-        for n in sizes.bounds(size) if rest != 0 else ():
-            for value in _sources(node) if rest * n == sizes.product(old) else ():
-                limit = value.source("Min")
-                if limit and limit.graph is node.graph and value.fact.content == (size,):
-                    same = (v for v in limit.operands if v.fact.content == (n,) and v.shape == value.shape)
-                    return {value: operand} if (operand := next(same, None)) else None
+    for limited, n in _proven_equal(old, new):
+        for value in _sources(node):
+            limit = value.source("Min")
+            if limit and limit.graph is node.graph and value.fact.content == (limited,):
+                same = (v for v in limit.operands if v.fact.content == (n,) and v.shape == value.shape)
+                return {value: operand} if (operand := next(same, None)) else None
     return None
 
 
@@ -198,7 +107,7 @@ def _pick(wanted: Sequence[Dim | None], sources: Sequence[Value], scalar: bool, 
     """Ways to get these run-time sizes from one source, with at most one node."""
     for source in sources:
         content = source.fact.content or ()
-        if tuple(wanted) == content and source.rank == (not scalar):
+        if tuple(wanted) == content and source.rank == (0 if scalar else 1):
             yield source
     for source in sources:
         content, producer = source.fact.content or (), source.producer
@@ -237,15 +146,12 @@ def _respellings(value: Value, sources: Sequence[Value], opset: int) -> Iterator
 def simplify_sizes(node: Node, context: Context) -> Answer:
     """Compute a list of run-time sizes with fewer nodes, such as one Gather from a Shape for the whole list.
 
-    Inference knows each element as a formula over the inputs' axes, so any way to the same formulas will do.
+    Inference knows each element as a formula over the inputs' axes, so any way to the same formulas will do. It fires
+    only where that leaves fewer nodes.
     """
     value = node.output
-    if (
-        not value.fact.is_symbolic
-        or value.rank not in (0, 1)
-        or value.element == TensorProto.BOOL
-        or node.op == "Shape"
-    ):
+    is_sizes = value.fact.is_symbolic and value.rank in (0, 1) and value.element != TensorProto.BOOL
+    if not is_sizes or node.op == "Shape":
         return None
     if not _is_last(value) and value.uses < 2:
         return None

@@ -62,7 +62,10 @@ def slices_to_split(node: Node) -> Answer:
 
 @visit("Concat")
 def split_concat(node: Node) -> Answer:
-    """Remove a Concat that puts all the parts of a Split together again, in order and along the same axis."""
+    """Remove a Concat that puts all the parts of a Split together again, in order and along the same axis.
+
+    Each element comes back to its place. It holds back where a part is missing, repeated or moved.
+    """
     source = node.input.source("Split")
     if source is None or any(value.producer is not source for value in node.operands):
         return None

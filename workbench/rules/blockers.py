@@ -6,7 +6,7 @@ import enum
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, field
 
-from workbench.graph.nodes import Node, Value
+from workbench.graph.nodes import UNKNOWN, Node, Value
 from workbench.rules.terms import Term
 
 
@@ -97,3 +97,14 @@ def origin_of(value: Value) -> str:
     if value.initializer is None:
         return f"the input {value.name!r}"
     return f"{value.name!r}, " + ("an initializer that callers can override" if value.is_input else "a sparse tensor")
+
+
+def computed(node: Node, *names: str) -> list[Blocker]:
+    """A blocker for each of these settings that the node gets at run time."""
+    given = {name: node.operand(name) for name in names if node.attribute(name) is UNKNOWN}
+    return [not_constant(node, value, f"constant {name}") for name, value in given.items() if value]
+
+
+def standing(*blockers: Blocker | None) -> list[Blocker]:
+    """The answers of several guards, less those that have no objection."""
+    return [blocker for blocker in blockers if blocker is not None]

@@ -12,7 +12,7 @@ from workbench.graph import operators
 from workbench.graph.facts import show
 from workbench.graph.nodes import UNKNOWN, Node, Value, same_operand
 from workbench.rules.alignment import Alignment
-from workbench.rules.blockers import Blocker, Kind, interposed, not_constant, origin_of
+from workbench.rules.blockers import Blocker, Kind, computed, interposed, not_constant, origin_of
 from workbench.rules.chains import INTERPOSERS, Leaf, Reading, readings
 from workbench.rules.numbers import MISSING, Leftovers, same_number, same_setting
 from workbench.rules.pattern import Chain, Pattern
@@ -212,10 +212,7 @@ class Matcher:
         found = node.attribute(name)
         for state in states:
             if found is UNKNOWN:
-                value = node.operand(name)
-                assert value is not None
-                blocker = not_constant(node, value, f"constant {name}")
-                yield from self._fault(state, blocker, term)
+                yield from self._fault(state, computed(node, name)[0], term)
             elif isinstance(wanted, Variable):
                 yield from self._setting(
                     wanted, wanted.default if found is None else found, Kind.ATTRIBUTE, node, state

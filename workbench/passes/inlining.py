@@ -1,0 +1,99 @@
+"""Opens up what hides nodes from the other passes: local functions, and branches that are always taken."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from onnx import AttributeProto, FunctionProto, NodeProto
+
+from workbench.graph import operators
+from workbench.graph.edit import Edit
+from workbench.graph.nodes import Node, Value
+from workbench.graph.read import nested_protos
+from workbench.graph.splice import constants, splice
+from workbench.graph.write import write_node
+from workbench.rules.blockers import Blocker, Kind, not_constant
+from workbench.rules.protocol import Context
+from workbench.rules.visit import Answer, Draft, Remote, visit
+
+
+@visit("If")
+def constant_if(node: Node, context: Context) -> Answer:
+    """Replace an If whose condition is known by the branch that it takes.
+
+    The branch's nodes and initializers move out under fresh names, so they clash with nothing.
+    """
+    condition = node.input.fact.content
+    if not condition or not isinstance(condition[0], int):
+        blocker = not_constant(node, node.input, "a condition that is known")
+        return blocker if node.input.initializer else Remote([blocker])
+    branch = node.bodies[node.body_names.index("then_branch" if condition[0] else "else_branch")]
+    tensors = {name: item.tensor for name, item in branch.initializers.items() if item.tensor}
+    if len(tensors) < len(branch.initializers):
+        return Blocker(Kind.GUARD, node, "a branch without sparse initializers", "one")
+    edit = Edit(context.model)
+    protos = [write_node(inner, NodeProto()) for inner in branch.ordered()]
+    splice(edit, node, protos, constants(edit, node, tensors), [value.name for value in branch.outputs])
+    return Draft(edit, f"keep the {'then' if condition[0] else 'else'} branch")
+
+
+def _calls(node: NodeProto, function: FunctionProto) -> bool:
+    return (node.domain, node.op_type, node.overload) == (function.domain, function.name, function.overload)
+
+
+def _bind(nodes: Iterable[NodeProto], settings: Mapping[str, AttributeProto]) -> None:
+    """Put the caller's attributes where a function's nodes refer to them."""
+    for node in nested_protos(nodes):
+        for attribute in [attribute for attribute in node.attribute if attribute.ref_attr_name]:
+            name, setting = attribute.name, settings.get(attribute.ref_attr_name)
+            if setting is None:
+                node.attribute.remove(attribute)
+            else:
+                attribute.CopyFrom(setting)
+                attribute.name = name
+
+
+def _recursive(function: FunctionProto, functions: Iterable[FunctionProto]) -> bool:
+    reached = [function]
+    for caller in reached:
+        for callee in functions:
+            if any(_calls(node, callee) for node in nested_protos(caller.node)):
+                if callee == function:
+                    return True
+                if callee not in reached:
+                    reached.append(callee)
+    return False
+
+
+@visit()
+def inline_functions(node: Node, context: Context) -> Answer:
+    """Replace a call of a local function by the function's body, and drop the function after its last call.
+
+    It holds back where the function was written for an opset at which one of its operators means something else.
+    """
+    model = context.model
+    function = next((f for f in model.header.functions if _calls(node.proto, f)), None)
+    if function is None or node.signature is not None:
+        return None
+    if _recursive(function, model.header.functions):
+        return Blocker(Kind.GUARD, node, "a function that does not call itself", "one that does")
+    edit = Edit(model)
+    versions = {operators.standard(entry.domain): entry.version for entry in function.opset_import}
+    for inner in nested_protos(function.node):
+        domain = operators.standard(inner.domain)
+        edit.import_domain(domain, versions.get(domain, 1))
+        ours = operators.signature(domain, inner.op_type, (versions | model.opsets).get(domain, 1))
+        theirs = operators.signature(domain, inner.op_type, versions.get(domain, 1))
+        if theirs and (ours is None or ours.since != theirs.since):
+            expected = f"a {inner.op_type} of opset {model.opsets[domain]}"
+            return Blocker(Kind.OPSET, node, expected, f"one of opset {versions[domain]}")
+    body = FunctionProto.FromString(function.SerializeToString())
+    _bind(body.node, {attribute.name: attribute for attribute in (*function.attribute_proto, *node.proto.attribute)})
+    known: dict[str, Value | None] = {name: node.operand(index) for index, name in enumerate(function.input)}
+    splice(edit, node, body.node, known, function.output)
+    called = any(_calls(other.proto, function) for other in model.by_op[node.op].values() if other is not node)
+    if not called and not any(
+        _calls(inner, function) for f in model.header.functions for inner in nested_protos(f.node)
+    ):
+        edit.header.functions.remove(function)
+    return Draft(edit, f"inline {function.name}")

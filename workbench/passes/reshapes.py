@@ -1,0 +1,103 @@
+"""Reshape targets that exporters compute at run time, and that can be constants. Dynamic axes stay dynamic."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from workbench.graph import sizes
+from workbench.graph.facts import show
+from workbench.graph.nodes import Node
+from workbench.graph.sizes import Dim, Shape
+from workbench.rules.blockers import Blocker, Kind
+from workbench.rules.terms import Operand, op
+from workbench.rules.visit import Answer, Remote, visit
+
+
+def constant_target(old: Sequence[Dim] | None, new: Sequence[Dim | None]) -> list[int] | None:
+    """A constant Reshape target from one shape to another, where 0 copies a size and -1 or None is the rest.
+
+    -1 cannot be worked out beside a size of 0, so it is brought in only where the other sizes are static.
+    """
+    target = [
+        size if isinstance(size, int) else 0 if old is not None and tuple(old[axis : axis + 1]) == (size,) else -1
+        for axis, size in enumerate(new)
+    ]
+    if target.count(-1) > 1 or 0 in new or (0 in target and -1 in target and -1 not in new):
+        return None
+    return target
+
+
+def reshaped(value: Operand, old: Shape | None, new: Shape | None) -> Operand:
+    """At most one node that takes a value from one shape to the other, or None if it needs a computed target."""
+    if new is None:
+        return None
+    if old is not None and (axes := _extra_ones(new, old)) is not None:
+        return op.Unsqueeze(value, axes=axes) if axes else value
+    if old is not None and (axes := _extra_ones(old, new)) is not None:
+        return op.Squeeze(value, axes=axes)
+    target = constant_target(old, new)
+    return None if target is None else op.Reshape(value, np.array(target, np.int64))
+
+
+def _extra_ones(longer: Shape, shorter: Shape) -> list[int] | None:
+    """The axes of size 1 by which two shapes differ, if they differ by nothing else."""
+    axes: list[int] = []
+    for axis, size in enumerate(longer):
+        if shorter[axis - len(axes) :][:1] != (size,):
+            axes.append(axis)
+    return axes if len(longer) - len(axes) == len(shorter) and all(longer[axis] == 1 for axis in axes) else None
+
+
+def _tells_more(node: Node) -> bool:
+    """Whether a Reshape's target says something about the result's sizes that the input's do not."""
+    old, new, wanted = node.input.shape, node.output.shape, node.operands[1].fact.content
+    return wanted is not None and new is not None and (old is None or sizes.product(old) != sizes.product(new))
+
+
+@visit("Reshape")
+def reshape_target(node: Node) -> Answer:
+    """Replace a Reshape's computed target by a constant, in which 0 copies a size and -1 takes the rest.
+
+    It holds back where two sizes would be left to -1, and where a new -1 would stand beside a copied size, since an
+    empty batch would then fail. A target from which inference learns a size is left to `reshape_rest`.
+
+    A computed size is taken to mean itself. Were it 0 at run time, on an axis where the input's size is not, the old
+    Reshape would copy that other size and give an empty tensor of another shape.
+    """
+    return None if _tells_more(node) else _with_constant_target(node)
+
+
+@visit("Reshape")
+def reshape_rest(node: Node) -> Answer:
+    """Do what `reshape_target` does, for a target that is all that inference knows a size from.
+
+    With -1 in its place that size is forgotten, so this comes after the fusions, which need to know it. It holds back
+    where `reshape_target` would.
+    """
+    return _with_constant_target(node) if _tells_more(node) else None
+
+
+def _with_constant_target(node: Node) -> Answer:
+    data, target = node.operands
+    wanted, result = target.fact.content, node.output.shape
+    if target.fact.fixed or result is None:
+        return None
+    if wanted is not None and 0 in wanted and node.attribute("allowzero"):
+        return Blocker(Kind.ATTRIBUTE, node, "allowzero=0", "allowzero=1 with a size of 0")
+    # Where the target has a -1 that inference has worked out, either spelling may be the one that can be constant.
+    spellings = [result, [-1 if asked == -1 else size for asked, size in zip(wanted or (), result)]]
+    if wanted is not None and -1 in wanted:
+        own = (*(data.shape or ()), *[None] * len(result))
+        spellings.append([size if isinstance(size, int) or size == old else -1 for size, old in zip(result, own)])
+    if wanted is not None and wanted.count(None) <= 1:
+        for spelling in spellings:
+            if (constant := constant_target(data.shape, spelling)) is not None:
+                return op.Reshape(data, np.array(constant, np.int64))
+    if (shorter := reshaped(data, data.shape, result)) is not None:
+        return shorter
+    found = f"{show(data.shape)} to {show(result)}"
+    return Remote(
+        [Blocker(Kind.SHAPE, node, "a target whose dynamic sizes can be copied or left to -1", found, target)]
+    )
