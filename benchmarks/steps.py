@@ -16,6 +16,7 @@ import onnxruntime
 from processes import MB, feeds_for
 
 import workbench as wb
+from workbench.session.session import engine_of
 from workbench.worker.execute import options
 
 #: Few enough that they are the same steps in models of any depth.
@@ -32,7 +33,7 @@ def step_time(session: wb.Session) -> float:
     """The median of propose, accept with its region check, and undo, as the widget makes them."""
 
     def cycle() -> None:
-        session._accept(session.propose(), force=False, whole=False)
+        engine_of(session).accept_quickly(session.propose())
         session.undo()
 
     times = []
@@ -44,8 +45,8 @@ def step_time(session: wb.Session) -> float:
 
 def model_check_ratio(session: wb.Session, model: Path) -> tuple[float, float]:
     """A model check, and a bare create-and-run on one of its feeds with the weights mapped from a file."""
-    assert session._checker is not None
-    feed, settings = session._checker.feeds[0], options()
+    assert engine_of(session).checker is not None
+    feed, settings = engine_of(session).checker.feeds[0], options()
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder, "model.onnx"))
         onnx.save(onnx.load(model), path, save_as_external_data=True, location="weights")

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 from workbench.errors import FeedError, ModelError, RuleError, StaleError, TraceError, WorkbenchError
 
 if TYPE_CHECKING:
+    from workbench.compare.adapters.functions import from_function
+    from workbench.compare.adapters.onnxscript_rules import from_onnxscript
     from workbench.compare.diff import diff
-    from workbench.compare.functions import from_function
-    from workbench.compare.latency import latency
-    from workbench.compare.onnxscript_rules import from_onnxscript
-    from workbench.compare.runtime import runtime
+    from workbench.compare.ort.latency import latency
+    from workbench.compare.ort.runtime import runtime
+    from workbench.graph.nodes import UNKNOWN
     from workbench.rules.blockers import Blocker
     from workbench.rules.rewrite import Rewrite, rule
     from workbench.rules.sites import Proposal
@@ -24,12 +25,14 @@ if TYPE_CHECKING:
 # Imported on first use, so that the worker and `workbench --help` start without onnx.
 _HOMES = {
     "compare.diff": ("diff",),
-    "compare.functions": ("from_function",),
-    "compare.onnxscript_rules": ("from_onnxscript",),
-    "compare.runtime": ("runtime",),
-    "compare.latency": ("latency",),
+    "compare.adapters.functions": ("from_function",),
+    "compare.adapters.onnxscript_rules": ("from_onnxscript",),
+    "compare.ort.runtime": ("runtime",),
+    "compare.ort.latency": ("latency",),
     "rules.rewrite": ("Rewrite", "rule"),
-    "rules.sites": ("Blocker", "Proposal"),
+    "graph.nodes": ("UNKNOWN",),
+    "rules.blockers": ("Blocker",),
+    "rules.sites": ("Proposal",),
     "rules.terms": ("Constant", "Scalar", "either", "like", "op"),
     "rules.visit": ("visit",),
     "session.explanation": ("Explanation",),
@@ -39,6 +42,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "UNKNOWN",
     "Blocker",
     "Constant",
     "Explanation",

@@ -12,22 +12,22 @@ class Shown:
     """A record with a static picture in notebooks."""
 
     def _repr_html_(self) -> str | None:
-        from workbench.render.static import to_html
+        from workbench.render import records
 
-        return to_html(self)
+        return records.to_html(self)
 
 
-def live(session: Session, **options: Any) -> Any:
+def live(session: Session) -> Any:
     """The MIME bundle of a live view, with a static one for readers without a kernel."""
     from workbench.widgets.show import bundle
 
-    return bundle(session, **options)
+    return bundle(session)
 
 
 def text(subject: object) -> str:
-    from workbench.render.text import to_text
+    from workbench.render import records
 
-    return to_text(subject)
+    return records.to_text(subject)
 
 
 def report(session: Session) -> str:

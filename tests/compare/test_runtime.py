@@ -7,8 +7,9 @@ import pytest
 
 import workbench as wb
 from tests import oracle
-from workbench.compare.latency import latency
-from workbench.compare.respellings import Limited, repertoire
+from workbench.compare.ort.latency import latency
+from workbench.compare.ort.repertoire import repertoire
+from workbench.compare.ort.respellings import Limited
 
 
 def gelu(product, outputs=""):

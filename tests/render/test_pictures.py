@@ -8,6 +8,7 @@ import pytest
 import workbench as wb
 from tests import oracle
 from tests.widgets import models
+from workbench.graph.load import load
 from workbench.render import dot
 from workbench.render.changes import proposal_scenes
 from workbench.render.layout import lay_out, to_dot
@@ -63,7 +64,7 @@ def test_model_text_stays_text_in_svg_and_never_reaches_dot():
 
 
 def test_a_large_graph_is_never_laid_out_whole():
-    graph = wb.Session(models.chain(3000), [], check="off")._graph
+    graph = load(models.chain(3000))
     assert "and 2,900 more nodes" in nodes_svg(graph.ordered())
     scopes, reached = [whole(graph.main)], 0
     for scope in scopes:
@@ -84,7 +85,7 @@ def test_the_overview_folds_by_the_scopes_of_either_torch_exporter():
 
 
 def test_a_value_that_everything_reads_is_named_and_not_drawn_each_time():
-    scene = overview(whole(wb.Session(models.chain(20), [], check="off")._graph.main), {})
+    scene = overview(whole(load(models.chain(20)).main), {})
     assert len(scene.links) == 21
     assert sum("also reads v0 input" in box.lines for box in scene.boxes) == 19
 

@@ -9,6 +9,7 @@ import pytest
 import workbench as wb
 from tests import oracle
 from tests.widgets import models
+from workbench.session.session import engine_of
 from workbench.widgets.actions import Actions
 from workbench.widgets.model_checks import ModelChecks
 from workbench.widgets.panels import frame, toolbar
@@ -18,7 +19,7 @@ from workbench.widgets.view import SideTab, Tab, View
 class Desk:
     def __init__(self, session):
         self.session, self.jobs = session, queue.Queue()
-        self.view = View(session, ModelChecks(session, self.jobs.put))
+        self.view = View(session, ModelChecks(engine_of(session), self.jobs.put))
         self.do = Actions(self.view, lambda share, text: None)
 
     def start_check(self):
@@ -83,10 +84,10 @@ def test_a_run_stops_at_a_node_and_at_a_failure():
 def test_counting_in_slices_ends_with_every_proposal():
     session = wb.Session(wb.examples.tiny_gpt(), opset=23, check="off")
     slices = 1
-    while not session._agenda.advance(seconds=-1):
+    while not engine_of(session).agenda.advance(seconds=-1):
         slices += 1
     whole = wb.Session(wb.examples.tiny_gpt(), opset=23, check="off").proposals()
-    assert slices > 100 and list(map(repr, session._agenda.known())) == list(map(repr, whole))
+    assert slices > 100 and list(map(repr, engine_of(session).agenda.known())) == list(map(repr, whole))
 
 
 def test_a_pass_that_is_switched_off_and_on_keeps_its_place():
@@ -125,7 +126,7 @@ def test_every_panel_renders_before_and_after_a_run(name):
         for panel in (*Tab, *SideTab):
             (desk.do.tab if isinstance(panel, Tab) else desk.do.side)(panel)
             shown.append(frame.stage(desk.view) if isinstance(panel, Tab) else frame.side(desk.view))
-        for key in list(desk.session._graph.nodes)[::9]:
+        for key in list(desk.view.engine.model.nodes)[::9]:
             desk.do.show_node(key)
             shown += [frame.stage(desk.view), frame.side(desk.view)]
         assert [markup for markup in shown if "wb-error" in markup] == []

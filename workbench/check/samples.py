@@ -40,8 +40,10 @@ def sizing(inputs: Sequence[Value], batch: int, length: int, known: Feed | None 
             for name in sorted(sizes.symbols(size) - chosen.keys()):
                 is_batch = axis == 0 and value.rank != 1
                 # Axes with different names get different sizes, or a rule that mixes them up would pass.
-                chosen[name] = batch if is_batch else length + others * spread * (not name.startswith("?"))
-                others += not is_batch and not name.startswith("?")
+                if is_batch or name.startswith("?"):
+                    chosen[name] = batch if is_batch else length
+                else:
+                    chosen[name], others = length + others * spread, others + 1
     return lambda name: chosen.get(name, length)
 
 
@@ -49,7 +51,9 @@ def _index_limit(value: Value) -> int | None:
     """The length of the shortest axis that this value indexes."""
     limits, todo = [], [value]
     for current in todo:
-        for reader in current.readers if len(todo) < 64 else ():
+        if len(todo) >= 64:
+            break
+        for reader in current.readers:
             if reader.op in ("Gather", "GatherElements") and reader.operand(1) is current and reader.input.shape:
                 limits.append(reader.input.shape[reader.attribute("axis")])
             elif reader.op in _PASSES_INDICES and reader.input is current:
@@ -132,8 +136,9 @@ def _ladder(required: Sequence[Value], given: Feed, number: int) -> Iterator[Fee
     feed = _completed(required, given, number, 1, lengths[0], 0)
     yield feed
     counts = [value.name for value in missing if value.element in INTEGERS and not is_mask(value)]
-    for fill in (1, 0) if counts else ():
-        yield {**feed, **{name: np.full_like(feed[name], fill) for name in counts}}
+    if counts:
+        for fill in (1, 0):
+            yield {**feed, **{name: np.full_like(feed[name], fill) for name in counts}}
 
 
 def _shortened(feed: Feed, required: Sequence[Value]) -> Feed | None:
@@ -150,11 +155,8 @@ def _shortened(feed: Feed, required: Sequence[Value]) -> Feed | None:
             result[value.name] = (
                 _padded_left(data) if is_mask(value) and data.size and np.isin(data, (0, 1)).all() else data
             )
-    return (
-        result
-        if any(not np.array_equal(result[name], feed[name]) for name in feed if isinstance(feed[name], np.ndarray))
-        else None
-    )
+    arrays = (name for name in feed if isinstance(feed[name], np.ndarray))
+    return None if all(np.array_equal(result[name], feed[name]) for name in arrays) else result
 
 
 def candidates(model: Model, given: Sequence[Feed]) -> list[Iterator[Feed]]:

@@ -6,10 +6,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from workbench.check.verdict import Verdict
-from workbench.cli.output import emit, require_writable
-from workbench.cli.rewriting import running_options
+from workbench.cli.shell import emit, require_writable, running_options
 from workbench.compare import diff as diffs
-from workbench.compare import runtime as reports
+from workbench.compare.ort import runtime as reports
 from workbench.errors import WorkbenchError
 
 
@@ -25,9 +24,8 @@ def runtime(arguments: Namespace) -> int:
     output, trace = arguments.output, arguments.trace
     if not arguments.repair and (output or trace or arguments.opset or arguments.budget):
         raise WorkbenchError("-o, --trace, --opset and --budget belong to the repair. Add --repair.")
-    if trace and Path(trace).resolve() == Path(arguments.model).resolve():
-        raise WorkbenchError(f"The trace would overwrite the model {arguments.model}. Give it another path.")
     require_writable(output, trace)
+    require_writable(trace, sparing=arguments.model)
     report = reports.runtime(
         Path(arguments.model),
         repair=arguments.repair,
@@ -44,5 +42,5 @@ def runtime(arguments: Namespace) -> int:
                 session.save_trace(trace)
             if output:
                 session.save(output)
-    emit(arguments, report.to_json, lambda: repr(report) + f"\nWrote {output}" * bool(output))
+    emit(arguments, report.to_json, lambda: repr(report) + (f"\nWrote {output}" if output else ""))
     return int((report.repair or report).check.verdict is Verdict.FAIL)

@@ -87,7 +87,7 @@ def lab(arguments: argparse.Namespace) -> int:
     notebook = prepare(arguments.model, folder)
     as_root = hasattr(os, "geteuid") and os.geteuid() == 0
     flags = [f"--ServerApp.root_dir={folder}", f"--LabApp.default_url=/lab/tree/{quote(notebook.name)}"]
-    command = [sys.executable, "-m", "jupyterlab", *flags, *["--allow-root"] * as_root, *arguments.rest]
+    command = [sys.executable, "-m", "jupyterlab", *flags, *(["--allow-root"] if as_root else []), *arguments.rest]
     # The stock kernel is `python` from PATH, which must be this environment's even if it is not activated.
     environment = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])}
     print(f"Opening {notebook}", flush=True)

@@ -7,30 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from workbench.check.verdict import Verdict
-from workbench.cli.output import emit, require_writable
-from workbench.errors import WorkbenchError
+from workbench.cli.shell import emit, require_writable, running_options
 from workbench.passes import catalogue
 from workbench.render import text
 from workbench.session import replay as replaying
 from workbench.session.explanation import Explanation
-from workbench.session.session import Run, Session
-
-
-def running_options(arguments: Namespace) -> dict[str, Any]:
-    limit = {} if arguments.time_limit is None else {"time_limit": arguments.time_limit}
-    return {"feeds": arguments.feeds, "custom_ops": arguments.custom_ops, **limit}
+from workbench.session.run import Run, Stop
+from workbench.session.session import Session, engine_of
 
 
 def _session(arguments: Namespace, check: str) -> Session:
     names = None if arguments.passes is None else [name.strip() for name in arguments.passes.split(",") if name.strip()]
     choices = {"opset": arguments.opset, "target": arguments.target, "shapes": dict(arguments.shape)}
     return Session(Path(arguments.model), names, check=check, **choices, **running_options(arguments))
-
-
-def _require_places(arguments: Namespace, *others: str | None) -> None:
-    require_writable(arguments.output, *others)
-    if any(Path(path).resolve() == Path(arguments.model).resolve() for path in others if path):
-        raise WorkbenchError(f"A trace or report would overwrite the model {arguments.model}. Give it another path.")
 
 
 def _conclude(arguments: Namespace, session: Session, run: Run, left: Explanation) -> int:
@@ -61,7 +50,7 @@ def _conclude(arguments: Namespace, session: Session, run: Run, left: Explanatio
 
     def words() -> str:
         blocked = text.blocked_summary(left)
-        head = [f"Blocked (`workbench explain {arguments.output}` says why):"] * bool(blocked)
+        head = [f"Blocked (`workbench explain {arguments.output}` says why):"] if blocked else []
         return "\n".join([text.to_text(run), *head, *blocked, f"Wrote {arguments.output}"])
 
     emit(arguments, data, words)
@@ -70,22 +59,23 @@ def _conclude(arguments: Namespace, session: Session, run: Run, left: Explanatio
 
 
 def optimize(arguments: Namespace) -> int:
-    _require_places(arguments, arguments.trace, arguments.report)
+    require_writable(arguments.output, arguments.trace, arguments.report)
+    require_writable(arguments.trace, arguments.report, sparing=arguments.model)
     with _session(arguments, arguments.check) as session:
         result = session.run()
         if arguments.trace:
             session.save_trace(arguments.trace)
         run = Run(session.history, result.check, session.nodes_before, session.node_count, result.stopped)
-        return _conclude(arguments, session, run, session._inquiry.held_back())
+        return _conclude(arguments, session, run, engine_of(session).inquiry.held_back())
 
 
 def replay(arguments: Namespace) -> int:
-    _require_places(arguments, arguments.report)
-    require_writable(arguments.output, arguments.trace, arguments.report)
+    require_writable(arguments.output, arguments.report, sparing=arguments.trace)
+    require_writable(arguments.report, sparing=arguments.model)
     with replaying.replay(
         Path(arguments.model), arguments.trace, check=arguments.check, **running_options(arguments)
     ) as session:
-        run = Run(session.history, session.check(), session.nodes_before, session.node_count, "the trace ends there")
+        run = Run(session.history, session.check(), session.nodes_before, session.node_count, Stop.END_OF_TRACE)
         return _conclude(arguments, session, run, Explanation(()))
 
 
@@ -98,9 +88,6 @@ def explain(arguments: Namespace) -> int:
 
 def passes(arguments: Namespace) -> int:
     listed = [{"name": owner.name, "summary": owner.summary, "exact": owner.exact} for owner in catalogue.PASSES]
-    emit(
-        arguments,
-        lambda: {"passes": listed},
-        lambda: "\n".join(text.table([(p.name, p.summary) for p in catalogue.PASSES])),
-    )
+    lines = text.table([(owner.name, owner.summary) for owner in catalogue.PASSES])
+    emit(arguments, lambda: {"passes": listed}, lambda: "\n".join(lines))
     return 0

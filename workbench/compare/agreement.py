@@ -10,16 +10,15 @@ from workbench.check import samples
 from workbench.check.feeds import Feed, as_fed, fits
 from workbench.check.verdict import Check, Difference, Verdict
 from workbench.compare import contest
-from workbench.compare.contest import Contest, Round
+from workbench.compare.contest import Contest, Round, Runnable
 from workbench.compare.interfaces import counterparts
-from workbench.compare.optimizer import Optimized
 from workbench.compare.probes import Probe, Probes
 from workbench.errors import FeedError
 from workbench.graph.dtypes import NATIVE
 from workbench.graph.model import Model
 from workbench.graph.nodes import Value
 from workbench.words import count
-from workbench.worker.execute import Program, cause
+from workbench.worker.execute import cause
 from workbench.worker.process import CrashError, RunError
 from workbench.worker.programs import fed_name
 from workbench.worker.runtime import Runtime
@@ -41,7 +40,7 @@ class Divergence:
 
     def __str__(self) -> str:
         first, second = self.nodes
-        return f"{self.difference}, at node {first}" + f" ({second} in the second model)" * (first != second)
+        return f"{self.difference}, at node {first}" + (f" ({second} in the second model)" if first != second else "")
 
 
 class Reference:
@@ -54,6 +53,7 @@ class Reference:
         self._compared = list(self._outputs) if rival else list(model.main.outputs)
         self._ifs = [node for node in model.main.ordered() if node.op == "If" and not node.input.is_constant]
         self._program = runtime.programs.whole(model, [*self._compared, *(node.input for node in self._ifs)])
+        self._names = ("the first model", "the second model") if rival else ("the model", "the optimised model")
         self._why, self._crashes = "", 0
         self._probes: Iterable[Probe] = ()
         try:
@@ -61,7 +61,7 @@ class Reference:
         except FeedError as error:
             self._why = str(error)
         except RunError as error:
-            self._why = f"onnxruntime cannot run the {'first ' if rival else ''}model: {cause(error)}"
+            self._why = f"onnxruntime cannot run {self._names[0]}: {cause(error)}"
 
     def _find_probes(self, given: Sequence[Feed]) -> Iterable[Probe]:
         ladders = samples.candidates(self._model, given or self._rival_sizes())[: len(given) or None]
@@ -113,7 +113,8 @@ class Reference:
             if size > _BATCH_BYTES or len(batch) == _BATCH_FEEDS:
                 yield batch
                 batch = []
-        yield from [batch] if batch else []
+        if batch:
+            yield batch
 
     def _play(self, match: Contest, feeds: Sequence[Feed]) -> Iterator[Round]:
         try:
@@ -138,7 +139,7 @@ class Reference:
         assert self._rival is not None
         return self.against(self._runtime.programs.whole(self._rival, self._outputs.values()), relative)
 
-    def against(self, second: Program | Optimized, relative: float) -> Check:
+    def against(self, second: Runnable, relative: float) -> Check:
         if self._why or not self._compared:
             return Check(Verdict.UNCHECKED, self._why or "the models have no output in common")
         match = Contest(self._program, second, tuple(value.name for value in self._compared), relative)
@@ -148,14 +149,14 @@ class Reference:
             try:
                 for (label, feed), result in zip(batch, self._play(match, [self._fed(feed) for _, feed in batch])):
                     if result.first_error:
-                        why = f"onnxruntime cannot run the {'first ' * bool(self._rival)}model on {label}: "
-                        why += result.first_error
+                        why = f"onnxruntime cannot run {self._names[0]} on {label}: {result.first_error}"
                         continue
                     rounds.append(result)
                     if result.failed:
                         worst = max(result.differences, key=lambda found: found.severity, default=None)
-                        who = "the second model" if self._rival else "the optimised model"
-                        what = f"the output {worst}" if worst else f"{who} does not run: {result.second_error}"
+                        what = (
+                            f"the output {worst}" if worst else f"{self._names[1]} does not run: {result.second_error}"
+                        )
                         return Check(Verdict.FAIL, f"on {label} {what}", result.differences, feed, len(rounds))
             except RunError as error:
                 return Check(Verdict.UNCHECKED, cause(error))
@@ -171,7 +172,8 @@ class Reference:
         reason = f"the outputs {how if closest.error else 'are identical'} on {count(len(rounds), 'input')}"
         taken = zip(self._ifs, zip(*(result.conditions for result in rounds)))
         missed = [f"the {'else' if seen[0] else 'then'} branch of {n.label}" for n, seen in taken if len(set(seen)) < 2]
-        reason += f", none of which took {' or '.join(missed[:3])}" * bool(missed)
+        if missed:
+            reason += f", none of which took {' or '.join(missed[:3])}"
         return Check(Verdict.PASS, reason, worst, None, len(rounds))
 
     def divergence(self, failure: Check, pairs: Mapping[Value, Value], relative: float) -> Divergence | None:

@@ -4,22 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 from workbench.check.compare import compare, identical
 from workbench.check.tally import Tally
 from workbench.check.variations import Feed
 from workbench.check.verdict import Difference
-from workbench.compare.optimizer import Optimized
 from workbench.worker.execute import Compiled, Program, cause
 
 _Run = Callable[[Feed], list[Any]]
 
 
+class Runnable(Protocol):
+    """A model that the worker can make ready to run."""
+
+    def compiled(self) -> _Run: ...
+
+
 @dataclass(frozen=True)
 class Contest:
     first: Program
-    second: Program | Optimized
+    second: Runnable
     #: The compared outputs, which come first on both sides. The first side's others are conditions of Ifs.
     names: tuple[str, ...]
     relative: float
@@ -61,9 +66,7 @@ def play(contest: Contest, feeds: Sequence[Feed], alone: bool = False) -> list[R
             rounds.append(Round(first_error=cause(error)))
             continue
         try:
-            if second is None:
-                side = contest.second
-                second = first if alone else Compiled(side) if isinstance(side, Program) else side.compiled()
+            second = second or (first if alone else contest.second.compiled())
             got = second(feed)
         except Exception as error:
             return [*rounds, Round(second_error=cause(error))]
@@ -77,8 +80,7 @@ def play(contest: Contest, feeds: Sequence[Feed], alone: bool = False) -> list[R
 
 def inner_differences(contest: Contest, feed: Feed) -> list[Difference]:
     """How each of many values compares on one feed."""
-    assert isinstance(contest.second, Program)
     first = Compiled(contest.first)
-    want, again, got = first(feed), first(feed), Compiled(contest.second)(feed)
+    want, again, got = first(feed), first(feed), contest.second.compiled()(feed)
     found = (compare(name, a, b, contest.relative) for name, a, b in zip(contest.names, want, got))
     return [replace(difference, random=not identical(a, b)) for difference, a, b in zip(found, want, again)]

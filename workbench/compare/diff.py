@@ -9,13 +9,14 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+from workbench import display
 from workbench.check.feeds import FeedSource, read_feeds
 from workbench.check.setup import model_tolerance
 from workbench.check.verdict import Check, Verdict
-from workbench.compare import shown
 from workbench.compare.agreement import Divergence, Reference
-from workbench.compare.alignment import Alignment, Region
 from workbench.compare.interfaces import InterfaceChange, interface_changes
+from workbench.compare.pairing import Pairing
+from workbench.compare.regions import Region, changed_regions
 from workbench.errors import WorkbenchError
 from workbench.graph import operators
 from workbench.graph.load import ModelSource, load
@@ -23,13 +24,8 @@ from workbench.worker.process import TIME_LIMIT
 from workbench.worker.runtime import Runtime
 
 
-def region_json(region: Region) -> dict[str, Any]:
-    before, after = ([node.label for node in nodes] for nodes in (region.before, region.after))
-    return {"summary": region.summary, "at": region.place, "before": before, "after": after}
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class Diff(shown.Shown):
+class Diff(display.Shown):
     """How a second model differs from a first."""
 
     nodes_before: int
@@ -56,11 +52,11 @@ class Diff(shown.Shown):
             "interface": [{"text": change.text, "breaking": change.breaking} for change in self.interface],
             "nodes_before": self.nodes_before,
             "nodes_after": self.nodes_after,
-            "regions": list(map(region_json, self.regions)),
+            "regions": [region.to_json() for region in self.regions],
         }
 
     def __repr__(self) -> str:
-        return shown.text(self)
+        return display.text(self)
 
 
 def diff(
@@ -84,13 +80,13 @@ def diff(
         runtime.worker.start()
         first, second = load(a), load(b)
         reference = Reference(first, runtime, read_feeds(feeds, first), second)
-        alignment = Alignment(first, second)
+        pairing = Pairing(first, second)
         relative = min(model_tolerance(first), model_tolerance(second)) if tolerance is None else tolerance
         check = reference.against_rival(relative)
-        interface, regions = interface_changes(first, second), alignment.regions()
+        interface, regions = interface_changes(first, second), changed_regions(pairing)
         draws = any(node.op in operators.RANDOM | {"Dropout"} for node in first.nodes.values())
         if check.verdict is Verdict.FAIL and draws and not interface and not regions:
             # An output that only now and then depends on a draw looks steady when it is run again.
             check = Check(Verdict.UNCHECKED, "the graphs are the same, and their outputs differ from run to run")
-        divergence = reference.divergence(check, alignment.forward, relative)
+        divergence = reference.divergence(check, pairing.forward, relative)
         return Diff(first.node_count, second.node_count, interface, regions, check, divergence)

@@ -15,6 +15,8 @@ class InterfaceChange:
     text: str
     #: Whether a caller of the first model may fail with the second, as one would not for a renamed axis.
     breaking: bool = True
+    #: Whether it is about the initializer that stands in for an input that is not fed.
+    of_default: bool = False
 
 
 def counterparts(mine: Sequence[Value], theirs: Sequence[Value]) -> dict[Value, Value]:
@@ -49,7 +51,9 @@ def _changes(what: str, a: Model, b: Model) -> Iterator[InterfaceChange]:
     yield from (InterfaceChange(f"{what} {value.name!r} is gone") for value in mine if value not in pairs)
     for value in (value for value in theirs if value not in matched):
         optional = what == "input" and value.initializer is not None
-        yield InterfaceChange(f"{what} {value.name!r} is new" + ", with a default" * optional, not optional)
+        yield InterfaceChange(
+            f"{what} {value.name!r} is new{', with a default' if optional else ''}", not optional, optional
+        )
     if [pairs[value] for value in mine if value in pairs] != [value for value in theirs if value in matched]:
         yield InterfaceChange(f"the {what}s are in another order")
     for old, new in pairs.items():
@@ -61,7 +65,7 @@ def _changes(what: str, a: Model, b: Model) -> Iterator[InterfaceChange]:
         defaults = [(item := value.initializer) and item.tensor and item.tensor.identity for value in (old, new)]
         if what == "input" and defaults[0] != defaults[1]:
             how = "another default" if all(defaults) else "lost its default" if defaults[0] else "gained a default"
-            yield InterfaceChange(f"input {old.name!r} has {how}", bool(defaults[0]))
+            yield InterfaceChange(f"input {old.name!r} has {how}", bool(defaults[0]), True)
 
 
 def _breaks(x: Fact, y: Fact, what: str) -> bool:

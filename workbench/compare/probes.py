@@ -102,8 +102,9 @@ class Probes:
             safe = [name for name in names if scale <= 2 or name not in self._sizing]
             if chosen := [name for name in safe if scale < 1e3 or self._base[name].itemsize > 2]:
                 yield label, self._drawn(chosen, scale, shaped)
-        for name in names[:_MOST] if names[1:] else ():
-            yield f"zeros in {name!r}", self._with([name], np.zeros_like)
+        if names[1:]:
+            for name in names[:_MOST]:
+                yield f"zeros in {name!r}", self._with([name], np.zeros_like)
         size = max((self._base[name].size for name in names), default=0)
         for number in range(min(_ENOUGH_ELEMENTS // size, 24) if size else 0):
             yield "random values", self._drawn(names, 1 + 2 * (number % 2), np.positive)
@@ -113,8 +114,9 @@ class Probes:
 
     def _integers(self) -> Iterator[Probe]:
         names = self._named(INTEGERS)
-        for number in (0, 1, 5) if names else ():
-            yield f"integers that are all {number}", self._filled(names, number)
+        if names:
+            for number in (0, 1, 5):
+                yield f"integers that are all {number}", self._filled(names, number)
         if free := [name for name in names if name not in self._indexing and name not in self._sizing]:
             for label, low, high in (("negative", -9, 0), ("small", -4, 5), ("large", -(2**26), 2**26)):
                 drawn = {name: self._random.integers(low, high, self._base[name].shape) for name in free}
@@ -125,8 +127,10 @@ class Probes:
 
     def _flags(self) -> Iterator[Probe]:
         names = [value.name for value in self._required if value.dtype == np.bool_ and not samples.is_mask(value)]
-        choices = itertools.product((False, True), repeat=len(names)) if names else ()
-        for choice in dict.fromkeys([*itertools.islice(choices, 16), (True,) * len(names)]) if names else ():
+        if not names:
+            return
+        choices = itertools.product((False, True), repeat=len(names))
+        for choice in dict.fromkeys([*itertools.islice(choices, 16), (True,) * len(names)]):
             flags = {name: np.full_like(self._base[name], flag) for name, flag in zip(names, choice)}
             label = ", ".join(f"{name}={flag}" for name, flag in zip(names, choice))
             yield label, self._drawn(self._named(FLOATS), 1, np.positive) | flags
@@ -134,8 +138,9 @@ class Probes:
     def _branches(self) -> Iterator[Probe]:
         for threshold in self._thresholds:
             names = [name for name in self._named(FLOATS | INTEGERS) if abs(threshold) < 99 or name not in self._sizing]
-            for number in (threshold, threshold + 1 + abs(threshold), threshold - 1 - abs(threshold)) if names else ():
-                yield f"values that are all {number:g}", self._filled(names, number)
+            if names:
+                for number in (threshold, threshold + 1 + abs(threshold), threshold - 1 - abs(threshold)):
+                    yield f"values that are all {number:g}", self._filled(names, number)
 
     def _defaults(self) -> Iterator[Probe]:
         """Initializers that are also inputs: all at once, then the first few alone."""

@@ -25,6 +25,11 @@ class _Atom(NamedTuple):
 _Terms: TypeAlias = dict[tuple[_Atom, ...], int]
 
 
+def _term_text(atoms: tuple[_Atom, ...], factor: int) -> str:
+    texts = [atom.text for atom in atoms]
+    return "*".join(texts if factor == 1 and atoms else [str(factor), *texts])
+
+
 class Size:
     """A size that depends on at least one symbol."""
 
@@ -32,10 +37,7 @@ class Size:
 
     def __init__(self, terms: _Terms) -> None:
         self.terms = terms
-        parts = sorted(
-            (not atoms, "*".join([str(factor)] * (factor != 1 or not atoms) + [atom.text for atom in atoms]))
-            for atoms, factor in terms.items()
-        )
+        parts = sorted((not atoms, _term_text(atoms, factor)) for atoms, factor in terms.items())
         self.text = "+".join(part for _, part in parts).replace("+-", "-")
 
     def __repr__(self) -> str:

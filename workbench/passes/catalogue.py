@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from workbench.errors import WorkbenchError
 from workbench.passes import (
@@ -34,6 +35,9 @@ from workbench.passes import (
 )
 from workbench.rules.protocol import Pass
 from workbench.words import did_you_mean
+
+#: A pass, the name of one, or a list of those.
+Passes: TypeAlias = str | Pass | Sequence[str | Pass]
 
 PASSES: tuple[Pass, ...] = (
     # First what hides a pattern, or keeps its inner values in use.
@@ -115,7 +119,7 @@ PASSES: tuple[Pass, ...] = (
 )
 
 
-def resolve(passes: Sequence[str | Pass] | None, own: Sequence[Pass] = ()) -> tuple[Pass, ...]:
+def resolve(passes: Passes | None, own: Sequence[Pass] = ()) -> tuple[Pass, ...]:
     """The passes for names and for the user's own. A name means one of `own` before a shipped one."""
     if passes is None:
         return PASSES

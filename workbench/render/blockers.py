@@ -14,7 +14,7 @@ def _blocker(number: int, blocker: Blocker) -> Markup:
 
 
 def site_details(site: Site) -> Markup:
-    remedy = tag("p.wb-remedy", tag("b", "Remedy (verified): " if site.remedy else "No remedy. "), site.advice)
+    remedy = tag("p.wb-remedy", tag("b", site.advice_heading), site.advice)
     return join(
         (_blocker(number, blocker) for number, blocker in enumerate(site.blockers, 1)),
         bool(site.blockers) and remedy,

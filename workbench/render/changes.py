@@ -38,7 +38,7 @@ def _header_lines(header: ModelProto) -> list[str]:
 def _header_box(own: ModelProto, other: ModelProto) -> Box:
     same = set(_header_lines(other))
     lines = [clip(line, 48) for line in _header_lines(own) if line not in same]
-    return Box("header", "Model", lines=(*lines[:8], *["…"] * (len(lines) > 8)), mark=Mark.CHANGED)
+    return Box("header", "Model", lines=(*lines[:8], *(["…"] if len(lines) > 8 else [])), mark=Mark.CHANGED)
 
 
 def _marks(patch: Patch, gone: Mark, matched: Sequence[Node]) -> dict[Node, Mark]:
@@ -61,7 +61,7 @@ def _side(proposal: Proposal, after: bool, opened: Sequence[str]) -> Scene:
         # One node of each operator says more than many of the first.
         sample = list({node.op: node for node in reversed(marks)}.values())[:_SAMPLE]
         scene = neighbourhood({node: marks[node] for node in sample}, wiring, context=False, opened=opened)
-        note = f"and {len(marks) - len(sample):,} more nodes" * (len(marks) > len(sample))
+        note = f"and {len(marks) - len(sample):,} more nodes" if len(marks) > len(sample) else ""
         return replace(scene, boxes=(_header_box(*patch.header), *scene.boxes), note=note)
 
     # A constant gets a box where it is the point of the step: it stands for a computed value, or is all that changes.

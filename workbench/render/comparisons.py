@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from workbench.compare.alignment import Region, listed
+from workbench.compare.census import listed
 from workbench.compare.diff import Diff
-from workbench.compare.repair import Cause
-from workbench.compare.runtime import Repair, RuntimeReport
-from workbench.compare.timeline import LOADING
-from workbench.compare.unfused import Unfused
+from workbench.compare.ort.report import Cause, Repair, RuntimeReport
+from workbench.compare.ort.transformers import LOADING
+from workbench.compare.ort.unfused import Unfused
+from workbench.compare.regions import Region
 from workbench.render.text import printable, table, to_text
 from workbench.words import count
 
@@ -30,7 +30,7 @@ def by_pattern(sites: Sequence[Unfused]) -> list[list[Unfused]]:
 
 
 def places(names: Sequence[str]) -> str:
-    return f"at {names[0]}" + f" and {len(names) - 1:,} more" * (len(names) > 1)
+    return f"at {names[0]}" + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
 
 
 def diff_headline(diff: Diff) -> str:
@@ -63,7 +63,7 @@ def search_summary(repair: Repair) -> str:
 
 def _unfused(sites: Sequence[Unfused], title: str) -> Iterator[str]:
     rows = [(g[0].pattern, count(len(g), "site"), places([site.at for site in g])) for g in by_pattern(sites)]
-    yield f"{title}:" + " none of the patterns that the workbench knows" * (not rows)
+    yield f"{title}:" if rows else f"{title}: none of the patterns that the workbench knows"
     yield from table(rows, "  ")
 
 
@@ -72,11 +72,13 @@ def _diff(diff: Diff) -> str:
     groups = alike(diff.regions)
     rows = [(f"{len(g)} x", g[0].summary, places([region.place for region in g])) for g in groups[:_GROUPS]]
     lines = [diff_headline(diff), *table(rows, "  ")]
-    lines += [f"  and {count(sum(map(len, groups[_GROUPS:])), 'other region')}"] * (len(groups) > _GROUPS)
-    lines.append("Interface:" + " the same" * (not diff.interface))
-    lines += [f"  {change.text}" + " (callers are not affected)" * (not change.breaking) for change in diff.interface]
+    if len(groups) > _GROUPS:
+        lines.append(f"  and {count(sum(map(len, groups[_GROUPS:])), 'other region')}")
+    lines.append("Interface:" if diff.interface else "Interface: the same")
+    lines += [f"  {c.text}" if c.breaking else f"  {c.text} (callers are not affected)" for c in diff.interface]
     lines.append(f"Outputs: {diff.check!r}")
-    lines += [f"First value that differs: {diff.first_difference}"] * bool(diff.first_difference)
+    if diff.first_difference:
+        lines.append(f"First value that differs: {diff.first_difference}")
     return printable("\n".join(lines))
 
 
@@ -102,6 +104,7 @@ def _repair(repair: Repair) -> str:
 def _runtime(report: RuntimeReport) -> str:
     rows = [(t.transformer, f"{t.nodes_before:,} → {t.nodes_after:,}", t.summary) for t in report.timeline]
     lines = [runtime_headline(report), *table(rows, "  "), f"Against the unoptimised run: {report.check!r}"]
-    lines += [blame(report)] * bool(report.culprits)
+    if report.culprits:
+        lines.append(blame(report))
     lines += _unfused(report.unfused, "Left unfused") if report.nodes_after is not None else []
     return "\n".join([printable("\n".join(lines)), *([to_text(report.repair)] if report.repair else [])])

@@ -5,27 +5,25 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from workbench.compare.alignment import Region, listed
+from workbench.compare.census import listed
 from workbench.compare.diff import Diff
-from workbench.compare.runtime import Repair, RuntimeReport
-from workbench.compare.timeline import Transformation
-from workbench.compare.unfused import Unfused
+from workbench.compare.ort.report import Repair, RuntimeReport
+from workbench.compare.ort.transformers import Transformation
+from workbench.compare.ort.unfused import Unfused
+from workbench.compare.regions import Region
 from workbench.graph.nodes import Node
-from workbench.render import comparisons as words
+from workbench.render import comparisons as wording
+from workbench.render.inline import badge_and_reason, beside, faint, fold, image, line, table
 from workbench.render.markup import Child, Markup, join, tag
-from workbench.render.pictures import Mark, image, nodes_svg, proposal_svgs
-from workbench.render.static import _beside, _faint, _line, _table, _verdict, to_html
+from workbench.render.pictures import nodes_svg, proposal_svgs
+from workbench.render.scene import Mark
+from workbench.render.static import to_html
 from workbench.words import count
 
 #: How many kinds of region are drawn, and how many more are listed.
 _DRAWN, _LISTED = 6, 40
 #: The most nodes that are drawn of one side of a region.
 _NODES = 40
-
-
-def _fold(head: Child, *body: Child, opened: bool = False) -> Markup:
-    summary = tag("summary", head, style="cursor:pointer;display:list-item")
-    return tag("details", summary, tag("div", body, style="margin-left:18px"), open=opened, style="margin:6px 0")
 
 
 def _side(nodes: Sequence[Node], mark: Mark) -> Markup:
@@ -36,21 +34,19 @@ def _pictures(region: Region) -> Markup:
     sides = (("Before", region.before, Mark.REMOVED), ("After", region.after, Mark.ADDED))
     cut = max(len(region.before), len(region.after)) > _NODES
     return join(
-        _beside(**{name: _side(nodes, mark) for name, nodes, mark in sides if nodes}),
-        cut and _line(_faint(f"The last {_NODES} nodes of {len(region.before):,} and {len(region.after):,}.")),
+        beside(**{name: _side(nodes, mark) for name, nodes, mark in sides if nodes}),
+        cut and line(faint(f"The last {_NODES} nodes of {len(region.before):,} and {len(region.after):,}.")),
     )
 
 
 def _regions(regions: Sequence[Region], drawn: int, opened: int) -> Iterator[Markup]:
-    groups = words.alike(regions)
+    groups = wording.alike(regions)
     for number, group in enumerate(groups[:drawn]):
-        head = join(group[0].summary, " ", _faint(words.places([region.place for region in group])))
-        yield _fold(head, _pictures(group[0]), opened=number < opened)
+        head = join(group[0].summary, " ", faint(wording.places([region.place for region in group])))
+        yield fold(head, _pictures(group[0]), opened=number < opened)
     if rest := groups[drawn : drawn + _LISTED]:
         rows = ((len(group), group[0].summary, group[0].place) for group in rest)
-        yield _fold(
-            count(sum(map(len, groups[drawn:])), "other region"), _table(("regions", "change", "first at"), rows)
-        )
+        yield fold(count(sum(map(len, groups[drawn:])), "other region"), table(("regions", "change", "first at"), rows))
 
 
 def _site_picture(site: Unfused) -> Markup:
@@ -58,30 +54,30 @@ def _site_picture(site: Unfused) -> Markup:
 
 
 def _sites(sites: Sequence[Unfused], title: str) -> Iterator[Markup]:
-    yield _line(tag("b", title), not sites and ": none of the patterns that the workbench knows")
-    for group in words.by_pattern(sites):
-        head = join(f"{group[0].pattern}: {count(len(group), 'site')} ", _faint(words.places([s.at for s in group])))
-        yield _fold(head, _site_picture(group[0]))
+    yield line(tag("b", title), not sites and ": none of the patterns that the workbench knows")
+    for group in wording.by_pattern(sites):
+        head = join(f"{group[0].pattern}: {count(len(group), 'site')} ", faint(wording.places([s.at for s in group])))
+        yield fold(head, _site_picture(group[0]))
 
 
 def _heading(change: Transformation) -> Markup:
-    counts = _faint(f" {change.nodes_before:,} → {change.nodes_after:,} nodes: ")
+    counts = faint(f" {change.nodes_before:,} → {change.nodes_after:,} nodes: ")
     return join(tag("b", change.transformer), counts, change.summary)
 
 
 @to_html.register
 def _region(region: Region) -> str:
-    return tag("div", _line(region.summary, _faint(" at ", region.place)), _pictures(region))
+    return tag("div", line(region.summary, faint(" at ", region.place)), _pictures(region))
 
 
 @to_html.register
 def _unfused(site: Unfused) -> str:
-    return tag("div", _line(tag("b", site.pattern), " is left unfused", _faint(" at ", site.at)), _site_picture(site))
+    return tag("div", line(tag("b", site.pattern), " is left unfused", faint(" at ", site.at)), _site_picture(site))
 
 
 @to_html.register
 def _transformation(change: Transformation) -> str:
-    return tag("div", _line(_heading(change)), _regions(change.regions, _DRAWN, 1))
+    return tag("div", line(_heading(change)), _regions(change.regions, _DRAWN, 1))
 
 
 @to_html.register
@@ -90,51 +86,49 @@ def _diff(diff: Diff) -> str:
     # The region in which the numbers first part is the one to look at.
     regions = sorted(diff.regions, key=lambda r: not (first and any(node.label == first.nodes[0] for node in r.before)))
     changes = [
-        _line("Interface: ", tag("b", c.text) if c.breaking else [c.text, _faint(" (callers are not affected)")])
+        line("Interface: ", tag("b", c.text) if c.breaking else [c.text, faint(" (callers are not affected)")])
         for c in diff.interface
     ]
     return tag(
         "div",
-        _line(tag("b", words.diff_headline(diff))),
-        _line(_verdict(diff.check)),
-        first is not None and _line("First value that differs: ", str(first)),
-        changes or _line(_faint("The interface is the same.")),
+        line(tag("b", wording.diff_headline(diff))),
+        line(badge_and_reason(diff.check)),
+        first is not None and line("First value that differs: ", str(first)),
+        changes or line(faint("The interface is the same.")),
         _regions(regions, _DRAWN, 2),
     )
 
 
 @to_html.register
 def _repair(repair: Repair) -> str:
-    parts: list[Child] = [_line(tag("b", words.search_summary(repair)))]
+    parts: list[Child] = [line(tag("b", wording.search_summary(repair)))]
     for number, cause in enumerate(repair.causes):
-        head = join(tag("b", cause.text), " ", _faint(words.cause_summary(cause)))
+        head = join(tag("b", cause.text), " ", faint(wording.cause_summary(cause)))
         shown = next((step.proposal for step in cause.steps[::-1] if step.proposal.anchor), None)
         body = (
-            _beside(**dict(zip(("Before", "After"), proposal_svgs(shown))))
-            if shown
-            else cause.steps[0].proposal.summary
+            beside(**dict(zip(("Before", "After"), proposal_svgs(shown)))) if shown else cause.steps[0].proposal.summary
         )
-        parts.append(_fold(head, body, opened=not number))
-    parts += [_line("Not kept: ", text) for text in repair.refused]
+        parts.append(fold(head, body, opened=not number))
+    parts += [line("Not kept: ", text) for text in repair.refused]
     if repair.causes:
         parts += [
-            _line(f"onnxruntime now leaves {count(repair.nodes_after, 'node')}: {listed(Counter(repair.operators))}."),
-            _line(_verdict(repair.check), _faint(" (repaired and optimised, against the original)")),
-            repair.latency is not None and _line(f"Latency: {repair.latency}"),
+            line(f"onnxruntime now leaves {count(repair.nodes_after, 'node')}: {listed(Counter(repair.operators))}."),
+            line(badge_and_reason(repair.check), faint(" (repaired and optimised, against the original)")),
+            repair.latency is not None and line(f"Latency: {repair.latency}"),
             _sites(repair.unfused, "Still unfused"),
         ]
     tried = tag("ul", (tag("li", text) for text in repair.tried))
-    return tag("div", parts, bool(repair.tried) and _fold("What it tried", tried, opened=not repair.causes))
+    return tag("div", parts, bool(repair.tried) and fold("What it tried", tried, opened=not repair.causes))
 
 
 @to_html.register
 def _runtime(report: RuntimeReport) -> str:
     return tag(
         "div",
-        _line(tag("b", words.runtime_headline(report))),
-        (_fold(_heading(change), _regions(change.regions, 1, 1)) for change in report.timeline),
-        _line(_verdict(report.check), _faint(" (optimizer on, against off)")),
-        bool(report.culprits) and _line(tag("b", words.blame(report))),
+        line(tag("b", wording.runtime_headline(report))),
+        (fold(_heading(change), _regions(change.regions, 1, 1)) for change in report.timeline),
+        line(badge_and_reason(report.check), faint(" (optimizer on, against off)")),
+        bool(report.culprits) and line(tag("b", wording.blame(report))),
         _sites(report.unfused, "Left unfused") if report.nodes_after is not None else None,
         report.repair is not None and Markup(_repair(report.repair)),
     )

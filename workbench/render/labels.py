@@ -44,7 +44,7 @@ def literal(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return literal(value.tolist()) if value.size <= _INLINE else f"{value.dtype}{list(value.shape)}"
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(literal, value[:16]))}{', …' * (len(value) > 16)}]"
+        return f"[{', '.join(map(literal, value[:16]))}{', …' if len(value) > 16 else ''}]"
     if isinstance(value, int) and value == 2**63 - 1:
         return "int64 max"
     if isinstance(value, bytes):

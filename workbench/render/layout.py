@@ -49,9 +49,9 @@ class Layout:
         """With a gap opened at one height."""
 
         def move(point: Point) -> Point:
-            return point[0], point[1] + by * (point[1] >= below)
+            return point[0], point[1] + by if point[1] >= below else point[1]
 
-        frames = {key: replace(f, y=f.y + by * (f.y + f.height / 2 >= below)) for key, f in self.frames.items()}
+        frames = {key: replace(f, y=f.y + by) if f.y + f.height / 2 >= below else f for key, f in self.frames.items()}
         routes = tuple(_moved(route, move) for route in self.routes)
         return Layout(self.scene, frames, routes, self.width, self.height + by)
 
@@ -73,9 +73,9 @@ def _title_width(text: str) -> float:
 def _size(box: Box) -> tuple[int, int]:
     title = _title_width(box.title) if box.form is not Form.VALUE else small_width(box.title) * 1.1
     head = title + (small_width(box.name) + 7 if box.name else 0)
-    width = max([head, *map(small_width, box.lines)]) + 2 * PADDING + SIGN_WIDTH * bool(box.mark.sign)
+    width = max([head, *map(small_width, box.lines)]) + 2 * PADDING + (SIGN_WIDTH if box.mark.sign else 0)
     # Rounding up lets layers whose names differ by a digit share a layout.
-    return max(math.ceil(width / 8) * 8, 32), TITLE_HEIGHT + LINE_HEIGHT * len(box.lines) + 2 * bool(box.lines)
+    return max(math.ceil(width / 8) * 8, 32), TITLE_HEIGHT + LINE_HEIGHT * len(box.lines) + (2 if box.lines else 0)
 
 
 def to_dot(scene: Scene) -> str:
@@ -107,7 +107,8 @@ def _unrouted(scene: Scene) -> set[Link]:
     for link in sorted(scene.links, key=lambda link: abs(rows[link.target] - rows[link.source])):
         if link.source in routed_from:
             crossed += max(abs(rows[link.target] - rows[link.source]) - 1, 0)
-            left_out.update([link] * (crossed > _MAX_CROSSED))
+            if crossed > _MAX_CROSSED:
+                left_out.add(link)
         routed_from.add(link.source)
     return left_out
 

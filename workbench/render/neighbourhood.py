@@ -120,18 +120,19 @@ def neighbourhood(
     """
     wiring, constants = wiring or Wiring(), dict(islice((constants or {}).items(), MAX_MARKED // 4))
     drawn = dict(islice(marks.items(), MAX_MARKED))
-    note = f"and {len(marks) - len(drawn):,} more nodes" * (len(marks) > len(drawn))
+    note = f"and {len(marks) - len(drawn):,} more nodes" if len(marks) > len(drawn) else ""
 
     def add(nodes: Iterable[Node], limit: int, room: int = MAX_MARKED) -> None:
         for node in islice((node for node in nodes if node not in drawn), limit):
             if len(drawn) < room:
                 drawn[node] = Mark.CONTEXT
 
-    for node in list(drawn) if context else ():
-        add(wiring.above(node), _NEIGHBOURS)
-        add(wiring.below(node), _NEIGHBOURS)
-    for value in constants if context else ():
-        add(wiring.readers(value), _NEIGHBOURS)
+    if context:
+        for node in list(drawn):
+            add(wiring.above(node), _NEIGHBOURS)
+            add(wiring.below(node), _NEIGHBOURS)
+        for value in constants:
+            add(wiring.readers(value), _NEIGHBOURS)
     add(beside, MAX_MARKED)
     for stub in opened:
         side, _, key = stub.partition(":")
@@ -170,13 +171,13 @@ def _scene(
         central = drawn[node] is not Mark.CONTEXT
         for value in node.reads:
             loose = value not in sources and wiring.stored(value) is None and wiring.producer(value) is None
-            if loose and (key := terminal(value, "input" * value.is_input)):
+            if loose and (key := terminal(value, "input" if value.is_input else "")):
                 sources[value] = key
             if value in sources:
                 link(value, node_key(node))
         for value in node.results:
             ends = value.exits or (central and not wiring.current and not wiring.readers(value))
-            if ends and (key := terminal(value, "output" * bool(value.exits))):
+            if ends and (key := terminal(value, "output" if value.exits else "")):
                 link(value, key)
         above, below = (sum(n not in drawn for n in side) for side in (wiring.above(node), wiring.below(node)))
         lines = node_lines(node, wiring, sources)

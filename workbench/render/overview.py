@@ -126,10 +126,10 @@ def overview(scope: Scope, pending: Mapping[int, int]) -> Scene:
             if value.raw_producer in keys:
                 link(keys[value.raw_producer], key, value)
             elif wiring.stored(value) is None:
-                link(terminal(value, "input" * value.is_input), key, value)
+                link(terminal(value, "input" if value.is_input else ""), key, value)
         for value in node.results:
             if value.exits or any(r not in keys and r.graph is node.graph for r in value.raw_readers.values()):
-                link(key, terminal(value, "output" * bool(value.exits)), value)
+                link(key, terminal(value, "output" if value.exits else ""), value)
     note = f"the edges of {len(dropped):,} values are left out" if dropped else "" if boxes else "no nodes"
     return _unfanned(Scene((*terminals.values(), *boxes), tuple(links.values()), note))
 

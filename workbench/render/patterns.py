@@ -68,7 +68,7 @@ def _scene(
             shown, tooltip = tuple(clip(line, 32) for line in lines), clip(formula(term), 300)
             boxes.append(Box(keys[term], title, "", shown, own, Form.NODE, tooltip, badges.get(term, "")))
         elif term in badges or not _is_inline(term):
-            note = "optional" * is_optional(term)
+            note = "optional" if is_optional(term) else ""
             own = own if term in badges else Mark.PLAIN
             boxes.append(Box(keys[term], formula(term), note, (), own, Form.VALUE, "", badges.get(term, "")))
         for part in parts:
@@ -103,7 +103,7 @@ def _graph_scene(finding: Finding, opened: Sequence[str]) -> Scene:
     marks |= dict.fromkeys(numbers, Mark.BLOCKED)
     if not marks:
         box = Box("header", "Model", mark=Mark.BLOCKED if finding.blockers else Mark.MATCHED)
-        return Scene((replace(box, badge="1" * bool(finding.blockers)),))
+        return Scene((replace(box, badge="1" if finding.blockers else ""),))
     return neighbourhood(marks, opened=opened, badges={node: ",".join(found) for node, found in numbers.items()})
 
 

@@ -69,7 +69,7 @@ def error_plot(steps: Sequence[Step], now: int) -> Markup:
         x, y, check = _x(step.number, len(steps)), _y(share(math.log10(error)) if error else 0), step.check
         whole = check.model is not None and check.model.outputs is check.outputs
         title = tag("title", f"Step {step.number}, {step.pass_name}: {error:.2g}")
-        dot = tag(f"circle.wb-dot.wb-{check.verdict}.{'wb-whole' * whole}", title, cx=x, cy=y, r=3)
+        dot = tag(f"circle.wb-dot.wb-{check.verdict}.{'wb-whole' if whole else ''}", title, cx=x, cy=y, r=3)
         dots[round(x / 2), round(y / 2), check.verdict] = dot
     levels = [(0.0, "0"), *((share(power), f"1e{power}") for power in (low, (low + high) // 2, high))]
     caption = ["Output error ", tag("span.wb-faint", "● of the model  ○ of the changed nodes")]

@@ -7,11 +7,13 @@ from collections.abc import Hashable, Iterator, Sequence
 from workbench.render.blockers import site_details
 from workbench.render.legend import change_legend, legend
 from workbench.render.markup import Child, Markup, asset, grid, join, prose, tag
-from workbench.render.pictures import Mark, proposal_svgs, site_svg
+from workbench.render.pictures import proposal_svgs, site_svg
 from workbench.render.plots import error_plot, node_plot, operator_table
+from workbench.render.scene import Mark
 from workbench.render.verdicts import check_section, step_pill, step_sections
+from workbench.session.engine import Engine
 from workbench.session.history import Decision, Step
-from workbench.session.session import Session
+from workbench.session.session import Session, engine_of
 from workbench.words import count
 
 #: Bytes of pictures for the steps, and as many again for the blocked sites. What comes later has its text alone.
@@ -39,14 +41,14 @@ def _step_row(step: Step) -> list[Child]:
     return [step.number, place, step_pill(step), "" if error is None else f"{error:.2g}", f"{step.node_count:,}"]
 
 
-def _step_pages(session: Session) -> list[tuple[Markup, Markup]]:
+def _step_pages(engine: Engine) -> list[tuple[Markup, Markup]]:
     pages, spent = [], 0
-    docs = {name: owner.summary for name, owner in session._inquiry.known_passes.items()}
-    with session._history.travelling():
-        for steps in _alike(session.history):
+    docs = {name: owner.summary for name, owner in engine.inquiry.known_passes.items()}
+    with engine.history.travelling():
+        for steps in _alike(engine.history.steps):
             first, pictures = steps[0], join()
             if spent < _BUDGET and first.decision is not Decision.RETARGET:
-                session._history.goto(first.number)
+                engine.history.goto(first.number)
                 sides = zip(("Before", "After"), proposal_svgs(first.proposal, alone=False))
                 figures = (tag("figure", tag("figcaption", name), svg) for name, svg in sides)
                 pictures = join(tag("div.wb-sides", figures), change_legend())
@@ -69,10 +71,10 @@ def _step_pages(session: Session) -> list[tuple[Markup, Markup]]:
     return pages
 
 
-def _blocked_pages(session: Session) -> Iterator[tuple[Markup, Markup]]:
-    explanation, spent = session._inquiry.explain(None, None, None, remedied=False), 0
+def _blocked_pages(engine: Engine) -> Iterator[tuple[Markup, Markup]]:
+    explanation, spent = engine.inquiry.explain(remedied=False), 0
     for number, sites in enumerate((g for name in explanation.pass_names for g in explanation.groups(name)), 1):
-        first = session._inquiry.with_remedy(sites[0])
+        first = engine.inquiry.with_remedy(sites[0])
         picture = site_svg(first.finding, alone=False) if spent < _BUDGET else ""
         spent += len(picture)
         kinds = ", ".join(dict.fromkeys(blocker.kind for blocker in first.blockers))
@@ -88,7 +90,8 @@ def _blocked_pages(session: Session) -> Iterator[tuple[Markup, Markup]]:
 
 
 def to_report(session: Session) -> str:
-    with session._lock:
+    engine = engine_of(session)
+    with engine.lock:
         steps = session.history
         sizes = f"{session.nodes_before:,} → {session.node_count:,} nodes in {count(len(steps), 'step')}"
         summary = _page(
@@ -97,9 +100,9 @@ def to_report(session: Session) -> str:
             tag("h2", sizes),
             check_section("The model against the original", session.check()),
             tag("div.wb-plots", node_plot(session.nodes_before, steps, len(steps)), error_plot(steps, len(steps))),
-            operator_table(session._graph),
+            operator_table(engine.model),
         )
-        sections = {"": [summary], "Steps": _step_pages(session), "Blocked sites": list(_blocked_pages(session))}
+        sections = {"": [summary], "Steps": _step_pages(engine), "Blocked sites": list(_blocked_pages(engine))}
     entries = ([name and tag("h4", name), [entry for entry, _ in pages]] for name, pages in sections.items() if pages)
     head = tag(
         "head",

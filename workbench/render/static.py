@@ -1,18 +1,15 @@
-"""The display of a record where there is no widget.
-
-Styles are inline and pictures are images, because that is all that viewers of saved notebooks let through.
-"""
+"""The display of a record where there is no widget."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
 from functools import singledispatch
 
-from workbench.check.verdict import Check, Verdict
+from workbench.render.inline import badge_and_reason, beside, faint, image, line, table
 from workbench.render.labels import clip
 from workbench.render.markup import Child, Markup, join, prose, tag
-from workbench.render.pictures import Mark, image, pattern_svg, proposal_svgs, site_svg
+from workbench.render.pictures import pattern_svg, proposal_svgs, site_svg
+from workbench.render.scene import Mark
 from workbench.render.text import to_text
 from workbench.rules.protocol import Pass
 from workbench.rules.rewrite import Rule
@@ -20,13 +17,11 @@ from workbench.rules.sites import Proposal
 from workbench.rules.terms import Term, formula
 from workbench.session.explanation import Explanation, Site
 from workbench.session.history import Decision, Step
-from workbench.session.session import Session
+from workbench.session.session import Session, engine_of
 from workbench.words import count
 
 #: How many groups of sites an explanation draws; the rest get their tables alone.
 _PICTURES = 6
-_COLOURS = {Verdict.PASS: "#1a7f37", Verdict.FAIL: "#c62834", Verdict.UNCHECKED: "#6e7781"}
-_LEFT = "text-align:left;vertical-align:top"
 
 
 @singledispatch
@@ -35,68 +30,41 @@ def to_html(subject: object) -> str | None:
     return None
 
 
-def _line(*children: Child) -> Markup:
-    return tag("div", children, style="margin:6px 0")
-
-
-def _faint(*children: Child) -> Markup:
-    return tag("span", children, style="opacity:0.7")
-
-
-def _table(head: Sequence[str], rows: Iterable[Iterable[Child]]) -> Markup:
-    body = (tag("tr", (tag("td", cell, style=_LEFT) for cell in row)) for row in rows)
-    heads = tag("thead", tag("tr", (tag("th", cell, style=_LEFT) for cell in head)))
-    return tag("table", heads, tag("tbody", body), style="margin:6px 0;table-layout:auto")
-
-
-def _beside(**pictures: str) -> Markup:
-    cells = (
-        tag("div", _line(_faint(name)), image(svg, name), style="display:inline-block;vertical-align:top;max-width:49%")
-        for name, svg in pictures.items()
-    )
-    return tag("div", (join(cell, " ") for cell in cells))
-
-
-def _verdict(check: Check) -> Markup:
-    style = f"background-color:{_COLOURS[check.verdict]};color:#fff;border-radius:9px;padding:1px 8px"
-    return join(tag("b", check.verdict, style=style), " ", check.reason)
-
-
 def _pictures(proposal: Proposal) -> Markup:
     before, after = proposal_svgs(proposal)
-    return _beside(Before=before, After=after)
+    return beside(Before=before, After=after)
 
 
 def _heading(proposal: Proposal) -> Markup:
-    place = proposal.anchor is not None and _faint(" at ", proposal.anchor.label)
+    place = proposal.anchor is not None and faint(" at ", proposal.anchor.label)
     return join(tag("b", proposal.pass_name), ": ", proposal.summary, place)
 
 
 @to_html.register
 def _proposal(proposal: Proposal) -> str:
-    return tag("div", _line(_heading(proposal)), _pictures(proposal))
+    return tag("div", line(_heading(proposal)), _pictures(proposal))
 
 
 @to_html.register
 def _step(step: Step) -> str:
     check = step.check
-    waived = [_line("Waived: ", blocker.message) for blocker in step.proposal.waived]
-    verdict = step.decision is Decision.ACCEPT and _line(_verdict(check))
-    head = _line(f"Step {step.number}, {step.outcome}. ", _heading(step.proposal))
+    waived = [line("Waived: ", blocker.message) for blocker in step.proposal.waived]
+    verdict = step.decision is Decision.ACCEPT and line(badge_and_reason(check))
+    head = line(f"Step {step.number}, {step.outcome}. ", _heading(step.proposal))
     return tag("div", head, verdict, waived, step.decision is not Decision.RETARGET and _pictures(step.proposal))
 
 
 @to_html.register
 def _session(session: Session) -> str:
-    with session._lock:
+    with engine_of(session).lock:
         steps, proposal = session.history, session.propose()
-        pictures = proposal and [_line("Next: ", _heading(proposal)), _pictures(proposal)]
+        pictures = proposal and [line("Next: ", _heading(proposal)), _pictures(proposal)]
         sizes = f": {session.nodes_before:,} → {session.node_count:,} nodes in {count(len(steps), 'step')}"
     tally = Counter(
         (step.pass_name, step.outcome, step.check.verdict if step.decision is Decision.ACCEPT else "") for step in steps
     )
-    table = bool(steps) and _table(("pass", "decision", "check", "steps"), ((*key, n) for key, n in tally.items()))
-    return tag("div", _line(tag("b", session.name), sizes), table, pictures or _line("No proposal is pending."))
+    summary = bool(steps) and table(("pass", "decision", "check", "steps"), ((*key, n) for key, n in tally.items()))
+    return tag("div", line(tag("b", session.name), sizes), summary, pictures or line("No proposal is pending."))
 
 
 def _site_picture(site: Site) -> Child:
@@ -108,17 +76,17 @@ def _site_picture(site: Site) -> Child:
 def _site_body(site: Site, drawn: bool) -> Markup:
     rows = ((n, b.kind, b.node, b.expected, b.found) for n, b in enumerate(site.blockers, 1))
     return join(
-        bool(site.blockers) and _table(("", "kind", "node", "expected", "found"), rows),
-        site.advice and _line(tag("b", "Remedy (verified): " if site.remedy else "No remedy. "), site.advice),
-        (_line(_faint(prose(event.text))) for event in site.events),
+        bool(site.blockers) and table(("", "kind", "node", "expected", "found"), rows),
+        site.advice and line(tag("b", site.advice_heading), site.advice),
+        (line(faint(prose(event.text))) for event in site.events),
         drawn and _site_picture(site),
     )
 
 
 @to_html.register
 def _site(site: Site) -> str:
-    head = _line(
-        tag("b", site.pass_name), f" is {site.status}", site.anchor is not None and _faint(" at ", site.anchor.label)
+    head = line(
+        tag("b", site.pass_name), f" is {site.status}", site.anchor is not None and faint(" at ", site.anchor.label)
     )
     return tag("div", head, _site_body(site, True))
 
@@ -129,17 +97,17 @@ def _explanation(explanation: Explanation) -> str:
     drawn = 0
     for name in explanation.pass_names:
         if explanation.at is None or name in explanation.asked or name not in explanation.events:
-            parts.append(_line(tag("b", explanation.headline(name))))
+            parts.append(line(tag("b", explanation.headline(name))))
         for sites in explanation.groups(name):
             places = [site.anchor.label for site in sites if site.anchor]
-            where = bool(places) and _faint(" at ", ", ".join(places[:3]), ", …" * (len(places) > 3))
-            body = [_line(f"{count(len(sites), 'site')} blocked", where), _site_body(sites[0], drawn < _PICTURES)]
+            where = bool(places) and faint(" at ", ", ".join(places[:3]), ", …" if len(places) > 3 else "")
+            body = [line(f"{count(len(sites), 'site')} blocked", where), _site_body(sites[0], drawn < _PICTURES)]
             parts.append(tag("div", body, style="border-left:3px solid #c62834;padding-left:12px;margin:8px 0"))
             drawn += 1
         ready = [site for site in explanation.ready if site.pass_name == name]
         events = [*dict.fromkeys(event for site in ready for event in site.events), *explanation.events.get(name, ())]
-        parts += [_line(_faint(prose(event.text))) for event in events[:6]]
-        parts.append(len(events) > 6 and _line(_faint(f"and {len(events) - 6:,} more like these")))
+        parts += [line(faint(prose(event.text))) for event in events[:6]]
+        parts.append(len(events) > 6 and line(faint(f"and {len(events) - 6:,} more like these")))
         if ready and name in explanation.asked and not explanation.blocked:
             parts.append(_site_picture(ready[0]))
     return tag("div", parts or to_text(explanation))
@@ -147,18 +115,18 @@ def _explanation(explanation: Explanation) -> str:
 
 @to_html.register
 def _term(term: Term) -> str:
-    return tag("div", _line(tag("code", formula(term))), image(pattern_svg(term), formula(term)))
+    return tag("div", line(tag("code", formula(term))), image(pattern_svg(term), formula(term)))
 
 
 @to_html.register
 def _pass(owner: Pass) -> str:
-    head = _line(tag("b", owner.name), _faint(" is exact" if owner.exact else " may change rounding"))
-    text = [_line(prose(paragraph)) for paragraph in owner.doc.split("\n\n") if paragraph]
+    head = line(tag("b", owner.name), faint(" is exact" if owner.exact else " may change rounding"))
+    text = [line(prose(paragraph)) for paragraph in owner.doc.split("\n\n") if paragraph]
     if not isinstance(owner, Rule):
         return tag("div", head, text)
     pictures = {"Find": pattern_svg(owner.patterns[0].root, Mark.REMOVED)}
     if isinstance(owner.rewrite.replace, Term):
         pictures["Replace"] = pattern_svg(owner.rewrite.replace, Mark.ADDED)
     written = formula(owner.patterns[0].root)
-    others = bool(owner.patterns[1:]) and _faint(f" and {count(len(owner.patterns) - 1, 'other spelling')}")
-    return tag("div", head, text, _line(tag("code", clip(written, 240)), others), _beside(**pictures))
+    others = bool(owner.patterns[1:]) and faint(f" and {count(len(owner.patterns) - 1, 'other spelling')}")
+    return tag("div", head, text, line(tag("code", clip(written, 240)), others), beside(**pictures))

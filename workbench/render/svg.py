@@ -66,7 +66,7 @@ def _stubs(box: Box, frame: Frame) -> Iterator[Markup]:
 
 
 def _box(box: Box, frame: Frame) -> Markup:
-    left = PADDING + SIGN_WIDTH * bool(box.mark.sign)
+    left = PADDING + (SIGN_WIDTH if box.mark.sign else 0)
     size = {"width": frame.width, "height": frame.height, "rx": 12 if box.form is Form.VALUE else 5}
     return tag(
         f"g.wb-box.wb-{box.mark}.wb-{box.form}",
@@ -89,7 +89,7 @@ def _drawing(layout: Layout, x: float, y: float) -> Markup:
 
 
 def _document(content: Child, width: float, height: float, note: str, alone: bool) -> Markup:
-    width, height = max(width, small_width(note)) + 2 * _MARGIN, height + 2 * _MARGIN + 20 * bool(note)
+    width, height = max(width, small_width(note)) + 2 * _MARGIN, height + 2 * _MARGIN + (20 if note else 0)
     sheet = alone and [
         tag("style", _own_styles()),
         tag("rect.wb-paper", width="100%", height="100%", rx=6),

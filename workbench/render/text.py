@@ -11,7 +11,7 @@ from workbench.check.verdict import Verdict
 from workbench.rules.blockers import Kind
 from workbench.session.explanation import Explanation, Site
 from workbench.session.history import Decision, Step
-from workbench.session.session import Run
+from workbench.session.run import Run
 from workbench.words import count, some
 
 _LISTED = 3
@@ -39,7 +39,7 @@ def _group(sites: Sequence[Site]) -> Iterator[str]:
     rows = [("", "kind", "node", "expected", "found")]
     rows += [(f"{n}.", b.kind, b.node, b.expected, b.found) for n, b in enumerate(first.blockers, 1)]
     yield from table(rows, "    ")
-    yield f"    Remedy (verified): {first.advice}" if first.remedy else f"    No remedy. {first.advice}"
+    yield f"    {first.advice_heading}{first.advice}"
     yield from (f"    {event.text}" for event in first.events)
 
 
@@ -55,7 +55,8 @@ def _explanation(explanation: Explanation) -> str:
         history = [f"{count(number, 'ready site')}: {event.text}" for event, number in enabled.items()]
         history += [event.text for event in explanation.events.get(name, ())]
         lines += [f"  {text}" for text in history[: 2 * _LISTED]]
-        lines += [f"  and {len(history) - 2 * _LISTED:,} more like these"] * (len(history) > 2 * _LISTED)
+        if len(history) > 2 * _LISTED:
+            lines.append(f"  and {len(history) - 2 * _LISTED:,} more like these")
     return (
         printable("\n".join(lines))
         or f"No pass has a site {f'at {explanation.at}' if explanation.at else 'in this graph'}."
@@ -89,31 +90,27 @@ def _run(run: Run) -> str:
     return printable("\n".join([head, *steps_table(run.steps), f"Against the original: {run.check!r}"]))
 
 
+def _blocked_rows(sites: Sequence[Site]) -> Iterator[str]:
+    """One pass's blocked sites: those that only the opset blocks, with the flag that frees them, and the rest."""
+    freed = [site for site in sites if len(site.blockers) == 1 and site.blockers[0].opset]
+    if freed:
+        flags = f"--opset {max(site.blockers[0].opset or 0 for site in freed)}"
+        if freed[0].blockers[0].other_target:
+            flags += " or --target onnxruntime"
+        yield f"{count(len(freed), 'site')} blocked by the opset; {flags} frees {'them' if freed[1:] else 'it'}"
+    if others := [site for site in sites if site not in freed]:
+        kinds = dict.fromkeys(blocker.kind for site in others for blocker in site.blockers)
+        yield f"{count(len(others), 'site')} blocked ({', '.join(kinds)})"
+
+
 def blocked_summary(explanation: Explanation) -> list[str]:
-    """A line for each pass that has blocked sites, with the flag that frees those that only the opset blocks."""
-    rows, details = [], []
-    for name in explanation.pass_names:
-        sites = [site for site in explanation.blocked if site.pass_name == name]
-        freed = [site.blockers[0] for site in sites if len(site.blockers) == 1 and site.blockers[0].opset]
-        if freed:
-            flags = (
-                f"--opset {max(blocker.opset or 0 for blocker in freed)}"
-                + " or --target onnxruntime" * freed[0].other_target
-            )
-            rows.append(
-                (
-                    name,
-                    f"{count(len(freed), 'site')} blocked by the opset; {flags} frees {'them' if freed[1:] else 'it'}",
-                )
-            )
-        if others := [site for site in sites if site.blockers[0] not in freed]:
-            kinds = dict.fromkeys(blocker.kind for site in others for blocker in site.blockers)
-            rows.append((name, f"{count(len(others), 'site')} blocked ({', '.join(kinds)})"))
-        details += [
-            f"The opset stays. {b.message}"
-            for site in sites
-            if not site.anchor
-            for b in site.blockers
-            if b.kind is Kind.OPSET
-        ]
+    """A line for each pass that has blocked sites, and why the opset stays if it does."""
+    blocked = explanation.blocked
+    rows = [
+        (name, text)
+        for name in explanation.pass_names
+        for text in _blocked_rows([site for site in blocked if site.pass_name == name])
+    ]
+    whole = (blocker for site in blocked if site.anchor is None for blocker in site.blockers)
+    details = [f"The opset stays. {blocker.message}" for blocker in whole if blocker.kind is Kind.OPSET]
     return table(rows, "  ") + details

@@ -48,7 +48,7 @@ def _input(name: str, data: Any) -> list[Child]:
     return [
         tag("code", name),
         f"{data.dtype}{list(data.shape)}".replace(" ", ""),
-        tag("code", first, ", …" * (data.size > 8)),
+        tag("code", first, ", …" if data.size > 8 else ""),
     ]
 
 

@@ -98,4 +98,4 @@ class Pass(display.Shown, ABC):
             if isinstance(error, TypeError) and "unsupported operand" in cause and "'Value'" in cause:
                 cause += ". A matched value has no arithmetic: write op.Mul(x, 2) for x * 2."
             where = f"node {node.label!r}" if node else "the model"
-            raise RuleError(f"Pass {self.name!r} failed at {where}, and the graph is unchanged: {cause}") from error
+            raise RuleError(f"Pass {self.name!r} failed at {where}, and changed nothing: {cause}") from error

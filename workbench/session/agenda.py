@@ -6,7 +6,7 @@ import heapq
 import math
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 from workbench.graph.model import Model
@@ -105,12 +105,12 @@ class Agenda:
         queue.ready.pop(key, None)
         return None
 
-    def next(self, only: str | None = None) -> Proposal | None:
-        """The first pending proposal, by the order of passes and then of nodes."""
+    def next(self, only: Collection[str] | None = None) -> Proposal | None:
+        """The first pending proposal, by the order of passes and then of nodes. `only` names the passes to ask."""
         self._catch_up()
         context = self.context
         for queue in self._queues:
-            if only not in (None, queue.owner.name):
+            if only is not None and queue.owner.name not in only:
                 continue
             if queue.reset:
                 queue.refill(self.model)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,9 +43,9 @@ class Remedy:
 
     @property
     def text(self) -> str:
-        texts = [move.text for move in self.moves]
-        distinct = [text for index, text in enumerate(texts) if texts[index - 1 : index] != [text] or not index]
-        notes = ["changes the model's interface"] * self.changes_interface + ["changes rounding"] * self.changes_numbers
+        distinct = [text for text, _ in itertools.groupby(move.text for move in self.moves)]
+        effects = {"changes the model's interface": self.changes_interface, "changes rounding": self.changes_numbers}
+        notes = [note for note, holds in effects.items() if holds]
         return ", then ".join(distinct) + (f" (this {' and '.join(notes)})" if notes else "")
 
 
@@ -100,6 +101,10 @@ class Site(display.Shown):
         if kinds & {Kind.OPERATOR, Kind.WIRING, Kind.CONSTANT, Kind.NOT_CONSTANT, Kind.ATTRIBUTE, Kind.INTERPOSED}:
             return "This really is a different computation."
         return "Nothing that was tried makes the site ready."
+
+    @property
+    def advice_heading(self) -> str:
+        return "Remedy (verified): " if self.remedy else "No remedy. "
 
     def to_json(self) -> dict[str, Any]:
         remedy = self.remedy and {
@@ -180,10 +185,8 @@ def _gist(blocker: Blocker) -> tuple[object, ...]:
     """A blocker without the names that differ from layer to layer."""
     where = (blocker.kind, blocker.at and blocker.at.op, id(blocker.term))
     if blocker.kind is Kind.ESCAPES:
-        return (
-            *where,
-            blocker.value and (blocker.value.exits != (), *sorted({r.op for r in blocker.value.raw_readers.values()})),
-        )
+        value = blocker.value
+        return *where, value and (bool(value.exits), *sorted({reader.op for reader in value.raw_readers.values()}))
     if blocker.kind in (Kind.CONSTANT, Kind.OPERATOR, Kind.ATTRIBUTE, Kind.DTYPE, Kind.OPSET, Kind.INTERPOSED):
         return (*where, blocker.expected, blocker.found)
     return (*where, blocker.expected if blocker.kind is not Kind.WIRING else "")

@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from workbench.graph.nodes import Node
+from workbench.rules.blockers import Kind
 from workbench.rules.protocol import Pass
 from workbench.rules.sites import Finding
 from workbench.session.agenda import Agenda
 from workbench.session.explanation import Event
-from workbench.session.history import Step
-from workbench.session.survey import again, around
+from workbench.session.history import SiteKey, Step, site_keys
+from workbench.session.looking import again, around
 
 
 def hindsight(
@@ -26,24 +27,19 @@ def hindsight(
     gone: defaultdict[str, list[Event]] = defaultdict(list)
     open_cases: defaultdict[int, list[int]] = defaultdict(list)
     for index, (_, finding) in enumerate(sites):
-        for node in [*finding.nodes, *(v.raw_producer for n in finding.nodes for v in n.operands if v.raw_producer)]:
+        for node in [*finding.nodes, *_producers(finding.nodes)]:
             for origin in node.origins:
                 open_cases[origin].append(index)
-    present = {(owner.name, origin) for owner, f in sites if f.anchor for origin in f.anchor.origins}
+    present = {key for owner, finding in sites for key in site_keys(owner.name, finding.anchor)}
     steps = [step for step in history.steps if step.applied] if sites or asked or at else []
     with history.travelling():
         for step in reversed(steps):
             patch = step.proposal.patch
             history.goto(step.number)
             if at is not None and any(at in (node.label, *(v.name for v in node.results)) for node in patch.deleted):
-                return events, {
-                    step.pass_name: (Event(step.number, f"`{step.pass_name}` took {at} at step {step.number}"),)
-                }
-            changed = [
-                *patch.removed,
-                *patch.added,
-                *(v.raw_producer for n in patch.deleted for v in n.operands if v.raw_producer),
-            ]
+                taken = Event(step.number, f"`{step.pass_name}` took {at} at step {step.number}")
+                return events, {step.pass_name: (taken,)}
+            changed = [*patch.removed, *patch.added, *_producers(patch.deleted)]
             changed += [reader for item in patch.added_initializers for reader in item.value.raw_readers.values()]
             affected = {i for node in changed for origin in node.origins for i in open_cases.get(origin, ())}
             indices = [i for i in (range(len(sites)) if patch.header else sorted(affected)) if not events[i]]
@@ -57,25 +53,32 @@ def hindsight(
     return events, {name: tuple(reversed(found)) for name, found in gone.items() if found}
 
 
+def _producers(nodes: Sequence[Node]) -> list[Node]:
+    return [value.raw_producer for node in nodes for value in node.operands if value.raw_producer]
+
+
+def _fits(finding: Finding) -> bool:
+    """Whether the graph lets the pass fire. A rejection is no step's doing."""
+    return all(blocker.kind is Kind.REJECTED for blocker in finding.blockers)
+
+
 def _turn(step: Step, now: Finding, before: Finding | None) -> tuple[Event, ...]:
-    was_ready = before is not None and not before.blockers
-    if was_ready == (not now.blockers):
+    was_ready = before is not None and _fits(before)
+    if was_ready == _fits(now):
         return ()
     what = "broke this match" if was_ready else "enabled it"
     return (Event(step.number, f"step {step.number} (`{step.pass_name}`) {what}"),)
 
 
-def _lost(agenda: Agenda, owner: Pass, step: Step, present: set[tuple[str, int]]) -> list[Event]:
+def _lost(agenda: Agenda, owner: Pass, step: Step, present: set[SiteKey]) -> list[Event]:
     """The sites of a pass that were there just before a step that changed them, and are not there today."""
     if step.pass_name == owner.name:
-        present.update(
-            (owner.name, origin) for origin in (step.proposal.anchor.origins if step.proposal.anchor else ())
-        )
+        present.update(site_keys(owner.name, step.proposal.anchor))
         return [Event(step.number, f"it fired at step {step.number}")]
     deleted: set[Node] = set(step.proposal.patch.deleted)
     found = []
-    for node in around(deleted, 6, 60) if not owner.whole_model else ():
-        keys = {(owner.name, origin) for origin in node.origins}
+    for node in around(() if owner.whole_model else deleted, 6, 60):
+        keys = set(site_keys(owner.name, node))
         if (owner.ops is None or node.op in owner.ops) and node.results and not keys & present:
             finding = owner.look(node, agenda.context)
             if finding and finding.near and (taken := [n.label for n in finding.nodes if n in deleted]):

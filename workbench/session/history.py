@@ -27,6 +27,9 @@ class Decision(enum.StrEnum):
     RETARGET = "retarget"
 
 
+_OUTCOMES = {Decision.REJECT: "rejected", Decision.REOPEN: "reopened", Decision.RETARGET: "switched"}
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Step(display.Shown):
     """One decision. An accepted step that is not applied failed its check, and was rolled back."""
@@ -57,12 +60,10 @@ class Step(display.Shown):
     def outcome(self) -> str:
         """What became of it, in a word or two."""
         if self.decision is not Decision.ACCEPT:
-            return {Decision.REJECT: "rejected", Decision.REOPEN: "reopened", Decision.RETARGET: "switched"}[
-                self.decision
-            ]
-        return (
-            "rolled back" if not self.applied else "forced" if self.forced else "waived" if self.waived else "accepted"
-        )
+            return _OUTCOMES[self.decision]
+        if not self.applied:
+            return "rolled back"
+        return "forced" if self.forced else "waived" if self.waived else "accepted"
 
     def __repr__(self) -> str:
         verdict = f"; {self.check!r}" if self.decision is Decision.ACCEPT else ""
@@ -75,7 +76,7 @@ def site_keys(pass_name: str, anchor: Node | None) -> list[SiteKey]:
 
 class History:
     def __init__(self, model: Model, target: Target) -> None:
-        self.model, self._first_target = model, target
+        self.model, self.first_target = model, target
         self.steps: list[Step] = []
         #: The undone steps, the next one to redo last.
         self.undone: list[Step] = []
@@ -84,11 +85,21 @@ class History:
 
     @property
     def target(self) -> Target:
-        return Target.ONNXRUNTIME if self._retargets else self._first_target
+        return Target.ONNXRUNTIME if self._retargets else self.first_target
+
+    @property
+    def timeline(self) -> list[Step]:
+        """The steps that stand, and after them those that can be redone."""
+        return [*self.steps, *reversed(self.undone)]
+
+    def stands(self, step: Step) -> bool:
+        return self.steps[step.number - 1 : step.number] == [step]
 
     def holding(self, pass_name: str, anchor: Node | None) -> Step | None:
         """The step that rejected this site, or failed at it, if that still stands."""
-        for key in site_keys(pass_name, anchor) if self._marks else ():
+        if not self._marks:
+            return None
+        for key in site_keys(pass_name, anchor):
             marks = self._marks.get(key)
             if marks and marks[-1].decision is not Decision.REOPEN:
                 return marks[-1]

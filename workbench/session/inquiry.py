@@ -7,17 +7,20 @@ from dataclasses import replace
 
 from workbench.check import samples
 from workbench.check.feeds import Feed
-from workbench.errors import StaleError, WorkbenchError
+from workbench.errors import RuleError, StaleError, WorkbenchError
 from workbench.graph import sizes
 from workbench.graph.nodes import Node
 from workbench.passes import catalogue
+from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.protocol import Pass
-from workbench.rules.sites import Finding
+from workbench.rules.sites import Finding, Proposal
 from workbench.session.agenda import Agenda
-from workbench.session.explanation import Explanation, Remedy, Site
+from workbench.session.explanation import Explanation, Move, Remedy, Site
 from workbench.session.hindsight import hindsight
-from workbench.session.remedies import Healer
-from workbench.session.survey import again, survey
+from workbench.session.history import Decision
+from workbench.session.looking import again
+from workbench.session.remedies import RemedySearch
+from workbench.session.survey import matches, survey
 from workbench.words import did_you_mean
 
 _MAX_SUGGESTIONS = 20_000
@@ -33,13 +36,12 @@ class Inquiry:
         return {owner.name: owner for owner in (*catalogue.PASSES, *self.agenda.passes)}
 
     def explain(
-        self, pass_name: str | Pass | None, at: str | None, node: Node | None, remedied: bool = True
+        self, named: Sequence[Pass] = (), at: str | None = None, node: Node | None = None, remedied: bool = True
     ) -> Explanation:
-        """`at` is the name that was asked about, and `node` the live node that it means, if any.
+        """The sites of these passes, or of all. `at` is the name that was asked about, and `node` its live node.
 
         Remedies take most of the time, so a view that shows one site leaves them out and asks `with_remedy`.
         """
-        named = catalogue.resolve([pass_name], self.agenda.passes) if pass_name is not None else ()
         rivals = list(self.known_passes.values())
         found = survey(self.agenda, named or self.agenda.passes, rivals, node) if node or at is None else []
         remedies = self.remedies(found) if remedied else [None] * len(found)
@@ -49,11 +51,11 @@ class Inquiry:
 
     def held_back(self) -> Explanation:
         """The sites that match and are blocked all the same. It looks for no near misses, and so is quick."""
-        found = survey(self.agenda, self.agenda.passes, (), near_misses=False)
+        found = matches(self.agenda)
         return Explanation(tuple(Site(*pair, self.model.state) for pair in found if pair[1].blockers))
 
     def remedies(self, found: Sequence[tuple[Pass, Finding]]) -> list[Remedy | None]:
-        return Healer(self.agenda, list(self.known_passes.values()), self._sample_shapes).remedies(found)
+        return RemedySearch(self.agenda, list(self.known_passes.values()), self._sample_shapes).remedies(found)
 
     def with_remedy(self, site: Site) -> Site:
         return replace(site, remedy=self.remedies([(site.owner, site.finding)])[0])
@@ -65,15 +67,40 @@ class Inquiry:
 
     def now(self, site: Site) -> Finding:
         """A site as it is in the present graph."""
-        if not isinstance(site, Site):
-            raise WorkbenchError(
-                f"Expected one site of an explanation, such as `explain()[0]`, not {type(site).__name__}."
-            )
         ours = site.anchor is None or site.anchor.graph.model is self.model
         finding = again(self.agenda, site.owner, site.finding) if ours else None
         if finding is None:
             raise StaleError("This site is gone, or is in another session. Call `explain` again.")
         return finding
+
+    def moves(self, site: Site) -> Sequence[Move]:
+        """What makes a site ready in the present graph; nothing if it is."""
+        now, remedy = self.now(site), site.remedy
+        if not now.blockers:
+            return ()
+        # Decisions other than steps leave the model's state as it is, so theirs says nothing about being current.
+        if site.state is not self.model.state or remedy is None or remedy.moves[0].decision is not Decision.ACCEPT:
+            remedy = self.remedies([(site.owner, now)])[0]
+        if remedy is None:
+            raise WorkbenchError(f"This site has no remedy. {replace(site, finding=now, remedy=None).advice}")
+        return remedy.moves
+
+    def despite(self, site: Site, blocker: Blocker | None) -> Proposal:
+        """What a site's rule proposes once this blocker is overlooked, or all of them."""
+        now = self.now(site)
+        if not now.blockers:
+            raise WorkbenchError("This site is ready, so there is nothing to waive. Accept its proposal.")
+        chosen = [b for b in now.blockers if blocker is None or (b.kind, b.node) == (blocker.kind, blocker.node)]
+        if others := [b for b in now.blockers if b not in chosen]:
+            raise WorkbenchError(f"The site has a further blocker. Lift it or waive all: {others[0].message}")
+        own = [b for b in chosen if b.kind is not Kind.REJECTED]
+        try:
+            finding = site.owner.examine(now.anchor, self.agenda.context, own)
+        except RuleError:
+            finding = None
+        if finding is None or finding.proposal is None:
+            raise WorkbenchError(f"No replacement can be built despite this blocker: {chosen[0].message}")
+        return replace(finding.proposal, waived=tuple(chosen))
 
     def node_named(self, name: str) -> Node | None:
         """The node with this label or output, else the first that reads it. None where a step has removed it."""

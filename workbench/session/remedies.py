@@ -15,8 +15,8 @@ from workbench.rules.sites import Finding, Proposal
 from workbench.session.agenda import Agenda
 from workbench.session.explanation import Move, Remedy
 from workbench.session.history import Decision
+from workbench.session.looking import again, around
 from workbench.session.stepper import NOTHING_TO_CHECK
-from workbench.session.survey import again, around
 
 _MAX_MOVES = 12
 #: How many moves may be tried for one site.
@@ -41,7 +41,7 @@ class _Case:
     tries: int = 0
 
 
-class Healer:
+class RemedySearch:
     """`helpers` are the passes that may be run first; `sizes` gives shapes that dynamic inputs may be fixed to."""
 
     def __init__(
@@ -98,22 +98,19 @@ class Healer:
         blockers = finding.blockers
         if needed := max((blocker.opset or 0 for blocker in blockers), default=0):
             # These two go first, since one trial of them serves every site.
-            yield _Option(
-                ("opset", needed),
-                partial(self._run, opset.raise_opset(needed), None, f"raise the opset to {needed} (--opset {needed})"),
-            )
+            text = f"raise the opset to {needed} (--opset {needed})"
+            yield _Option(("opset", needed), partial(self._run, opset.raise_opset(needed), None, text))
         if any(blocker.other_target for blocker in blockers) and self.history.target is Target.ONNX:
             yield _Option("target", self._retarget)
         if needed:
             if self.model.header.functions:
                 yield from self._first_runs(owner, [n for n in self.model.ordered() if n.signature is None][:1])
             return
-        for blocker in blockers:
-            if blocker.kind is Kind.REJECTED and (step := self.history.holding(owner.name, finding.anchor)):
-                if step.decision is Decision.REJECT:
-                    move = Move(f"take back the rejection of step {step.number}", Decision.REOPEN, step.proposal)
-                    yield _Option(move, lambda move=move: move)  # type: ignore[misc]
-                return
+        if step := self.history.holding(owner.name, finding.anchor):
+            if step.decision is Decision.REJECT:
+                move = Move(f"take back the rejection of step {step.number}", Decision.REOPEN, step.proposal)
+                yield _Option(move, lambda: move)
+            return
         yield from self._first_runs(owner, _suspects(finding))
         for blocker in blockers:
             yield from self._special(blocker, finding)
@@ -127,33 +124,17 @@ class Healer:
     def _special(self, blocker: Blocker, finding: Finding) -> Iterator[_Option]:
         value = blocker.value
         if blocker.kind is Kind.ESCAPES and value is not None:
+            text = f"give the outside reader its own copy of {value.name!r}"
             copier = interface.copy_for_outside_readers(value, finding.nodes)
-            yield _Option(
-                (value, finding),
-                partial(self._run, copier, None, f"give the outside reader its own copy of {value.name!r}"),
-            )
-        if (
-            blocker.kind is Kind.NOT_CONSTANT
-            and value is not None
-            and (defaults := interface.overridable_sources(value))
-        ):
-            names = ", ".join(repr(default.name) for default in defaults)
-            yield _Option(
-                tuple(defaults),
-                partial(self._run, interface.freeze(defaults), None, f"freeze the initializer {names}"),
-                True,
-            )
-        if (
-            blocker.kind in (Kind.SHAPE, Kind.NOT_CONSTANT, Kind.GUARD)
-            and interface.depends_on_sizes(finding.nodes)
-            and (shapes := self.sizes())
-        ):
+            yield _Option((value, finding), partial(self._run, copier, None, text))
+        if blocker.kind is Kind.NOT_CONSTANT and value and (defaults := interface.overridable_sources(value)):
+            text = f"freeze the initializer {', '.join(repr(default.name) for default in defaults)}"
+            yield _Option(tuple(defaults), partial(self._run, interface.freeze(defaults), None, text), True)
+        about_sizes = blocker.kind in (Kind.SHAPE, Kind.NOT_CONSTANT, Kind.GUARD)
+        if about_sizes and interface.depends_on_sizes(finding.nodes) and (shapes := self.sizes()):
             flags = " ".join(f"--shape {name}={','.join(map(str, shape))}" for name, shape in shapes.items())
-            yield _Option(
-                "sizes",
-                partial(self._run, interface.pin_shapes(shapes), None, f"fix the dynamic sizes, as with {flags}"),
-                True,
-            )
+            text = f"fix the dynamic sizes, as with {flags}"
+            yield _Option("sizes", partial(self._run, interface.pin_shapes(shapes), None, text), True)
 
     def _run(self, helper: Pass, node: Node | None, text: str) -> Move | None:
         finding = helper.look(node, self.agenda.context)

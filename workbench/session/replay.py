@@ -7,8 +7,8 @@ from typing import Any
 
 from workbench.graph.load import ModelSource
 from workbench.passes import catalogue
-from workbench.session.session import Session
-from workbench.session.trace import Trace
+from workbench.session.session import Session, engine_of
+from workbench.session.trace.read import Trace
 
 
 def replay(model: ModelSource, trace: str | os.PathLike[str], **options: Any) -> Session:
@@ -18,16 +18,16 @@ def replay(model: ModelSource, trace: str | os.PathLike[str], **options: Any) ->
     """
     recorded = Trace(trace)
     settings, shipped = recorded.settings, {owner.name for owner in catalogue.PASSES}
-    try:
-        passes, target = [name for name in settings["passes"] if name in shipped], str(settings["target"])
-        unrelated = [str(name) for name in settings["unrelated_axes"]]
-        opset = options.pop("opset", None) or settings["opset"]
-    except (KeyError, TypeError):
-        raise recorded.damaged("its settings are incomplete") from None
-    shapes = options.pop("shapes", None)
-    session = Session(model, **{"passes": passes, "target": target, **options})
-    if unrelated:
-        session._graph.separate_axes(unrelated)
-    recorded.play(session._history)
-    session._request(opset, shapes)
+    defaults: dict[str, Any] = {
+        "passes": [name for name in settings.passes if name in shipped],
+        "target": settings.target,
+    }
+    # These two are steps, which come after the recorded ones.
+    opset, shapes = options.pop("opset", None) or settings.opset, options.pop("shapes", None)
+    session = Session(model, **(defaults | options))
+    engine = engine_of(session)
+    if settings.unrelated_axes:
+        engine.model.separate_axes(settings.unrelated_axes)
+    recorded.play(engine.history)
+    engine.request(opset, shapes)
     return session

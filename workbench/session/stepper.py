@@ -12,6 +12,7 @@ from workbench.check.verdict import Check, Verdict, combined
 from workbench.errors import RuleError
 from workbench.rules.sites import Proposal
 from workbench.session.history import Decision, History, SiteKey, Step, site_keys
+from workbench.words import count
 
 NOT_CHECKED = Check(Verdict.UNCHECKED, "the check is off")
 NOTHING_TO_CHECK = Check(Verdict.UNCHECKED, "nothing changed")
@@ -30,21 +31,16 @@ class CheckMode(enum.StrEnum):
 
 
 class Stepper:
-    def __init__(self, history: History, checker: Checker | None) -> None:
-        self.history, self.checker = history, checker
+    def __init__(self, history: History, checker: Checker | None, mode: CheckMode) -> None:
+        self.history, self.checker, self.mode = history, checker, mode
         self._under_way: deque[tuple[Step, Pending]] = deque()
         #: The model right after each step that was kept although it failed.
         self._forced: list[tuple[Step, Snapshot]] = []
 
     def baseline(self) -> tuple[int, Snapshot | None]:
         """What steps are compared with: the original, or else they would all fail for one that the user forced."""
-        steps = self.history.steps
         for step, snapshot in reversed(self._forced):
-            if (
-                step.number <= len(steps)
-                and steps[step.number - 1].proposal is step.proposal
-                and steps[step.number - 1].forced
-            ):
+            if self.history.stands(step):
                 return step.number, snapshot
         return 0, None
 
@@ -120,31 +116,41 @@ class Stepper:
         history.record(Decision.ACCEPT, culprit.proposal, False, combined(culprit.check.region, failure))
         return True
 
-    def run(self, propose: Callable[[], Proposal | None], mode: CheckMode, on_step: Callable[[], None]) -> Check:
+    def run(self, propose: Callable[[], Proposal | None]) -> Check:
         """Accept what `propose` gives until it gives nothing. The result is the model's check against the original."""
-        history, checker = self.history, self.checker
-        first, circles = len(history.steps), _Circles(history)
+        first, circles = len(self.history.steps), _Circles(self.history)
         try:
             while True:
-                if (proposal := propose()) is not None:
-                    circles.note(proposal)
-                    if mode is CheckMode.MODEL:
-                        self.accept(proposal, whole=True)
-                    else:
-                        self.accept_ahead(proposal)
-                    on_step()
-                elif self.collect(0):
-                    if checker is None:
-                        return NOT_CHECKED
-                    against = self.baseline()[1]
-                    check = checker.whole(against)
-                    if check.verdict is not Verdict.FAIL or not self.bisect(first, check):
-                        return checker.whole() if against else check
-        except RuleError:
-            self.collect(0)
+                if (proposal := propose()) is None:
+                    if (check := self._conclude(first)) is not None:
+                        return check
+                    continue
+                circles.note(proposal)
+                if self.mode is CheckMode.MODEL:
+                    self.accept(proposal, whole=True)
+                else:
+                    self.accept_ahead(proposal)
+        except RuleError as error:
+            # The steps before the error stay, so they get the checks that the end of the run would have made.
+            while len(self.history.steps) > first and self._conclude(first) is None:
+                pass
+            if made := len(self.history.steps) - first:
+                error.args = (f"{error}\nThe run made {count(made, 'step')} before that, which `history` has.",)
             raise
         finally:
             self.abandon()
+
+    def _conclude(self, first: int) -> Check | None:
+        """The check that ends a run. None where a step had to be rolled back, so that there may be more to do."""
+        if not self.collect(0):
+            return None
+        if self.checker is None:
+            return NOT_CHECKED
+        against = self.baseline()[1]
+        check = self.checker.whole(against)
+        if check.verdict is Verdict.FAIL and self.bisect(first, check):
+            return None
+        return self.checker.whole() if against else check
 
 
 class _Circles:
@@ -161,7 +167,7 @@ class _Circles:
         key = min(site_keys(proposal.pass_name, proposal.anchor))
         self.counts[key] += 1
         if self.counts[key] > _MAX_REPEATS:
-            names = sorted({name for (name, _), count in self.counts.items() if count > _MAX_REPEATS // 4})
+            names = sorted({name for (name, _), times in self.counts.items() if times > _MAX_REPEATS // 4})
             who = (
                 f"Passes {' and '.join(map(repr, names))} undo each other"
                 if names[1:]

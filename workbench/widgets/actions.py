@@ -7,13 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from workbench.check.verdict import Verdict
-from workbench.compare.latency import latency
+from workbench.compare.ort.latency import latency
 from workbench.errors import StaleError, WorkbenchError
 from workbench.graph.nodes import Node
 from workbench.rules.sites import Proposal
 from workbench.session.explanation import Site
 from workbench.session.history import Step
-from workbench.session.survey import again
+from workbench.session.looking import again
 from workbench.widgets.lineage import heir
 from workbench.widgets.view import Pick, Question, SideTab, Tab, View
 from workbench.words import count
@@ -25,12 +25,13 @@ _PROGRESS = 0.2
 class Actions:
     def __init__(self, view: View, progress: Callable[[float, str], None]) -> None:
         self._view, self._session, self._progress = view, view.session, progress
+        self._engine = view.engine
 
     # Deciding
 
     def accept(self) -> None:
         if proposal := self._to_decide():
-            step = self._session._accept(proposal, force=False, whole=False)
+            step = self._engine.accept_quickly(proposal)
             self._view.checks.owe(step)
             self._decided(step)
 
@@ -45,7 +46,7 @@ class Actions:
         view = self._view
         self._moved()
         if view.pick:
-            view.pick = Pick(view.pick.pass_name, None) if self._session._agenda.next(view.pick.pass_name) else None
+            view.pick = Pick(view.pick.pass_name, None) if self._engine.agenda.next([view.pick.pass_name]) else None
         if step.check.verdict is Verdict.FAIL:
             view.tab = Tab.CHECK
         elif view.tab in (Tab.WHY_NOT, Tab.EXPORT):
@@ -95,31 +96,31 @@ class Actions:
 
     def run(self, stop_at: str = "", only: str | None = None) -> None:
         """`stop_at` is empty, "failure", "node" for the inspected node, or "pass:" and a name."""
-        view, session = self._view, self._session
+        view = self._view
         origins = view.inspected.origins if stop_at == "node" and view.inspected else frozenset()
         expected = sum(only in (None, proposal.pass_name) for proposal in view.pending())
-        first, reported = len(session._history.steps), 0.0
+        first, reported = len(self._engine.history.steps), 0.0
 
         def until(proposal: Proposal) -> bool:
             nonlocal reported
-            done = len(session._history.steps) - first
+            done = len(self._engine.history.steps) - first
             if time.monotonic() - reported > _PROGRESS:
                 reported = time.monotonic()
                 # Steps enable others, so the total is a guess that grows.
                 share = done / max(expected, done * 1.1, 1)
                 self._progress(
-                    share, f"{count(done, 'step')}, {session._graph.node_count:,} nodes: {proposal.pass_name}"
+                    share, f"{count(done, 'step')}, {self._engine.model.node_count:,} nodes: {proposal.pass_name}"
                 )
             touched = (*proposal.nodes, *proposal.patch.deleted) if origins else ()
             # As in a debugger, a run that starts on its breakpoint moves on.
             return done > 0 and (stop_at == f"pass:{proposal.pass_name}" or any(origins & n.origins for n in touched))
 
         view.pick = None
-        run = session.run(only, until=until, stop_on_failure=stop_at == "failure", progress=False)
+        run = self._session.run(only, until=until, stop_on_failure=stop_at == "failure", progress=False)
         self._moved()
-        view.model_check = (session._graph.state, run.check)
+        view.model_check = view.measured(run.check)
         failed = [step for step in run.steps if not step.applied]
-        rolled_back = f", {len(failed):,} of them rolled back" * bool(failed)
+        rolled_back = f", {len(failed):,} of them rolled back" if failed else ""
         view.notice = f"Ran {count(len(run.steps), 'step')}{rolled_back}, and stopped because {run.stopped}."
         if failed and stop_at == "failure":
             view.tab = Tab.CHECK
@@ -128,7 +129,7 @@ class Actions:
         self.run(only=pass_name)
 
     def reject_all(self, pass_name: str) -> None:
-        while proposal := self._session._agenda.next(pass_name):
+        while proposal := self._engine.agenda.next([pass_name]):
             self._session.reject(proposal)
         self._moved()
 
@@ -178,7 +179,7 @@ class Actions:
         elif kind == "node":
             drawn = view.drawn if view.tab is Tab.PROPOSAL else None
             others = (*drawn.patch.removed, *drawn.patch.added) if drawn else ()
-            found = self._session._graph.nodes.get(int(rest)) or next((n for n in others if n.id == int(rest)), None)
+            found = self._engine.model.nodes.get(int(rest)) or next((n for n in others if n.id == int(rest)), None)
             view.inspected, view.side, view.query = found, SideTab.INSPECTOR, ""
 
     def inspect_rule(self) -> None:
@@ -188,9 +189,9 @@ class Actions:
         self._view.query, self._view.side = query.strip(), SideTab.INSPECTOR
 
     def _node(self, key: int) -> Node:
-        if key not in self._session._graph.nodes:
+        if key not in self._engine.model.nodes:
             raise StaleError("That node is no longer in the graph.")
-        return self._session._graph.nodes[key]
+        return self._engine.model.nodes[key]
 
     def show_node(self, key: int) -> None:
         view = self._view
@@ -207,10 +208,10 @@ class Actions:
         del self._view.scopes[depth:]
 
     def check_model(self) -> None:
-        self._view.model_check = (self._session._graph.state, self._session.check())
+        self._view.model_check = self._view.measured(self._session.check())
 
     def measure(self) -> None:
-        self._view.latency = (self._session._graph.state, latency(self._session))
+        self._view.latency = self._view.measured(latency(self._session))
 
     # Asking why not
 
@@ -238,8 +239,9 @@ class Actions:
     def apply_remedy(self, label: str) -> None:
         site = self._site(label)
         steps = self._session.apply_remedy(site)
-        self._decided(steps[-1])
-        now = again(self._session._agenda, site.owner, site.finding)
+        if steps:
+            self._decided(steps[-1])
+        now = again(self._engine.agenda, site.owner, site.finding)
         if now and now.proposal:
             if site.pass_name not in (owner.name for owner in self._session.passes):
                 self.switch_pass(site.pass_name, True)

@@ -8,24 +8,24 @@ from functools import partial
 
 from workbench.check.checker import Pending
 from workbench.check.verdict import Check, Verdict
+from workbench.session.engine import Engine
 from workbench.session.history import Step
-from workbench.session.session import Session
 
 
 class ModelChecks:
     """One runs at a time, since they share a worker with the region checks that clicks do wait for."""
 
-    def __init__(self, session: Session, post: Callable[[Callable[[], None]], None]) -> None:
-        self._session, self._post = session, post
+    def __init__(self, engine: Engine, post: Callable[[Callable[[], None]], None]) -> None:
+        self._engine, self._post = engine, post
         #: The steps that have had their region check alone. One that is undone waits here in case it is redone.
         self._owed: list[Step] = []
         self._running = False
         self._failed: list[Step] = []
 
     def owe(self, step: Step) -> None:
-        if self._session._checker and step.applied and step.check.model is None:
-            history = self._session._history
-            self._owed = [*(owed for owed in self._owed if self._stands(owed) or owed in history.undone), step]
+        if self._engine.checker and step.applied and step.check.model is None:
+            history = self._engine.history
+            self._owed = [*(owed for owed in self._owed if history.stands(owed) or owed in history.undone), step]
 
     def checking(self, step: Step) -> bool:
         return step in self._owed
@@ -36,21 +36,18 @@ class ModelChecks:
 
     @property
     def first_failure(self) -> Step | None:
-        return min(filter(self._stands, self._failed), key=lambda step: step.number, default=None)
-
-    def _stands(self, step: Step) -> bool:
-        return self._session._history.steps[step.number - 1 : step.number] == [step]
+        return min(filter(self._engine.history.stands, self._failed), key=lambda step: step.number, default=None)
 
     def start_next(self) -> None:
-        session = self._session
-        with session._lock:
-            step = next(filter(self._stands, self._owed), None)
-            if step is None or self._running or session._checker is None or not session._finalizer.alive:
+        engine = self._engine
+        with engine.lock:
+            step = next(filter(self._engine.history.stands, self._owed), None)
+            if step is None or self._running or engine.checker is None or not engine.is_open:
                 return
-            with session._history.travelling():
-                session._history.goto(step.number)
+            with engine.history.travelling():
+                engine.history.goto(step.number)
                 try:
-                    pending = session._checker.start_whole(session._stepper.baseline()[1])
+                    pending = engine.checker.start_whole(engine.stepper.baseline()[1])
                 except Exception as error:
                     pending = Pending.settled(Check(Verdict.UNCHECKED, str(error)))
         self._running = True
@@ -65,8 +62,8 @@ class ModelChecks:
 
     def _finish(self, step: Step, check: Check) -> None:
         self._running = False
-        with self._session._lock:
-            if self._session._add_model_check(step, check):
+        with self._engine.lock:
+            if checked := self._engine.add_model_check(step, check):
                 self._owed.remove(step)
                 if check.verdict is Verdict.FAIL:
-                    self._failed.append(self._session._history.steps[step.number - 1])
+                    self._failed.append(checked)

@@ -8,7 +8,7 @@ from typing import Any
 from workbench.errors import WorkbenchError
 from workbench.render import dot
 from workbench.render.static import to_html
-from workbench.session.session import Session
+from workbench.session.session import Session, engine_of
 
 
 def _in_kernel() -> bool:
@@ -16,7 +16,7 @@ def _in_kernel() -> bool:
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
-def bundle(session: Session, **options: Any) -> dict[str, Any]:
+def bundle(session: Session) -> dict[str, Any]:
     """The widget, with HTML for readers of the saved notebook and text for terminals."""
     data: dict[str, Any] = {"text/plain": repr(session)}
     if not _in_kernel():
@@ -24,7 +24,7 @@ def bundle(session: Session, **options: Any) -> dict[str, Any]:
     dot.warm_up()
     from workbench.widgets.widget import Workbench
 
-    owners = (getattr(observer, "__self__", None) for observer in session._observers)
+    owners = (getattr(observer, "__self__", None) for observer in engine_of(session).observers)
     widget = next((owner for owner in owners if isinstance(owner, Workbench)), None) or Workbench(session)
     try:
         data["text/html"] = str(to_html(session))

@@ -5,22 +5,26 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from workbench.check.verdict import Check
-from workbench.compare.latency import Latency
+from workbench.compare.ort.latency import Latency
 from workbench.graph.nodes import Graph, Node
 from workbench.passes import catalogue
 from workbench.rules.protocol import Pass
 from workbench.rules.sites import Proposal
+from workbench.session.engine import Engine
 from workbench.session.explanation import Explanation, Site
 from workbench.session.history import Step
-from workbench.session.session import Session
-from workbench.session.survey import examine
+from workbench.session.looking import examine
+from workbench.session.session import Session, engine_of
 from workbench.widgets.lineage import heir
 from workbench.widgets.model_checks import ModelChecks
 
 #: Seconds spent counting pending sites at a time. All at once would keep a click on a large model waiting.
 COUNTING_SLICE = 0.04
+
+T = TypeVar("T")
 
 
 class Tab(enum.StrEnum):
@@ -54,6 +58,14 @@ class Question:
     node: Node | None = None
 
 
+@dataclass(frozen=True)
+class Measured(Generic[T]):
+    """A result, and the state of the model that it holds for."""
+
+    state: object
+    result: T
+
+
 @dataclass(eq=False)
 class View:
     session: Session
@@ -85,22 +97,31 @@ class View:
     #: Files that this view wrote, or was told to replace.
     replaceable: set[Path] = field(default_factory=set)
 
-    #: What was measured, and for which state of the model.
-    model_check: tuple[object, Check] | None = None
-    latency: tuple[object, Latency] | None = None
+    model_check: Measured[Check] | None = None
+    latency: Measured[Latency] | None = None
     _order: list[Pass] = field(default_factory=list)
     _answer: tuple[object, Explanation] | None = None
     _remedied: dict[Site, Site] = field(default_factory=dict)
 
     @property
+    def engine(self) -> Engine:
+        return engine_of(self.session)
+
+    def measured(self, result: T) -> Measured[T]:
+        return Measured(self.engine.model.state, result)
+
+    def if_current(self, measured: Measured[T] | None) -> T | None:
+        return measured.result if measured and measured.state is self.engine.model.state else None
+
+    @property
     def moment(self) -> tuple[object, ...]:
         """Equal for as long as the same decisions stand."""
-        steps = self.session._history.steps
-        return self.session._graph.state, len(steps), steps and steps[-1].proposal
+        steps = self.engine.history.steps
+        return self.engine.model.state, len(steps), steps and steps[-1].proposal
 
     @property
     def latest(self) -> Step | None:
-        steps = self.session._history.steps
+        steps = self.engine.history.steps
         return steps[-1] if steps else None
 
     @property
@@ -113,18 +134,19 @@ class View:
     def proposal(self) -> Proposal | None:
         """What Accept and Reject are about."""
         session, pick = self.session, self.pick
-        owner = pick and next((p for p in session._agenda.passes if p.name == pick.pass_name), None)
-        if pick and owner and pick.anchor in session._graph.nodes:
-            finding = examine(session._agenda, owner, session._graph.nodes[pick.anchor], near_misses=False)
+        owner = pick and next((p for p in self.engine.agenda.passes if p.name == pick.pass_name), None)
+        if pick and owner and pick.anchor in self.engine.model.nodes:
+            finding = examine(self.engine.agenda, owner, self.engine.model.nodes[pick.anchor], near_misses=False)
             if finding and finding.proposal:
                 return finding.proposal
-        return (pick and session._agenda.next(pick.pass_name)) or session.propose()
+        return (pick and self.engine.agenda.next([pick.pass_name])) or session.propose()
 
     def pending(self) -> list[Proposal]:
         """The pending proposals, or while `counting` those that are known so far."""
+        # A pass that raises ends the counting.
         self.counting = False
-        self.counting = not self.session._agenda.advance(COUNTING_SLICE)
-        return self.session._agenda.known()
+        self.counting = not self.engine.agenda.advance(COUNTING_SLICE)
+        return self.engine.agenda.known()
 
     @property
     def drawn(self) -> Proposal | None:
@@ -148,9 +170,9 @@ class View:
         question = self.question = Question(self.question.pass_name, node and heir(node, self.session.history))
         key = (self.moment, question, self.session.passes)
         if self._answer is None or self._answer[0] != key:
-            asked = next((owner for owner in self.order if owner.name == question.pass_name), None)
+            asked = [owner for owner in self.order if owner.name == question.pass_name]
             at = question.node.label if question.node else None
-            self._answer = (key, self.session._inquiry.explain(asked, at, question.node, remedied=False))
+            self._answer = (key, self.engine.inquiry.explain(asked, at, question.node, remedied=False))
             self.chosen, self._remedied = (0, 0), {}
         return self._answer[1]
 
@@ -170,5 +192,5 @@ class View:
             return None
         site = groups[self.chosen[0]][self.chosen[1]]
         if site not in self._remedied:
-            self._remedied[site] = self.session._inquiry.with_remedy(site)
+            self._remedied[site] = self.engine.inquiry.with_remedy(site)
         return self._remedied[site]

@@ -14,7 +14,7 @@ import traitlets
 
 from workbench.errors import WorkbenchError
 from workbench.render.markup import Markup, asset
-from workbench.session.session import Session
+from workbench.session.session import Session, engine_of
 from workbench.widgets.actions import Actions
 from workbench.widgets.jobs import Jobs
 from workbench.widgets.model_checks import ModelChecks
@@ -43,28 +43,28 @@ class Workbench(anywidget.AnyWidget):
     served = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, session: Session) -> None:
+        self._engine = engine_of(session)
         self._jobs = Jobs(self._when_idle)
         self._warm = False
-        self._view = View(session, ModelChecks(session, lambda job: self._jobs.post(partial(self._do, job))))
+        self._view = View(session, ModelChecks(self._engine, lambda job: self._jobs.post(partial(self._do, job))))
         self._actions = Actions(self._view, self._show_progress)
         super().__init__(layout={"width": "100%"}, **self._front())
         self.on_msg(self._receive)
-        session._observers.append(self._session_changed)
+        self._engine.observers.append(self._session_changed)
         self._jobs.post(self._refresh)
 
     def _when_idle(self) -> None:
         self._view.checks.start_next()
-        session = self._view.session
-        if not self._warm and session._checker and session._finalizer.alive:
+        if not self._warm and self._engine.checker and self._engine.is_open:
             # The first check has to capture the activations. They can be ready before the first click.
             self._warm = True
-            with session._lock, contextlib.suppress(WorkbenchError):
-                for value in session._graph.main.inputs[:1]:
-                    session._checker.activation(value)
+            with self._engine.lock, contextlib.suppress(WorkbenchError):
+                for value in self._engine.model.main.inputs[:1]:
+                    self._engine.checker.activation(value)
 
     def close(self) -> None:
         with contextlib.suppress(AttributeError, ValueError):
-            self._view.session._observers.remove(self._session_changed)
+            self._engine.observers.remove(self._session_changed)
         super().close()
 
     def _session_changed(self) -> None:
@@ -76,7 +76,7 @@ class Workbench(anywidget.AnyWidget):
     def _receive(self, _: object, message: dict[str, Any], buffers: object) -> None:
         name = str(message.get("do"))
         if name == "stop":
-            self._view.session._stop()
+            self._engine.stop()
         else:
             command = partial(self._command, name, message.get("args", []))
             self._jobs.post(partial(self._do, command, str(message.get("ticket", ""))))
@@ -89,7 +89,7 @@ class Workbench(anywidget.AnyWidget):
 
     def _do(self, job: Callable[[], None], ticket: str | None = None) -> None:
         try:
-            with self._view.session._lock:
+            with self._engine.lock:
                 job()
         except Exception as error:
             # In a callback it would show nowhere.
@@ -98,7 +98,7 @@ class Workbench(anywidget.AnyWidget):
 
     def _panel(self, render: Callable[[View], Markup]) -> str:
         try:
-            with self._view.session._lock:
+            with self._engine.lock:
                 return str(render(self._view))
         except Exception as error:
             return str(alert(cause(error)))
@@ -124,7 +124,7 @@ class Workbench(anywidget.AnyWidget):
 
     def _count_on(self) -> None:
         """Go on counting pending sites for a while, unless there is something else to do."""
-        session, until = self._view.session, time.monotonic() + _RECOUNT
+        until = time.monotonic() + _RECOUNT
         done = False
         # A pass that raises is for the queue to report.
         with contextlib.suppress(WorkbenchError):
@@ -133,10 +133,10 @@ class Workbench(anywidget.AnyWidget):
                 time.sleep(0.002)
                 if self._jobs.waiting:
                     return
-                with session._lock:
-                    done = not session._finalizer.alive or session._agenda.advance(COUNTING_SLICE)
+                with self._engine.lock:
+                    done = not self._engine.is_open or self._engine.agenda.advance(COUNTING_SLICE)
         self._view.counting = False
-        if session._finalizer.alive:
+        if self._engine.is_open:
             self._refresh()
 
     def _show_progress(self, share: float, text: str) -> None:

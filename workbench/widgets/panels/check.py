@@ -8,7 +8,7 @@ from workbench.render.verdicts import check_section, pill, step_sections
 from workbench.session.history import Decision, Step
 from workbench.widgets.panels.controls import button, link
 from workbench.widgets.panels.history import outcome
-from workbench.widgets.view import View
+from workbench.widgets.view import Tab, View
 
 
 def _step(view: View, step: Step) -> Child:
@@ -16,7 +16,7 @@ def _step(view: View, step: Step) -> Child:
     choices = tag(
         "div.wb-group",
         step is view.latest and button("Keep anyway", "keep_anyway", look="wb-button.wb-danger"),
-        button("Continue without it", "tab", "Proposal") if not step.applied else None,
+        button("Continue without it", "tab", Tab.PROPOSAL) if not step.applied else None,
     )
     return [
         tag(
@@ -33,8 +33,7 @@ def _step(view: View, step: Step) -> Child:
 
 def panel(view: View) -> Markup:
     step = next((step for step in reversed(view.session.history) if step.decision is Decision.ACCEPT), None)
-    whole = view.model_check
-    now = whole[1] if whole and whole[0] is view.session._graph.state else None
+    now = view.if_current(view.model_check)
     return tag(
         "div.wb-scroll.wb-padded",
         _step(view, step) if step else tag("p.wb-faint", "No step has been accepted yet."),

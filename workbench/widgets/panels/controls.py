@@ -25,7 +25,7 @@ def link(label: Child, name: str, *arguments: Any, **attributes: Any) -> Markup:
 
 
 def row(label: Child, name: str, *arguments: Any, on: bool = False, look: str = "", **attributes: Any) -> Markup:
-    return button(label, name, *arguments, look=f"wb-row.{look}.{'wb-on' * on}", **attributes)
+    return button(label, name, *arguments, look=f"wb-row.{look}.{'wb-on' if on else ''}", **attributes)
 
 
 def node_link(node: Node) -> Markup:

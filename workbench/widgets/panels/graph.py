@@ -26,7 +26,7 @@ def _trail(graph: Graph) -> list[Child]:
 
 
 def panel(view: View) -> Markup:
-    model = view.session._graph
+    model = view.engine.model
     pending = Counter(proposal.anchor.id for proposal in view.pending() if proposal.anchor)
     view.centre = view.centre and heir(view.centre, view.session.history)
     if centre := view.centre:

@@ -28,12 +28,12 @@ def _row(view: View, step: Step, now: int) -> Markup:
         tag("span.wb-grow", tag("b", step.pass_name), detail),
         verdict(view, step),
     ]
-    return row(label, "goto", step.number, on=step.number == now, look="wb-undone" * (step.number > now))
+    return row(label, "goto", step.number, on=step.number == now, look="wb-undone" if step.number > now else "")
 
 
 def panel(view: View) -> Markup:
-    history = view.session._history
-    steps, now = [*history.steps, *reversed(history.undone)], len(history.steps)
+    history = view.engine.history
+    steps, now = history.timeline, len(history.steps)
     first, last = max(now - _WINDOW, 0), min(now + _WINDOW, len(steps))
     slider = tag("input.wb-grow", type="range", min=0, max=len(steps), value=now, aria_label="Step", **command("goto"))
     return join(

@@ -5,48 +5,39 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterable
 
-from workbench.graph.nodes import Value
-from workbench.render.labels import literal, short_name, short_type
+from workbench.graph.nodes import Node, Value
+from workbench.render.labels import literal, short_name
 from workbench.render.markup import Child, Markup, prose, tag
-from workbench.widgets.panels.controls import node_link, row
-from workbench.widgets.panels.node import node_details
+from workbench.widgets.panels.controls import row
+from workbench.widgets.panels.node import node_details, value_and_producer
 from workbench.widgets.view import View
 from workbench.words import count
 
 _RESULTS = 100
 
 
+def _names(node: Node) -> list[str]:
+    """What a node can be searched by: the values that it gives, and those that it reads and no node gives."""
+    values = (value for value in (*node.results, *node.operands) if value.raw_producer in (node, None))
+    return [node.op, node.label, *(value.name for value in values)]
+
+
 def _results(view: View) -> Markup:
     word = view.query.casefold()
-    found = [
-        node
-        for node in view.session._graph.ordered()
-        if any(
-            word in text.casefold()
-            for text in (
-                node.op,
-                node.label,
-                *(v.name for v in (*node.results, *node.operands) if v.raw_producer in (node, None)),
-            )
-        )
-    ]
+    found = [node for node in view.engine.model.ordered() if any(word in name.casefold() for name in _names(node))]
     found.sort(key=lambda node: (word not in (node.op.casefold(), node.label.casefold()), node.op == "Constant"))
     rows = (
         row(tag("span.wb-grow", tag("b", node.op), tag("small", short_name(node.label, 44))), "show_node", node.id)
         for node in found[:_RESULTS]
     )
-    head = f"{count(len(found), 'node')} with “{view.query}”" + f"; the first {_RESULTS}" * (len(found) > _RESULTS)
+    head = f"{count(len(found), 'node')} with “{view.query}”" + (
+        f"; the first {_RESULTS}" if len(found) > _RESULTS else ""
+    )
     return tag("div.wb-scroll", tag("p.wb-padded.wb-faint", head), rows, data_id="results")
 
 
 def _bound(bound: object) -> Child:
-    if not isinstance(bound, Value):
-        return tag("code", literal(bound))
-    fact = bound.raw_fact
-    detail = literal(fact.tensor) if fact.tensor else short_type(fact)
-    producer = bound.raw_producer if fact.tensor is None else None
-    name = tag("code", short_name(bound.name, 30), title=bound.name)
-    return [name, " ", tag("code.wb-faint", detail), producer is not None and tag("div", "from ", node_link(producer))]
+    return value_and_producer(bound) if isinstance(bound, Value) else tag("code", literal(bound))
 
 
 def _rule(view: View) -> Iterable[Child]:
@@ -54,7 +45,7 @@ def _rule(view: View) -> Iterable[Child]:
     if proposal is None:
         yield tag("p.wb-faint", "Click a node in a picture, or search for one.")
         return
-    owner = view.session._inquiry.known_passes.get(proposal.pass_name)
+    owner = view.engine.inquiry.known_passes.get(proposal.pass_name)
     yield tag("h4.wb-heading", proposal.pass_name)
     yield (tag("p", prose(paragraph)) for paragraph in (owner.doc.split("\n\n") if owner else ()))
     if proposal.bindings:

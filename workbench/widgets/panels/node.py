@@ -35,13 +35,13 @@ def _value(value: Value) -> Child:
     return [tag("code", short_name(value.name, 30), title=value.name), " ", tag("code.wb-faint", detail)]
 
 
-def _input(value: Value) -> Child:
+def value_and_producer(value: Value) -> Child:
     producer = value.raw_producer if value.raw_fact.tensor is None else None
     return [_value(value), producer is not None and tag("div", "from ", node_link(producer))]
 
 
 def _statistics(view: View, value: Value) -> Child:
-    checker = view.session._checker
+    checker = view.engine.checker
     try:
         data = checker.activation(value) if checker else None
     except WorkbenchError as error:
@@ -50,7 +50,8 @@ def _statistics(view: View, value: Value) -> Child:
         return tag("p.wb-faint", "No activations: the check is off." if checker is None else "No numbers to show.")
     finite = data[np.isfinite(data)].astype(np.float64)
     figures = [("shape", str(list(data.shape))), ("zeros", f"{np.mean(data == 0):.0%}")]
-    figures += [("not finite", f"{data.size - finite.size:,}")] * (finite.size < data.size)
+    if finite.size < data.size:
+        figures.append(("not finite", f"{data.size - finite.size:,}"))
     bars: Child = None
     if finite.size:
         low, high = finite.min(), finite.max()
@@ -71,7 +72,7 @@ def _provenance(view: View, node: Node) -> Child:
 
 
 def node_details(view: View, node: Node) -> Iterator[Child]:
-    current = view.session._graph.nodes.get(node.id)
+    current = view.engine.model.nodes.get(node.id)
     node = current if current and current.memo is node.memo else node
     yield tag("h4.wb-heading", tag("span.wb-grow", node.op), link("Show the rule", "inspect_rule"))
     yield tag("p", tag("code", node.label))
@@ -82,9 +83,16 @@ def node_details(view: View, node: Node) -> Iterator[Child]:
     else:
         yield tag("p.wb-faint", "It is not in the graph as it stands.")
     yield _pairs("Attributes", ((name, tag("code", attribute_text(node, name))) for name in node.attributes))
-    yield _pairs("Inputs", ((input_name(node, n), _input(value)) for n, value in enumerate(node.inputs[:64]) if value))
-    for value in node.results[:_LISTED] if node.alive else ():
-        readers = [*map(node_link, value.raw_readers.values()), *[tag("b", "a graph output")] * bool(value.exits)]
-        yield _pairs("Output", [("value", _value(value)), ("readers", _some(readers) if readers else "none")])
-        yield _statistics(view, value)
+    yield _pairs(
+        "Inputs",
+        ((input_name(node, n), value_and_producer(value)) for n, value in enumerate(node.inputs[:64]) if value),
+    )
+    if node.alive:
+        for value in node.results[:_LISTED]:
+            readers = [
+                *map(node_link, value.raw_readers.values()),
+                *([tag("b", "a graph output")] if value.exits else []),
+            ]
+            yield _pairs("Output", [("value", _value(value)), ("readers", _some(readers) if readers else "none")])
+            yield _statistics(view, value)
     yield _provenance(view, node)

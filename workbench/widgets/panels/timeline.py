@@ -9,9 +9,9 @@ from workbench.widgets.view import View
 
 
 def panel(view: View) -> Markup:
-    session, history = view.session, view.session._history
-    steps, now = [*history.steps, *reversed(history.undone)], len(history.steps)
-    measured = view.latency[1] if view.latency and view.latency[0] is session._graph.state else None
+    session, history = view.session, view.engine.history
+    steps, now = history.timeline, len(history.steps)
+    measured = view.if_current(view.latency)
     result = measured is not None and [
         tag("b.wb-latency", repr(measured)),
         f"{measured.before / measured.after:.2f}× the speed",
@@ -21,5 +21,5 @@ def panel(view: View) -> Markup:
         "div.wb-scroll.wb-padded",
         tag("div.wb-plots", node_plot(session.nodes_before, steps, now), error_plot(steps, now)),
         tag("div.wb-group", button("Measure latency", "measure"), result, how),
-        operator_table(session._graph),
+        operator_table(view.engine.model),
     )

@@ -10,7 +10,7 @@ from workbench.render.verdicts import pill
 from workbench.session.history import Decision
 from workbench.widgets.panels.controls import alert, button, command, link
 from workbench.widgets.panels.history import outcome, verdict
-from workbench.widgets.view import View
+from workbench.widgets.view import Tab, View
 
 
 def _breakpoints(view: View) -> Markup:
@@ -30,14 +30,14 @@ def _breakpoints(view: View) -> Markup:
 
 
 def head(view: View) -> Markup:
-    session, history = view.session, view.session._history
+    session, history = view.session, view.engine.history
     try:
         pending = view.proposal is not None
     except RuleError:
         pending = False  # The proposal panel says why.
     idle = not pending or view.step_shown is not None
     sizes = f"{session.nodes_before:,} → {session.node_count:,}" if history.steps else f"{session.node_count:,}"
-    facts = [tag("span.wb-nodes", f"{sizes} nodes"), f" · opset {session._graph.opset}"]
+    facts = [tag("span.wb-nodes", f"{sizes} nodes"), f" · opset {view.engine.model.opset}"]
     search = tag(
         "input", type="search", placeholder="Find a node or operator", aria_label="Search", **command("search")
     )
@@ -75,17 +75,17 @@ def _latest(view: View) -> Child:
     return [
         verdict(view, step),
         tag("span.wb-grow", text, checked and tag("span.wb-faint", f" · {detail}"), title=detail),
-        checked and link("Details", "tab", "Check"),
+        checked and link("Details", "tab", Tab.CHECK),
     ]
 
 
 def status(view: View) -> Markup:
-    late, whole = view.checks.first_failure, view.model_check
+    late = view.checks.first_failure
     failure = late is not None and alert(
         f"The model fails its check since step {late.number} ({late.pass_name}): {late.check.reason}",
         button(f"Go back to before step {late.number}", "go_before", late.number),
     )
-    check = whole[1] if whole and whole[0] is view.session._graph.state and view.notice else None
+    check = view.if_current(view.model_check) if view.notice else None
     against = check is not None and [
         " Against the original: ",
         pill(check.verdict),

@@ -8,7 +8,8 @@ from workbench.render.blockers import site_details
 from workbench.render.labels import short_name
 from workbench.render.legend import legend
 from workbench.render.markup import Child, Markup, join, prose, tag
-from workbench.render.pictures import Mark, site_svg
+from workbench.render.pictures import site_svg
+from workbench.render.scene import Mark
 from workbench.render.verdicts import pill
 from workbench.session.explanation import Site
 from workbench.widgets.panels.controls import button, command, empty, link, row, viewport

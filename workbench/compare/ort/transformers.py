@@ -1,15 +1,21 @@
-"""Which of onnxruntime's transformers changed what, and which one broke the model if one did."""
+"""Which of onnxruntime's transformers changed what, broke a model, or made a fusion."""
 
 from __future__ import annotations
 
+import functools
+import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from workbench.compare import shown
-from workbench.compare.alignment import Alignment, Region, census, exchange
-from workbench.compare.experiments import Laboratory, Outcome, first_true
-from workbench.compare.optimizer import Optimized
+from workbench import display
+from workbench.compare.census import census, exchange
+from workbench.compare.ort.experiments import Laboratory, Outcome, first_true
+from workbench.compare.ort.optimizer import Optimized
+from workbench.compare.ort.unfused import HALLMARKS
+from workbench.compare.pairing import Pairing
+from workbench.compare.regions import Region, changed_regions
 from workbench.graph.model import Model
 
 #: Stands for what onnxruntime does with every transformer off, such as inlining functions and inserting Casts.
@@ -18,7 +24,7 @@ _MOST_CULPRITS = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Transformation(shown.Shown):
+class Transformation(display.Shown):
     """What turning on one more transformer changed. That includes what it let the earlier ones do."""
 
     transformer: str
@@ -38,7 +44,7 @@ def timeline(lab: Laboratory, path: Path, model: Model, full: Outcome) -> Iterat
         now = (full if last else lab.optimize(path, lab.all_but(full.fired[:count]))).model
         if now is None:
             continue
-        if regions := Alignment(model, now).regions():
+        if regions := changed_regions(Pairing(model, now)):
             summary = exchange(census(model.nodes.values()), census(now.nodes.values())) or "the same operators"
             yield Transformation(name, model.node_count, now.node_count, summary, regions)
         model = now
@@ -59,3 +65,25 @@ def culprits(lab: Laboratory, path: Path, is_broken: Callable[[Optimized], bool]
     while len(found) < _MOST_CULPRITS and broken(len(order)):
         found.append(blamed(first_true(len(order), broken)))
     return tuple(dict.fromkeys(found))
+
+
+def credited_with(lab: Laboratory, path: Path, before: Outcome, now: Outcome) -> tuple[str, ...]:
+    """The transformers without which a new operator does not come, or a pattern's hallmark does not go."""
+    made, gone = now.work - before.work, before.work - now.work
+
+    @functools.cache
+    def work(*disabled: str) -> Counter[str]:
+        return lab.optimize(path, disabled).work
+
+    def undone(op: str, disabled: Sequence[str]) -> bool:
+        count = work(*disabled)[op]
+        return count <= before.work[op] if op in made else count >= before.work[op]
+
+    # One that fired before may only prepare the ground, so the new ones are asked first, and then the last.
+    order = [*(n for n in now.fired if n not in before.fired), *(n for n in now.fired[::-1] if n in before.fired)]
+    credited: list[str] = []
+    for op in [*made, *(op for op in gone if op in HALLMARKS.values())] or list(gone)[:1]:
+        if not (credited and undone(op, credited)):
+            found = itertools.islice((name for name in order if undone(op, [name])), 1)
+            credited += [lab.sharpened(name, functools.partial(undone, op)) for name in found]
+    return tuple(credited)

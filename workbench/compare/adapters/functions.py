@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from onnx import ModelProto, NodeProto, ValueInfoProto
 
-from workbench.compare.alignment import census, exchange
+from workbench.compare.census import census, exchange
 from workbench.compare.interfaces import interface_changes
 from workbench.errors import ModelError, RuleError
 from workbench.graph.facts import Fact, constant_fact
@@ -27,6 +27,7 @@ from workbench.rules.sites import Finding, Proposal
 
 def _essence(node: Node) -> bytes:
     proto = write_node(node, NodeProto())
+    # Whether or not an empty domain is written out makes no difference.
     proto.domain = proto.domain
     return proto.SerializeToString(deterministic=True)
 
@@ -125,7 +126,7 @@ class _Function(Pass):
             return None
         with self.blamed(None):
             result = self._result(model)
-            texts = [c.text for c in interface_changes(model, result) if c.breaking or "default" in c.text]
+            texts = [c.text for c in interface_changes(model, result) if c.breaking or c.of_default]
             if texts:
                 blockers = (Blocker(Kind.GUARD, None, "the same inputs and outputs", f"that {text}") for text in texts)
                 return Finding(self.name, None, (), blockers=tuple(blockers))

@@ -15,7 +15,7 @@ from workbench.rules.protocol import Context, Pass
 from workbench.rules.visit import Answer, Draft, Remote, Visitor
 
 if TYPE_CHECKING:
-    from workbench.compare.mirror import Mirror
+    from workbench.compare.adapters.mirror import Mirror
 
 #: The kind of blocker for each of the reasons that onnxscript's matcher gives.
 _KINDS = {
@@ -47,7 +47,7 @@ def _blocker(rule: Any, match: Any, mirror: Mirror, node: Node) -> Blocker:
 def _answer(rules: Sequence[Any], node: Node, context: Context) -> Answer:
     from onnxscript.rewriter import pattern
 
-    from workbench.compare.mirror import Mirror
+    from workbench.compare.adapters.mirror import Mirror
 
     patterns = [rule._target_pattern for rule in rules]
     mirror = Mirror(node, max(map(len, patterns)), any(len(each.output_nodes) > 1 for each in patterns))

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from onnx import parser
 
-from workbench.compare import optimizer
-from workbench.compare.alignment import census
-from workbench.compare.optimizer import Optimized, Settings
-from workbench.compare.staging import Stage
+from workbench.compare.census import census
+from workbench.compare.ort import optimizer
+from workbench.compare.ort.optimizer import Optimized, Settings
+from workbench.compare.ort.staging import Stage
 from workbench.errors import ModelError, WorkbenchError
 from workbench.graph.dtypes import SIGNED
 from workbench.graph.load import load
@@ -90,9 +90,10 @@ class Laboratory:
             return Outcome(None, (), str(error))
         finally:
             result.unlink(missing_ok=True)
-        for file in model.folder.files.values() if model else ():
+        if model:
             # Its pictures may be drawn after the stage is gone.
-            file.hold()
+            for file in model.folder.files.values():
+                file.hold()
         return Outcome(model, fired, failure)
 
     @cached_property

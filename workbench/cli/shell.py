@@ -1,10 +1,11 @@
-"""What commands print, and where they may write."""
+"""What commands take from their options, where they may write, and how they print."""
 
 from __future__ import annotations
 
 import argparse
 import json
 import sys
+from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,13 +23,21 @@ def emit(arguments: argparse.Namespace, data: Callable[[], dict[str, Any]], text
     print(result.encode(encoding, "backslashreplace").decode(encoding))
 
 
-def require_writable(*paths: str | None) -> None:
-    """Refuse now what could not be saved after the work is done."""
+def running_options(arguments: Namespace) -> dict[str, Any]:
+    limit = {} if arguments.time_limit is None else {"time_limit": arguments.time_limit}
+    return {"feeds": arguments.feeds, "custom_ops": arguments.custom_ops, **limit}
+
+
+def require_writable(*paths: str | None, sparing: str | None = None) -> None:
+    """Refuse now what could not be saved after the work is done, or would replace the file `sparing`."""
     given = [Path(path).expanduser() for path in paths if path]
     for path in given:
         if path.is_dir() or not path.absolute().parent.is_dir():
+            cause = "it is a folder" if path.is_dir() else "its folder does not exist"
+            raise WorkbenchError(f"Cannot write {path}: {cause}.")
+        if sparing and path.resolve() == Path(sparing).expanduser().resolve():
             raise WorkbenchError(
-                f"Cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}."
+                f"That would overwrite {sparing}, which is being read. Give the new file another path."
             )
     if len({path.resolve() for path in given}) < len(given):
         raise WorkbenchError("Two of the files to write have the same path. Give each its own.")

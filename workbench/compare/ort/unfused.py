@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from workbench.compare import shown
+from workbench import display
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node
 from workbench.passes import catalogue
 from workbench.rules.blockers import Kind
 from workbench.rules.protocol import Pass
 from workbench.session.agenda import Agenda
+from workbench.session.engine import Engine
 from workbench.session.history import Decision
-from workbench.session.session import Session
 from workbench.session.stepper import NOT_CHECKED
 
 #: Each pattern, and the operator that no fusion of it leaves standing.
@@ -46,7 +46,7 @@ _STEPS_A_NODE = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Unfused(shown.Shown):
+class Unfused(display.Shown):
     pattern: str
     #: The label of the node that the site is known by.
     at: str
@@ -56,35 +56,35 @@ class Unfused(shown.Shown):
         return f"<Unfused {self.pattern} at {self.at}>"
 
 
-def apply_unchecked(session: Session, passes: Sequence[Pass]) -> bool:
+def apply_unchecked(engine: Engine, passes: Sequence[Pass]) -> bool:
     """Accept what these passes propose, within an excursion of the session's history. True if they come to an end."""
-    history = session._history
-    agenda = Agenda(history, session._runtime, passes)
-    for _ in range(_STEPS_A_NODE * len(session._graph.nodes) + 16):
+    history = engine.history
+    agenda = Agenda(history, engine.runtime, passes)
+    for _ in range(_STEPS_A_NODE * len(engine.model.nodes) + 16):
         if (proposal := agenda.next()) is None:
             return True
         history.record(Decision.ACCEPT, proposal, True, NOT_CHECKED)
     return False
 
 
-def unfused(session: Session, optimised: Model) -> tuple[Unfused, ...]:
+def unfused(engine: Engine, optimised: Model) -> tuple[Unfused, ...]:
     """The sites of the session's model that are still there in what onnxruntime made of it."""
-    graph, left = session._graph, optimised.nodes.values()
+    model, left = engine.model, optimised.nodes.values()
     names = {(node.op, name) for node in left for name in (node.label, *(value.name for value in node.results))}
-    staged = set(graph.nodes)
+    staged = set(model.nodes)
 
     def stands(node: Node) -> bool:
         if node.id not in staged:
             # It comes out of a local function, so onnxruntime has a name of its own for it.
-            return len(optimised.by_op[node.op]) >= len(graph.by_op[node.op])
+            return len(optimised.by_op[node.op]) >= len(model.by_op[node.op])
         return (node.op, node.label) in names or (node.op, node.output.name) in names
 
     sites: dict[Node, Unfused] = {}
-    with session._history.excursion():
-        apply_unchecked(session, catalogue.resolve(list(TIDYING)))
-        context = session._agenda.context
+    with engine.history.excursion():
+        apply_unchecked(engine, catalogue.resolve(list(TIDYING)))
+        context = engine.agenda.context
         for owner in catalogue.resolve(list(HALLMARKS)):
-            for node in graph.ordered():
+            for node in model.ordered():
                 finding = owner.look(node, context) if node.op in (owner.ops or ()) else None
                 if not finding or not finding.near or any(b.kind not in _INCIDENTAL for b in finding.blockers):
                     continue

@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from workbench.check.checker import Checker
-from workbench.compare import optimizer
-from workbench.compare.staging import Stage
+from workbench.compare.ort import optimizer
+from workbench.compare.ort.staging import Stage
 from workbench.errors import WorkbenchError
 from workbench.graph.model import Model
-from workbench.session.session import Session
+from workbench.session.engine import Engine
+from workbench.session.session import Session, engine_of
 from workbench.worker.execute import cause
 from workbench.worker.process import RunError
 
@@ -25,18 +26,22 @@ class Latency:
         return f"{self.before * 1e3:.3g} ms → {self.after * 1e3:.3g} ms a run"
 
 
-def latency(session: Session, settings: optimizer.Settings | None = None) -> Latency:
+def latency(session: Session) -> Latency:
     """The model as it was loaded against the model as it stands, on the session's first feed."""
-    runtime, graph, stage = session._runtime, session._graph, Stage()
-    settings = replace(settings or optimizer.Settings(), libraries=runtime.programs.libraries)
+    return latency_with(engine_of(session), optimizer.Settings())
+
+
+def latency_with(engine: Engine, settings: optimizer.Settings) -> Latency:
+    runtime, model, stage = engine.runtime, engine.model, Stage()
+    settings = replace(settings, libraries=runtime.programs.libraries)
     try:
-        with session._lock:
-            session._require_open()
-            checker = session._checker or Checker(graph, runtime, session._given)
+        with engine.lock:
+            engine.require_open()
+            checker = engine.checker or Checker(model, runtime, engine.given)
             if not (feeds := checker.feeds):
                 raise WorkbenchError(f"The latency cannot be measured: {checker.why_no_feeds}")
             # The loaded proto is never changed, so it gives the original without moving the history.
-            paths = [str(stage.put(model)) for model in (Model(graph.proto, graph.folder), graph)]
+            paths = [str(stage.put(each)) for each in (Model(model.proto, model.folder), model)]
         return Latency(*runtime.call(optimizer.race, paths, settings, feeds[0]))
     except RunError as error:
         raise WorkbenchError(f"The latency cannot be measured: {cause(error)}") from None

@@ -1,4 +1,4 @@
-"""Traces: a model's fingerprint and each decision with its patch, as plain data. See docs/trace-format.md."""
+"""Reads a trace, and repeats its decisions."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ import hashlib
 import itertools
 import json
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 from onnx import ModelProto, NodeProto, TensorProto
 
 from workbench.check.verdict import Check, Difference, Verdict
@@ -22,136 +22,13 @@ from workbench.graph.model import Model
 from workbench.graph.nodes import Graph, Initializer, Node, Value
 from workbench.graph.patch import Patch
 from workbench.graph.read import read_node
-from workbench.graph.save import replacing
 from workbench.graph.tensors import Tensor
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.sites import Proposal
-from workbench.session.history import Decision, History, Step
+from workbench.session.history import Decision, History
+from workbench.session.trace.format import FORMAT, VERSION, Json, Settings, digest
 
-FORMAT = "onnx-pass-workbench-trace"
-VERSION = 1
-#: A proto of more bytes than this goes to the side file.
-_INLINE_BYTES = 4096
-
-Json = dict[str, Any]
-
-
-def _digest(data: Any) -> str:
-    return hashlib.sha256(json.dumps(data, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
-
-
-def save_trace(path: str | os.PathLike[str], history: History, settings: Json) -> None:
-    """Write the trace, after its side file. That is named for its content, so an older trace keeps its own."""
-    target = Path(path).expanduser()
-    blobs: list[bytes] = []
-    content, offset = hashlib.sha256(), 0
-
-    def pack(proto: Message) -> Any:
-        nonlocal offset
-        data = proto.SerializeToString()
-        if len(data) <= _INLINE_BYTES:
-            return base64.b64encode(data).decode()
-        blobs.append(data)
-        content.update(data)
-        offset += len(data)
-        return {"offset": offset - len(data), "length": len(data)}
-
-    steps = [_write_step(step, pack) for step in history.steps]
-    side = {"file": f"{target.name}.{content.hexdigest()[:12]}.data", "sha256": content.hexdigest()} if blobs else None
-    trace = {
-        "format": FORMAT,
-        "version": VERSION,
-        "model": history.model.fingerprint,
-        "settings": settings,
-        "data": side,
-    }
-    if side:
-        with replacing(target.with_name(side["file"])) as file:
-            file.writelines(blobs)
-    with replacing(target) as file:
-        head = json.dumps(trace | {"steps_sha256": _digest(steps)})[:-1]
-        lines = ",\n".join(map(json.dumps, steps))
-        file.write(f'{head}, "steps": [\n{lines}\n]}}\n'.encode())
-
-
-def _name(value: Value | None) -> Any:
-    return value and [value.name, *value.graph.id]
-
-
-def _write_check(check: Check | None) -> Json | None:
-    if check is None:
-        return None
-    # Results may be NaN or infinite, which JSON has no numbers for.
-    outputs = [
-        asdict(d)
-        | {
-            "expected": repr(d.expected),
-            "found": repr(d.found),
-            "error": min(d.error, 1e308),
-            "tolerance": min(d.tolerance, 1e308),
-            "index": list(d.index),
-        }
-        for d in check.outputs[:8]
-    ]
-    own = {} if check.region or check.model else {"outputs": outputs, "runs": check.runs}
-    return {
-        "verdict": str(check.verdict),
-        "reason": check.reason,
-        **own,
-        "region": _write_check(check.region),
-        "model": _write_check(check.model),
-    }
-
-
-def _write_step(step: Step, pack: Callable[[Message], Any]) -> Json:
-    proposal, patch = step.proposal, step.proposal.patch
-    rewired = {node.id for node in patch.removed}
-
-    def write_node(node: Node) -> Json:
-        wiring = {
-            "id": node.id,
-            "inputs": [*map(_name, node.inputs)],
-            "outputs": [v and v.name for v in node.outputs],
-            "origins": sorted(node.origins),
-        }
-        if node.id in rewired:
-            return wiring
-        return wiring | {
-            "op": node.op,
-            "graph": list(node.graph.id),
-            "position": list(node.position),
-            "proto": pack(node.proto),
-        }
-
-    return {
-        "decision": str(step.decision),
-        "pass": step.pass_name,
-        "applied": step.applied,
-        "check": _write_check(step.check),
-        "exact": proposal.exact,
-        "summary": proposal.summary,
-        "anchor": proposal.anchor and proposal.anchor.id,
-        "nodes": [node.id for node in proposal.nodes],
-        "waived": [
-            {"kind": str(b.kind), "node": b.at and b.at.id, "expected": b.expected, "found": b.found}
-            for b in proposal.waived
-        ],
-        "patch": None
-        if step.decision in (Decision.REOPEN, Decision.RETARGET)
-        else {
-            "remove": [node.id for node in patch.removed],
-            "add": [write_node(node) for node in patch.added],
-            "remove_initializers": [_name(item.value) for item in patch.removed_initializers],
-            "add_initializers": [
-                {"value": _name(item.value), "position": item.position, "tensor": pack(item.tensor.inline())}
-                for item in patch.added_initializers
-                if item.tensor
-            ],
-            "header": patch.header and pack(patch.header[1]),
-            "next_id": patch.next_id[1],
-            "equals": [[_name(old), _name(new)] for old, new in patch.equals],
-        },
-    }
+_SIGNS_OF_DAMAGE = (AttributeError, DecodeError, LookupError, ModelError, StaleError, TypeError, ValueError)
 
 
 class Trace:
@@ -164,25 +41,28 @@ class Trace:
         except OSError as error:
             raise TraceError(f"Cannot read {self.path}: {error.strerror}.") from None
         except (ValueError, RecursionError) as error:
-            raise self.damaged(f"it is not JSON ({error})") from None
+            raise self._damaged(f"it is not JSON ({error})") from None
         if not isinstance(content, dict) or content.get("format") != FORMAT:
             raise TraceError(f"{self.path} is no workbench trace.")
         if not isinstance(content.get("version"), int) or content["version"] < 1:
-            raise self.damaged("it has no format version")
+            raise self._damaged("it has no format version")
         if content["version"] > VERSION:
             raise TraceError(
                 f"{self.path} has trace format version {content['version']}, and this release reads up to {VERSION}. "
                 "Upgrade the workbench."
             )
-        if content.get("steps_sha256") != _digest(content.get("steps")) or not isinstance(
-            content.get("settings"), dict
-        ):
-            raise self.damaged("its steps do not match their checksum")
+        if content.get("steps_sha256") != digest(content.get("steps")):
+            raise self._damaged("its steps do not match their checksum")
         self._content: Json = content
-        self.settings: Json = content["settings"]
+        try:
+            written = content["settings"]
+            axes, passes = (tuple(map(str, written[key])) for key in ("unrelated_axes", "passes"))
+            self.settings = Settings(str(written["target"]), written["opset"], axes, passes)
+        except (KeyError, TypeError):
+            raise self._damaged("its settings are incomplete") from None
         self._side = b""
 
-    def damaged(self, how: str) -> TraceError:
+    def _damaged(self, how: str) -> TraceError:
         return TraceError(f"The trace {self.path} is damaged: {how}.")
 
     def play(self, history: History) -> None:
@@ -200,17 +80,8 @@ class Trace:
             for entry in self._content["steps"]:
                 decision, proposal = Decision(entry["decision"]), self._proposal(entry, history.model, anchors)
                 history.record(decision, proposal, bool(entry["applied"]), _read_check(entry["check"]))
-        except (
-            AttributeError,
-            DecodeError,
-            IndexError,
-            KeyError,
-            ModelError,
-            StaleError,
-            TypeError,
-            ValueError,
-        ) as error:
-            raise self.damaged(
+        except _SIGNS_OF_DAMAGE as error:
+            raise self._damaged(
                 f"step {len(history.steps) + 1} cannot be repeated ({type(error).__name__}: {error})"
             ) from None
 
@@ -225,7 +96,7 @@ class Trace:
                     f"Cannot read {path}, which holds the trace's large tensors: {error.strerror}."
                 ) from None
             if hashlib.sha256(self._side).hexdigest() != side["sha256"]:
-                raise self.damaged(f"{path.name} does not match its checksum")
+                raise self._damaged(f"{path.name} does not match its checksum")
 
     def _unpack(self, packed: Any) -> bytes:
         if isinstance(packed, str):
@@ -242,17 +113,8 @@ class Trace:
             Blocker(Kind(b["kind"]), model.nodes.get(b["node"]), b["expected"], b["found"]) for b in entry["waived"]
         )
         patch = self._patch(planned, model) if planned else Patch()
-        return Proposal(
-            str(entry["pass"]),
-            anchor,
-            nodes,
-            patch,
-            bool(entry["exact"]),
-            {},
-            waived,
-            str(entry["summary"]),
-            model.state,
-        )
+        name, exact, summary = str(entry["pass"]), bool(entry["exact"]), str(entry["summary"])
+        return Proposal(name, anchor, nodes, patch, exact, waived=waived, note=summary, state=model.state)
 
     def _patch(self, entry: Json, model: Model) -> Patch:
         def value(name: Sequence[Any]) -> Value:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import itertools
 import time
@@ -12,15 +11,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.check.verdict import Check, Verdict
-from workbench.compare.alignment import exchange
-from workbench.compare.experiments import Laboratory, Outcome, workload
-from workbench.compare.optimizer import Optimized
-from workbench.compare.respellings import Limited, Respelling, repertoire, role
-from workbench.compare.unfused import HALLMARKS, Unfused, apply_unchecked, unfused
+from workbench.compare.census import exchange
+from workbench.compare.ort.experiments import Laboratory, Outcome, workload
+from workbench.compare.ort.optimizer import Optimized
+from workbench.compare.ort.repertoire import repertoire
+from workbench.compare.ort.report import Cause
+from workbench.compare.ort.respellings import Limited, Respelling, role
+from workbench.compare.ort.transformers import credited_with
+from workbench.compare.ort.unfused import HALLMARKS, Unfused, apply_unchecked, unfused
 from workbench.passes.opset import raise_opset
-from workbench.session.history import Step
-from workbench.session.session import Session
-from workbench.session.survey import around
+from workbench.session.engine import Engine
+from workbench.session.looking import around
+from workbench.session.progress import Tick
+from workbench.session.run import Stop
 
 #: Respellings in the order in which they apply, each at nodes of some roles or, with None, everywhere.
 _Plan = Mapping[Respelling, frozenset[Hashable] | None]
@@ -31,28 +34,6 @@ _PAIRS = 120
 _NARROWING = 16
 #: From this many nodes on, an experiment takes about a second.
 _LARGE = 1500
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Cause:
-    """Why onnxruntime held back: what it does once some respellings are made."""
-
-    transformers: tuple[str, ...]
-    conditions: tuple[str, ...]
-    #: The operators that go and come in the optimised model.
-    effect: str
-    #: The nodes that onnxruntime leaves without and with these steps.
-    nodes_before: int
-    nodes_after: int
-    steps: tuple[Step, ...]
-
-    @property
-    def text(self) -> str:
-        who = " and ".join(self.transformers)
-        return f"{who} fire{'s' * (len(self.transformers) < 2)} once {' and '.join(self.conditions)}"
-
-    def __repr__(self) -> str:
-        return f"<Cause: {self.text}>"
 
 
 @dataclass(frozen=True)
@@ -70,16 +51,16 @@ class Search:
 
     def __init__(
         self,
-        session: Session,
+        engine: Engine,
         lab: Laboratory,
         outcome: Outcome,
         verify: Callable[[Optimized], Check] | None,
         opset: int | None,
     ) -> None:
-        self._session, self._lab, self._verify = session, lab, verify
-        self.outcome, self._given = outcome, workload(session._graph)
+        self._engine, self._lab, self._verify = engine, lab, verify
+        self.outcome, self._given = outcome, workload(self._engine.model)
         self._repertoire = repertoire()
-        raised = opset is not None and opset > session._graph.opset
+        raised = opset is not None and opset > self._engine.model.opset
         self._opset = [Respelling(raise_opset(opset), f"the opset is {opset}", True)] if opset and raised else []
         self.causes: list[Cause] = []
         #: The conditions that were tried somewhere, and remarks on those that worked and were not kept.
@@ -89,20 +70,20 @@ class Search:
         self._kept: dict[Respelling, frozenset[Hashable] | None] = {}
         self._seen: set[bytes] = set()
         self._deadline = 0.0
-        self._tick: Callable[[str], None] = lambda _: None
+        self._tick: Tick = lambda *_: None
 
     @property
     def _late(self) -> bool:
         return time.monotonic() >= self._deadline
 
-    def run(self, seconds: float, tick: Callable[[str], None]) -> None:
+    def run(self, seconds: float, tick: Tick) -> None:
         self._deadline, self._tick = time.monotonic() + seconds, tick
         rounds = (self._singly, self._after_tidying, self._by_role, self._in_pairs)
         # A gain changes the graph, so the cheap rounds get another turn before the dear ones have theirs.
         while self.outcome.model and any(self._round(plans()) for plans in rounds if not self._late):
             pass
         self.finished = not self._late
-        self._session.passes = self._passes(self._kept)
+        self._engine.set_passes(self._passes(self._kept))
 
     def _round(self, plans: Iterable[_Plan]) -> bool:
         gained = False
@@ -122,7 +103,7 @@ class Search:
         # Small edits explain more, but on a large model the time may not reach past them.
         small, sweeping = known.rewordings, (*self._formulas(), known.annotation)
         order = (*self._opset, *sweeping, *small, *known.tidying)
-        if self._session.node_count <= _LARGE:
+        if self._engine.model.node_count <= _LARGE:
             order = (*small, *sweeping, *known.tidying, *self._opset)
         for respelling in order:
             yield {respelling: None}
@@ -134,12 +115,14 @@ class Search:
             copies = any(one.owner.name == "copy_for_reader" for one in more)
             tidying = [one for one in known.tidying if not copies or one.owner.name != "merge_duplicates"]
             yield dict.fromkeys([*tidying, *more, known.annotation])
-        for more in ([], *([formula] for formula in self._formulas())) if self._opset else ():
+        if not self._opset:
+            return
+        for more in ([], *([formula] for formula in self._formulas())):
             yield dict.fromkeys([*self._opset, *known.tidying, *more, known.annotation])
 
     def _edits_at(self, site: Unfused) -> list[tuple[Respelling, Hashable]]:
         """The single edits in and near a site. They reach the like sites of other layers through their roles."""
-        graph, context = self._session._graph, self._session._agenda.context
+        graph, context = self._engine.model, self._engine.agenda.context
         ids = {origin for node in site.nodes for origin in node.origins}
         near = around([node for node in graph.nodes.values() if node.origins & ids], 4, 60)
         edits = (
@@ -152,7 +135,7 @@ class Search:
 
     def _kinds_of_site(self) -> list[list[tuple[Respelling, Hashable]]]:
         assert self.outcome.model is not None
-        sites = unfused(self._session, self.outcome.model)
+        sites = unfused(self._engine, self.outcome.model)
         kinds = {(site.pattern, *(node.op for node in site.nodes)): site for site in sites}
         return [self._edits_at(site) for site in kinds.values()]
 
@@ -172,9 +155,9 @@ class Search:
 
     def _stage(self, plan: _Plan) -> tuple[Path, dict[Respelling, list[Hashable]], Counter[str]] | None:
         """The model after a plan, with what it edited and the workload; None where it changes nothing or never ends."""
-        passes, graph = self._passes(plan), self._session._graph
-        with self._session._history.excursion():
-            ended = apply_unchecked(self._session, passes)
+        passes, graph = self._passes(plan), self._engine.model
+        with self._engine.history.excursion():
+            ended = apply_unchecked(self._engine, passes)
             roles = {owner.respelling: list(owner.met) for owner in passes if owner.met}
             return (self._lab.stage.put(graph), roles, workload(graph)) if ended and roles else None
 
@@ -189,7 +172,7 @@ class Search:
             self._seen.add(digest)
             self.tried |= {respelling.condition: None for respelling in roles}
             self.experiments += 1
-            self._tick(list(roles)[-1].owner.name)
+            self._tick(self.experiments, f"Trying {list(roles)[-1].owner.name}")
             return _Trial(
                 {respelling: plan[respelling] for respelling in roles}, roles, given, self._lab.optimize(path)
             )
@@ -229,51 +212,30 @@ class Search:
 
     def _keep(self, trial: _Trial) -> bool:
         """Make a plan's steps for real, unless a check fails: theirs, or that of what onnxruntime then makes."""
-        session, before = self._session, self.outcome
-        conditions, first = tuple(respelling.condition for respelling in trial.plan), len(session.history)
-        session.passes = self._passes(trial.plan)
-        run = session.run(progress=False)
-        path = self._lab.stage.put(session._graph)
+        before = self.outcome
+        conditions, first = tuple(respelling.condition for respelling in trial.plan), len(self._engine.history.steps)
+        self._engine.set_passes(self._passes(trial.plan))
+        run = self._engine.run()
+        path = self._lab.stage.put(self._engine.model)
         checks = [*(step.check for step in run.steps), run.check]
         checks += [self._verify(self._lab.side(path))] if self._verify else []
         failure = next((check for check in checks if check.verdict is Verdict.FAIL), None)
-        if failure or run.stopped != "nothing is left":
-            session._history.drop_to(first)
+        if failure or run.stopped is not Stop.DONE:
+            self._engine.history.drop_to(first)
             if failure is None:
                 raise KeyboardInterrupt
             self.refused.append(f"it fuses more once {' and '.join(conditions)}, but {failure.reason}")
             return False
         now = self._lab.optimize(path)
-        credited = self._credited(path, before, now)
+        credited = credited_with(self._lab, path, before, now)
         if not credited or before.model is None or now.model is None:
             # The respelling itself saved the work, which is the business of `optimize`.
-            session._history.drop_to(first)
+            self._engine.history.drop_to(first)
             return False
-        self.outcome, self._given = now, workload(session._graph)
+        self.outcome, self._given = now, workload(self._engine.model)
         counts = before.model.node_count, now.model.node_count
         self.causes.append(Cause(credited, conditions, exchange(before.work, now.work), *counts, run.steps))
         for respelling, roles in trial.plan.items():
             earlier = self._kept.get(respelling, frozenset())
             self._kept[respelling] = None if roles is None or earlier is None else roles | earlier
         return True
-
-    def _credited(self, path: Path, before: Outcome, now: Outcome) -> tuple[str, ...]:
-        """The transformers without which a new operator does not come, or a pattern's hallmark does not go."""
-        made, gone = now.work - before.work, before.work - now.work
-
-        @functools.cache
-        def work(*disabled: str) -> Counter[str]:
-            return self._lab.optimize(path, disabled).work
-
-        def undone(op: str, disabled: Sequence[str]) -> bool:
-            count = work(*disabled)[op]
-            return count <= before.work[op] if op in made else count >= before.work[op]
-
-        # One that fired before may only prepare the ground, so the new ones are asked first, and then the last.
-        order = [*(n for n in now.fired if n not in before.fired), *(n for n in now.fired[::-1] if n in before.fired)]
-        credited: list[str] = []
-        for op in [*made, *(op for op in gone if op in HALLMARKS.values())] or list(gone)[:1]:
-            if not (credited and undone(op, credited)):
-                found = itertools.islice((name for name in order if undone(op, [name])), 1)
-                credited += [self._lab.sharpened(name, functools.partial(undone, op)) for name in found]
-        return tuple(credited)

@@ -1,0 +1,103 @@
+"""The commands and their options."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any, NoReturn
+
+from workbench.errors import WorkbenchError
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # A script that relied on an abbreviation would break when a new option starts the same way.
+        super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise WorkbenchError(f"{message}. See `{self.prog} --help`.")
+
+
+def _shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, sizes = text.rpartition("=")
+    parts = sizes.replace("x", ",").split(",") if sizes else []
+    if not name or not all(part.strip().isdecimal() for part in parts):
+        raise argparse.ArgumentTypeError(f"write it as input=1,128, not {text!r}")
+    return name, tuple(map(int, parts))
+
+
+def command_parser() -> argparse.ArgumentParser:
+    printing = _Parser(add_help=False)
+    printing.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+    running = _Parser(add_help=False, parents=[printing])
+    running.add_argument(
+        "--feeds", metavar="F", help="an .npz file or a test_data_set folder; by default feeds are made up"
+    )
+    running.add_argument(
+        "--custom-ops", metavar="LIBRARY", action="append", default=[], help="a custom operator library"
+    )
+    running.add_argument("--time-limit", metavar="SECONDS", type=float, help="for one job in onnxruntime (default 120)")
+    sizing = _Parser(add_help=False)
+    sizing.add_argument(
+        "--shape", metavar="INPUT=1,128", type=_shape, action="append", default=[], help="fix an input's shape"
+    )
+    choosing = _Parser(add_help=False, parents=[running, sizing])
+    choosing.add_argument("--passes", metavar="A,B", help="these passes, in this order; by default all")
+    choosing.add_argument("--opset", metavar="N", type=int, help="raise the opset to at least N")
+    choosing.add_argument(
+        "--target", choices=["onnx", "onnxruntime"], default="onnx", help="onnxruntime allows com.microsoft operators"
+    )
+    writing = _Parser(add_help=False)
+    writing.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write the model")
+    writing.add_argument("--report", metavar="F", help="write an HTML report")
+    writing.add_argument(
+        "--check", choices=["auto", "model", "off"], default="auto", help="what onnxruntime runs after a step"
+    )
+
+    parser = _Parser(
+        prog="workbench", description="Step through ONNX graph optimisation, one checked rewrite at a time."
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, module: str, summary: str, *parents: _Parser) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary, parents=parents)
+        added.set_defaults(command=name, module=module)
+        return added
+
+    lab = command("lab", "lab", "open JupyterLab on the tour, or on a notebook with MODEL loaded")
+    lab.add_argument("model", metavar="MODEL", nargs="?")
+    lab.add_argument(
+        "--dir", metavar="FOLDER", default="workbench-notebooks", help="where the notebooks go (default %(default)s)"
+    )
+    optimize = command(
+        "optimize",
+        "rewriting",
+        "run the passes, check each step, and say what fired and what was blocked",
+        choosing,
+        writing,
+    )
+    optimize.add_argument("model", metavar="MODEL")
+    optimize.add_argument("--trace", metavar="F", help="write the decisions, for `replay`")
+    explain = command("explain", "rewriting", "say why passes do not fire on the graph as it stands", choosing)
+    explain.add_argument("model", metavar="MODEL")
+    explain.add_argument("--pass", metavar="NAME", dest="pass_name", help="this pass alone")
+    explain.add_argument("--at", metavar="NAME", help="the sites at this node or value alone")
+    replay = command("replay", "rewriting", "repeat the decisions of a trace", running, writing)
+    replay.add_argument("model", metavar="MODEL")
+    replay.add_argument("trace", metavar="TRACE")
+    diff = command("diff", "comparing", "say what changed between two models, and whether their outputs agree", running)
+    diff.add_argument("a", metavar="A")
+    diff.add_argument("b", metavar="B")
+    diff.add_argument("--tolerance", metavar="T", type=float, help="relative; by default it suits the models' types")
+    runtime = command("runtime", "comparing", "say what onnxruntime's own optimizer fuses and leaves", running, sizing)
+    runtime.add_argument("model", metavar="MODEL")
+    runtime.add_argument(
+        "--level", choices=["basic", "extended", "all"], default="extended", help="of optimisation (default extended)"
+    )
+    runtime.add_argument("--provider", metavar="NAME", default="CPU", help="the execution provider (default CPU)")
+    runtime.add_argument("--repair", action="store_true", help="search for respellings after which it fuses more")
+    runtime.add_argument("-o", "--output", metavar="OUT", help="where to write the repaired model")
+    runtime.add_argument("--trace", metavar="F", help="write the repair's steps, for `replay`")
+    runtime.add_argument("--opset", metavar="N", type=int, help="let the repair raise the opset to N")
+    runtime.add_argument("--budget", metavar="SECONDS", type=float, help="for the search (default 60)")
+    command("passes", "rewriting", "list the passes", printing)
+    return parser

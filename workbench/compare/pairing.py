@@ -1,0 +1,147 @@
+"""Lines up the values of two models."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from functools import cache
+
+from workbench.compare.essence import settings_of, stored
+from workbench.graph import sizes
+from workbench.graph.model import Model
+from workbench.graph.nodes import Graph, Node, Value
+
+
+def _is_computed(node: Node) -> bool:
+    return bool(node.results) and stored(node.output) is None
+
+
+def _may_be_one(a: Value, b: Value) -> bool:
+    """Tools that number their values use the same names for unrelated ones."""
+    x, y = a.raw_fact, b.raw_fact
+    other_type = x.element and y.element and x.element != y.element
+    return not other_type and not sizes.clash(x.shape, y.shape)
+
+
+class Pairing:
+    """Which value of the second model stands for each of the first. Names decide, then what is read and by whom."""
+
+    def __init__(self, a: Model, b: Model) -> None:
+        self.forward: dict[Value, Value] = {}
+        self.backward: dict[Value, Value] = {}
+        #: The nodes of each model that have no twin in the other.
+        self.changed: tuple[list[Node], list[Node]] = ([], [])
+        self._kind = cache(self._kind_of)
+        self._align(a.main, b.main)
+
+    @staticmethod
+    def _kind_of(node: Node) -> Hashable:
+        """All that a node is, apart from its variable operands and its bodies."""
+        functions = node.graph.model.header.functions if node.signature is None else ()
+        called = tuple(
+            tuple(inner.SerializeToString() for inner in function.node)
+            for function in functions
+            if (function.domain, function.name) == (node.proto.domain, node.proto.op_type)
+        )
+        inputs = list(node.inputs)
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        constants = tuple(tensor.identity if (tensor := stored(value)) else bool(value) for value in inputs)
+        return node.op, frozenset(settings_of(node).items()), called, constants
+
+    def _pair(self, a: Value | None, b: Value | None) -> bool:
+        if a is None or b is None or a in self.forward or b in self.backward or stored(a) or stored(b):
+            return False
+        self.forward[a], self.backward[b] = b, a
+        return True
+
+    def _align(self, a: Graph, b: Graph) -> None:
+        for mine, theirs in ((a.inputs, b.inputs), (a.outputs, b.outputs)):
+            named = {value.name: value for value in theirs} if a.parent is None else {}
+            for x, y in [*((value, named.get(value.name)) for value in mine), *zip(mine, theirs)]:
+                self._pair(x, y)
+        old, new = (list(filter(_is_computed, graph.ordered())) for graph in (a, b))
+        self._pair_equals(old, new)
+        for value in (value for node in old for value in node.results):
+            other = b.values.get(value.name)
+            if other is not None and other.defined and _may_be_one(value, other):
+                self._pair(value, other)
+        self._spread([value for node in old for value in node.results if value in self.forward])
+        self._spread(list(self._pair_unique(old, new)))
+        kept = {node: twin for node in old if (twin := self._twin(node))}
+        for node, twin in kept.items():
+            for mine_body, their_body in zip(_bodies(node), _bodies(twin)):
+                self._align(mine_body, their_body)
+        twins = set(kept.values())
+        self.changed[0].extend(node for node in old if node not in kept)
+        self.changed[1].extend(node for node in new if node not in twins)
+        for x, y in zip(a.outputs, b.outputs):
+            # An output that is a constant has no reader to show its change.
+            data = [tensor and tensor.identity for tensor in (stored(x), stored(y))]
+            for side, value in zip(self.changed, (x, y)):
+                if data[0] != data[1] and stored(value) and value.raw_producer:
+                    side.append(value.raw_producer)
+
+    @staticmethod
+    def _variables(node: Node) -> list[Value]:
+        return [value for value in node.operands if stored(value) is None]
+
+    def _pair_equals(self, old: list[Node], new: list[Node]) -> None:
+        """Nodes that do the same to values that are paired already. Among several, the one of the same name."""
+        waiting: defaultdict[Hashable, dict[str, Node]] = defaultdict(dict)
+        for node in new:
+            waiting[self._kind(node), *self._variables(node)][node.output.name] = node
+        names = {node.output.name: self._kind(node) for node in old}
+        for node in old:
+            group = waiting.get((self._kind(node), *map(self.forward.get, self._variables(node))), {})
+            free = (name for name, other in group.items() if names.get(name) != self._kind(other) or len(group) == 1)
+            name = node.output.name if node.output.name in group else next(free, None)
+            if name is not None:
+                for x, y in zip(node.outputs, group.pop(name).outputs):
+                    self._pair(x, y)
+
+    def _pair_unique(self, old: list[Node], new: list[Node]) -> Iterator[Value]:
+        """Nodes that are the only ones of their kind on both sides, as those with weights are."""
+        groups: defaultdict[Hashable, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
+        for side, (nodes, paired) in enumerate(((old, self.forward), (new, self.backward))):
+            for node in nodes:
+                if node.output not in paired:
+                    groups[self._kind(node)][side].append(node)
+        for mine, theirs in groups.values():
+            if len(mine) == len(theirs) == 1 and _may_be_one(mine[0].output, theirs[0].output):
+                yield from (x for x, y in zip(mine[0].outputs, theirs[0].outputs) if x and self._pair(x, y))
+
+    def _spread(self, todo: list[Value]) -> None:
+        """From each pair, on to the operands of like producers and the results of like readers."""
+        for value in todo:
+            other, found = self.forward[value], []
+            mine, theirs = value.raw_producer, other.raw_producer
+            if mine and theirs and self._kind(mine) == self._kind(theirs):
+                found += [*zip(mine.inputs, theirs.inputs), *zip(mine.outputs, theirs.outputs)]
+            open_readers: defaultdict[Hashable, list[Node]] = defaultdict(list)
+            for reader in other.raw_readers.values():
+                if reader.results and reader.output not in self.backward and reader.graph is other.graph:
+                    open_readers[self._kind(reader), reader.inputs.index(other)].append(reader)
+            for reader in value.raw_readers.values():
+                alike = open_readers.get((self._kind(reader), reader.inputs.index(value)))
+                if alike and reader.results and reader.output not in self.forward and reader.graph is value.graph:
+                    found += zip(reader.outputs, alike.pop(0).outputs)
+            todo += [x for x, y in found if x and y and _may_be_one(x, y) and self._pair(x, y)]
+
+    def _counterpart(self, node: Node) -> Node | None:
+        """The second model's node that gives what this one gives."""
+        other = self.forward.get(node.output) if node.results else None
+        return other.raw_producer if other else None
+
+    def _twin(self, node: Node) -> Node | None:
+        twin = self._counterpart(node)
+        if twin is None or self._kind(twin) != self._kind(node):
+            return None
+        same_reads = list(map(self.forward.get, self._variables(node))) == self._variables(twin)
+        used = [(x, y) for x, y in zip(node.outputs, [*twin.outputs, *[None] * len(node.outputs)]) if x and x.uses]
+        return twin if same_reads and all(self.forward.get(x) is y for x, y in used) else None
+
+
+def _bodies(node: Node) -> list[Graph]:
+    """By attribute name, since tools write an If's branches in either order."""
+    return [body for _, body in sorted(zip(node.body_names, node.bodies), key=lambda pair: pair[0])]

@@ -1,0 +1,197 @@
+"""The working parts of one session, and the lock around them."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from workbench.check.checker import Checker
+from workbench.check.feeds import Feed, contradicted_axes
+from workbench.check.verdict import Check, combined
+from workbench.errors import StaleError, WorkbenchError
+from workbench.graph.model import Model
+from workbench.passes import catalogue, interface
+from workbench.passes.opset import raise_opset
+from workbench.rules.protocol import Pass, Target
+from workbench.rules.sites import Proposal
+from workbench.session import interrupts
+from workbench.session.agenda import Agenda
+from workbench.session.explanation import Move
+from workbench.session.history import Decision, History, Step
+from workbench.session.inquiry import Inquiry
+from workbench.session.progress import progress_bar
+from workbench.session.run import Run, Stop
+from workbench.session.stepper import NOT_CHECKED, NOTHING_TO_CHECK, CheckMode, Stepper
+from workbench.session.trace.format import Settings
+from workbench.worker.runtime import Runtime
+
+
+def _release(checker: Checker | None, runtime: Runtime) -> None:
+    if checker:
+        checker.release()
+    runtime.close()
+
+
+class Engine:
+    """`Session` is its public face. The package's own views and commands need more, and work with it directly."""
+
+    def __init__(
+        self,
+        model: Model,
+        runtime: Runtime,
+        given: Sequence[Feed],
+        passes: Sequence[Pass],
+        target: Target,
+        mode: CheckMode,
+    ) -> None:
+        if unrelated := contradicted_axes(given, model):
+            model.separate_axes(unrelated)
+        self.model, self.runtime, self.given = model, runtime, given
+        self.checker = None if mode is CheckMode.OFF else Checker(model, runtime, given)
+        self.history = History(model, target)
+        self.agenda = Agenda(self.history, runtime, passes)
+        self.stepper = Stepper(self.history, self.checker, mode)
+        self.inquiry = Inquiry(self.agenda, given)
+        #: Held while the graph is read or changed, for views that work from other threads.
+        self.lock = threading.RLock()
+        #: Called after each change.
+        self.observers: list[Callable[[], None]] = []
+        self._finalizer = weakref.finalize(self, _release, self.checker, runtime)
+        self._requested: list[Pass] = []
+        self._opset: int | None = None
+        self._stopping = False
+
+    @property
+    def is_open(self) -> bool:
+        return self._finalizer.alive
+
+    def require_open(self) -> None:
+        if not self.is_open:
+            raise WorkbenchError("This session is closed.")
+
+    def close(self) -> None:
+        self._finalizer()
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[None]:
+        try:
+            with self.lock:
+                self.require_open()
+                yield
+        finally:
+            for observer in list(self.observers):
+                observer()
+
+    @contextlib.contextmanager
+    def deciding(self) -> Iterator[None]:
+        """A new decision ends the possibility of redoing."""
+        with self.changing(), interrupts.deferred(lambda: None):
+            count = len(self.history.steps)
+            try:
+                yield
+            finally:
+                if len(self.history.steps) > count:
+                    self.history.undone.clear()
+
+    @property
+    def passes(self) -> tuple[Pass, ...]:
+        """The user's passes, without the steps that were requested by an option."""
+        return tuple(owner for owner in self.agenda.passes if owner not in self._requested)
+
+    def set_passes(self, passes: catalogue.Passes) -> None:
+        with self.changing():
+            self.agenda.set_passes([*self._requested, *catalogue.resolve(passes, self.passes)])
+
+    def request(self, opset: int | None, shapes: Mapping[str, Sequence[int]] | None) -> list[Pass]:
+        """Put the steps that the user asked for before all passes. One that is blocked stays pending."""
+        chosen = self.passes
+        self._opset, self._requested = opset, [] if opset is None else [raise_opset(opset)]
+        if shapes:
+            self._requested.append(interface.pin_shapes(interface.fitting(shapes, self.model)))
+        self.set_passes(chosen)
+        return self._requested
+
+    @property
+    def settings(self) -> Settings:
+        axes, names = tuple(sorted(self.model.unrelated_axes)), tuple(owner.name for owner in self.passes)
+        return Settings(str(self.history.first_target), self._opset, axes, names)
+
+    def check(self) -> Check:
+        with self.lock:
+            self.require_open()
+            return self.checker.whole() if self.checker else NOT_CHECKED
+
+    def current(self, proposal: Proposal) -> Proposal:
+        """The proposal as it is for the present graph, provided that its site is still there."""
+        if proposal.state is self.model.state:
+            return proposal
+        owner = self.inquiry.known_passes.get(proposal.pass_name)
+        anchor = proposal.anchor and self.model.nodes.get(proposal.anchor.id)
+        same = proposal.anchor is None or (anchor is not None and anchor.memo is proposal.anchor.memo)
+        finding = owner.look(anchor, self.agenda.context) if owner and same else None
+        if finding is None or finding.proposal is None:
+            raise StaleError(f"{proposal!r} is stale: its site has changed since, or is in another session. Ask again.")
+        return finding.proposal
+
+    def accept_quickly(self, proposal: Proposal) -> Step:
+        """With the region check alone. The caller owes the step its model check."""
+        with self.deciding():
+            return self.stepper.accept(self.current(proposal), whole=False)
+
+    def add_model_check(self, step: Step, check: Check) -> Step | None:
+        """The step with the verdict of a model check that ran in the background. None if it has been undone."""
+        with self.changing():
+            if not self.history.stands(step):
+                return None
+            checked = self.history.steps[step.number - 1] = replace(step, check=combined(step.check.region, check))
+            return checked
+
+    def play(self, moves: Sequence[Move]) -> list[Step]:
+        """Make a remedy's decisions, up to one that fails its check."""
+        steps = []
+        for move in moves:
+            if move.decision is not Decision.ACCEPT:
+                steps.append(self.history.record(move.decision, move.proposal, False, NOTHING_TO_CHECK))
+                continue
+            steps.append(self.stepper.accept(move.proposal, whole=True))
+            if not steps[-1].applied:
+                break
+        return steps
+
+    def stop(self) -> None:
+        """End a run between two steps. It may be called from any thread."""
+        self._stopping = True
+
+    def run(
+        self,
+        only: Collection[str] | None = None,
+        until: Callable[[Proposal], bool] | None = None,
+        stop_on_failure: bool = False,
+        progress: bool = False,
+    ) -> Run:
+        with self.changing(), interrupts.deferred(self.stop), progress_bar("steps", progress) as tick:
+            steps, self._stopping = self.history.steps, False
+            first, before, stopped = len(steps), self.model.node_count, Stop.DONE
+
+            def propose() -> Proposal | None:
+                nonlocal stopped
+                if len(steps) > first:
+                    tick(len(steps) - first, f"{steps[-1].pass_name}, {self.model.node_count} nodes")
+                if stop_on_failure and len(steps) > first and not steps[-1].applied:
+                    stopped = Stop.FAILURE
+                elif self._stopping:
+                    stopped = Stop.ASKED
+                elif (proposal := self.agenda.next(only)) is None:
+                    stopped = Stop.DONE
+                elif until and until(proposal):
+                    stopped = Stop.BREAKPOINT
+                else:
+                    self.history.undone.clear()
+                    return proposal
+                return None
+
+            check = self.stepper.run(propose)
+            return Run(tuple(steps[first:]), check, before, self.model.node_count, stopped)

@@ -1,0 +1,35 @@
+"""What a run did, and why it stopped."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+from workbench import display
+from workbench.check.verdict import Check
+from workbench.session.history import Step
+
+
+class Stop(enum.StrEnum):
+    """Why a run stopped."""
+
+    DONE = "nothing is left"
+    FAILURE = "a check failed"
+    BREAKPOINT = "it reached a breakpoint"
+    ASKED = "it was asked to"
+    END_OF_TRACE = "the trace ends there"
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """What one call of `Session.run` did, and why it stopped."""
+
+    steps: tuple[Step, ...]
+    #: The model against the original.
+    check: Check
+    nodes_before: int
+    nodes_after: int
+    stopped: Stop
+
+    def __repr__(self) -> str:
+        return display.text(self)
