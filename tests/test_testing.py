@@ -115,3 +115,12 @@ def test_an_exercise_reports_and_goes_on(capsys):
     assert unsolved.startswith("Not yet. leaky should hold back")
     with pytest.raises(ZeroDivisionError), exercise():
         divmod(1, 0)
+
+
+def test_a_rule_that_says_it_is_exact_must_be():
+    model = (
+        '<ir_version: 10, opset_import: ["": 20]> g (float[N,8] x) => (float[N,8] y) <float k = {3}> { y = Div(x, k) }'
+    )
+    assert_fires(wb.visit("Div")(lambda node: wb.op.Mul(node.input, 1 / 3)), model)
+    with pytest.raises(AssertionError, match="says that it is exact"):
+        assert_fires(wb.visit("Div", exact=True)(lambda node: wb.op.Mul(node.input, 1 / 3)), model)

@@ -8,7 +8,9 @@ from collections.abc import Iterable, Sequence
 
 def did_you_mean(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
     """A sentence, with a space in front, that suggests the nearest known name; nothing if none is near."""
-    return "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, known, 1, likeness))
+    spelled = {other.lower(): other for other in sorted(known)}
+    nearest = difflib.get_close_matches(name.lower(), spelled, 1, likeness)
+    return f" Did you mean {spelled[nearest[0]]!r}?" if nearest else ""
 
 
 def count(number: int, noun: str) -> str:

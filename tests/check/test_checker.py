@@ -210,3 +210,44 @@ def test_sequences_and_maps_are_compared():
     session = wb.Session(named(parse(text)), ["remove_identity", drop_abs])
     assert session.accept().check.model.verdict == "pass"
     assert session.accept(force=True).check.model.verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("body", "find", "replace"),
+    [
+        ("a = GreaterOrEqual(x, k) y = Cast<to=7>(a)", lambda x: x >= 1000, lambda x: x > 1000),
+        ("a = Min(x, k) y = Neg(a)", lambda x: op.Min(x, 1000), lambda x: x),
+        ("a = Mod<fmod=1>(x, k) y = Neg(a)", lambda x: op.Mod(x, 1000), lambda x: x),
+        ("a = Div(x, k) b = Mul(a, k) y = Sub(x, b)", lambda x: x - x / 1000 * 1000, lambda x: op.Mod(x, 1000)),
+    ],
+)
+def test_integers_are_tried_around_the_constants_of_their_region(body, find, replace):
+    model = parse(f"g (int64[N,4] x) => (int64[N,4] y) <int64 k = {{1000}}> {{ {body} }}")
+    assert wb.Session(model, [rule(lambda x: Rewrite(find(x), replace(x)))]).accept().check.verdict == "fail"
+
+
+def test_an_integer_divisor_is_not_varied_into_a_zero():
+    model = parse("g (int64[4] x, int64[4] d) => (int64[4] y) { n = Neg(x) y = Div(n, d) }")
+    sign_last = rule(lambda x, d: Rewrite(-x / d, -(x / d)))
+    session = wb.Session(model, [sign_last], feeds={"x": np.arange(4), "d": np.arange(1, 5)})
+    check = session.accept().check.region
+    assert check.verdict == "pass" and check.runs > 2
+
+
+def test_single_booleans_are_tried_in_each_combination():
+    model = parse("g (bool a, bool b) => (bool y) { m = Not(a) n = Not(b) y = And(m, n) }")
+
+    def verdict(joined):
+        de_morgan = rule(lambda a, b: Rewrite(op.And(op.Not(a), op.Not(b)), op.Not(joined(a, b))))
+        return wb.Session(model, [de_morgan]).accept().check.verdict
+
+    assert (verdict(op.Or), verdict(op.And)) == ("pass", "fail")
+
+
+def test_the_steps_before_a_rule_that_raises_get_the_model_check():
+    broken = rule(lambda x: Rewrite(op.Sin(x), x, where=lambda x: x.shape[7] == 1))
+    session = wb.Session(parse(_AMPLIFIED), ["merge_duplicates", nudge, broken])
+    with pytest.raises(wb.RuleError, match=r"IndexError.*\nThe run made 2 steps before that"):
+        session.run()
+    assert [step.applied for step in session.history] == [True, False]
+    assert session.check().verdict == "pass"

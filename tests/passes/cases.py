@@ -85,6 +85,7 @@ def optimised(passes, text, opset=20, **options):
     with wb.Session(model, passes and passes.split(), feeds=feeds, **options) as session:
         session.run(progress=False)
         assert [step.check.reason for step in session.history if not step.applied] == []
+        assert [step for step in session.history if step.proposal.exact and step.check.error] == []
         result = session.model
     oracle.assert_stands_in(model, result, feeds, 1e-2 if "float16" in text else 1e-4)
     return result

@@ -228,7 +228,7 @@ NEAR_MISSES = {
     "hard_swish: integers": (
         "hard_swish",
         "(int64[N,4] x) => (y) { s = Add(x, 3)  g = Clip(s, 0, 6)  p = Mul(x, g)  y = Div(p, 6) }",
-        "constant",
+        "dtype",
     ),
     "hard_sigmoid: another ceiling": (
         "hard_sigmoid",

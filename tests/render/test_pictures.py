@@ -76,12 +76,12 @@ def test_a_large_graph_is_never_laid_out_whole():
 
 
 def test_the_overview_folds_by_the_scopes_of_either_torch_exporter():
-    named = wb.Session(oracle.export("gpt2_ts")[0], [], check="off")._graph
+    named = load(oracle.export("gpt2_ts")[0])
     assert {"transformer/h.0", "transformer/h.1"} <= {part.name for part in parts(whole(named.main))}
     noted = models.chain(40)
     for index, node in enumerate(noted.graph.node):
         node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=str(["", f"h.{index // 20}", "add"]))
-    assert [part.name for part in parts(whole(wb.Session(noted, [], check="off")._graph.main))] == ["h.0", "h.1"]
+    assert [part.name for part in parts(whole(load(noted).main))] == ["h.0", "h.1"]
 
 
 def test_a_value_that_everything_reads_is_named_and_not_drawn_each_time():

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 
@@ -180,3 +182,110 @@ def test_a_broken_rule_is_named_with_its_site_and_changes_nothing(replace, messa
     assert session.model == model
     session.passes = ["dead_code"]
     assert session.run().check.verdict == "pass"
+
+
+def integers(body):
+    return graph(body, "int64 two = {2}, int64 three = {3}", kind="int64[4]")
+
+
+def test_an_integer_division_is_no_product():
+    @rule
+    def scale_last(x, k: Scalar):
+        return Rewrite(find=op.Abs(x * k), where=lambda k: k > 0, replace=op.Abs(x) * k)
+
+    assert wb.Session(integers("a = Div(x, two) y = Abs(a)"), [scale_last]).propose() is None
+    assert wb.Session(integers("a = Mul(two, x) y = Abs(a)"), [scale_last]).accept().check.verdict == "pass"
+
+
+def test_an_integer_division_matches_as_it_is_written():
+    @rule
+    def remainder(x, k):
+        return Rewrite(find=x - x / k * k, replace=op.Mod(x, k, fmod=1))
+
+    session = wb.Session(integers("a = Div(x, three) b = Mul(three, a) y = Sub(x, b)"), [remainder])
+    assert session.accept().check.verdict == "pass" and ops(session.model) == ["Mod"]
+    assert wb.Session(integers("a = Mul(x, three) b = Div(a, three) y = Sub(x, b)"), [remainder]).propose() is None
+
+
+def test_a_number_that_the_type_cannot_hold_blocks_the_site():
+    halves = rule(lambda x: Rewrite(find=op.Neg(x), replace=(x * -0.5) * 2))
+    assert kinds(halves, integers("y = Neg(x)")) == ["dtype"]
+    assert rewritten(halves, graph("y = Neg(x)")) == ["Mul", "Mul"]
+
+
+def test_lists_and_numpy_numbers_take_the_type_of_their_place():
+    @rule
+    def resize_last(x, scales):
+        return Rewrite(
+            find=op.Relu(op.Resize(x, scales=scales)), replace=op.Resize(op.Max(x, np.int64(0)), scales=scales)
+        )
+
+    model = parse('g (float[4] x) => (float[6] y) <float[1] s = {1.5}> { r = Resize(x, "", s) y = Relu(r) }')
+    assert rewritten(resize_last, model) == ["Max", "Resize"]
+
+
+def test_a_constant_may_become_an_attribute():
+    leaky = rule(lambda x, k: Rewrite(find=op.PRelu(x, k), replace=op.LeakyRelu(x, alpha=k)))
+    assert rewritten(leaky, graph("y = PRelu(x, k)", "float[1] k = {0.25}")) == ["LeakyRelu"]
+    assert kinds(leaky, graph("y = PRelu(x, k)", "float[4] k = {1, 2, 3, 4}")) == ["shape"]
+    assert kinds(leaky, graph("k = Sin(x) y = PRelu(x, k)")) == ["not_constant"]
+
+
+def test_a_copy_of_an_if_has_its_branches_as_they_are_now():
+    @visit("If")
+    def skip_double_not(node):
+        outer = node.input.source("Not")
+        inner = outer and outer.input.source("Not")
+        return like(node, inner.input) if inner else None
+
+    model = graph("""m = ReduceSum<keepdims=0>(x) z = ReduceMax<keepdims=0>(x) c = Less(m, z) n = Not(c) k = Not(n)
+        o = Identity(x)
+        y = If<then_branch = a () => (float[4] t) { t = Relu(o) },
+               else_branch = b () => (float[4] t) { t = Neg(o) }>(k)""")
+    session = wb.Session(model, ["remove_identity", skip_double_not])
+    assert [step.check.verdict for step in session.run().steps] == ["pass", "pass"]
+    assert_stands_in(model, session.model, X)
+
+
+@pytest.mark.parametrize(
+    ("define", "message"),
+    [
+        (lambda: rule(lambda x: Rewrite(op.Where(x == 0, 0, x), x)), r"Write op.Equal"),
+        (lambda: rule(lambda x, k: Rewrite(x * k, x if k > 1 else -x)), "Put the condition in a guard"),
+        (lambda: rule(lambda x, a: Rewrite(op.Squeeze(x, axes=[a]), x)), "one variable for all of it"),
+        (lambda: visit("ReLU"), "Did you mean 'Relu'"),
+    ],
+)
+def test_what_would_never_match_as_meant_is_refused(define, message):
+    with pytest.raises(wb.RuleError, match=message):
+        define()
+
+
+@pytest.mark.parametrize(
+    ("owner", "message"),
+    [
+        (rule(lambda x: Rewrite(op.Relu(x), x, where=lambda x: "too large")), "must answer True, False"),
+        (rule(lambda x: Rewrite(op.Relu(x), op.LeakyRelu(x, alpha=x * 2))), "make `replace` a function"),
+        (visit("Relu")(lambda node: Blocker("guard", node.output, "a", "b")), "not at a Value"),
+        (visit("Relu")(lambda node: Blocker("gaurd", node, "a", "b")), "no blocker kind 'gaurd'"),
+    ],
+)
+def test_an_answer_of_the_wrong_kind_is_named(owner, message):
+    with pytest.raises(wb.RuleError, match=message):
+        wb.Session(chain("Relu"), [owner]).propose()
+
+
+def test_a_blocker_takes_anything_printable():
+    ranked = visit("Relu")(lambda node: Blocker("shape", node, 4, node.input.rank))
+    assert "Relu_y  4         2" in repr(wb.Session(chain("Relu"), [ranked]).explain())
+
+
+def test_comparisons_and_powers_of_a_number_are_formulas():
+    @rule
+    def exponential(x):
+        return Rewrite(find=op.Where(x > 0, 2**x, 1), replace=op.Exp(op.Relu(x) * math.log(2)))
+
+    model = graph(
+        "c = Greater(x, o) p = Pow(two, x) y = Where(c, p, one)", "float o = {0}, float one = {1}, float two = {2}"
+    )
+    assert rewritten(exponential, model) == ["Relu", "Mul", "Exp"]

@@ -232,3 +232,18 @@ def test_what_cannot_be_waived_is_refused():
         session.waive(site)
     with pytest.raises(wb.StaleError):
         wb.Session(chain("Relu")).waive(site)
+
+
+def test_a_remedy_that_freed_several_sites_need_not_be_applied_again():
+    session = wb.Session(wb.examples.tiny_gpt(), check="off")
+    assert [len(session.apply_remedy(site)) for site in session.explain("gelu_tanh").blocked] == [1, 0]
+    assert len(session.explain("gelu_tanh").ready) == 2
+
+
+def test_no_step_is_blamed_for_a_rejection():
+    session = wb.Session(chain("Identity", "Relu", "Relu"), ["remove_identity", "merge_clips"], check="off")
+    session.accept()
+    node = session.reject().proposal.anchor
+    for place in (node, node.output, node.label):
+        (site,) = session.explain("merge_clips", at=place)
+        assert ([blocker.kind for blocker in site.blockers], site.events) == (["rejected"], ())

@@ -266,3 +266,39 @@ def test_a_closed_session_says_so():
     for action in (session.undo, session.check):
         with pytest.raises(wb.WorkbenchError, match="closed"):
             action()
+
+
+def test_the_proposal_of_a_blocked_site_is_not_taken_for_the_next():
+    session = wb.Session(wb.examples.tiny_gpt(), check="off")
+    site = session.explain("gelu_tanh").blocked[0]
+    for decide in (session.accept, session.reject):
+        with pytest.raises(wb.WorkbenchError, match="its site is blocked"):
+            decide(site.proposal)
+    assert session.history == () and session.propose()
+
+
+def test_run_and_explain_take_passes_names_and_lists_of_them():
+    twice = rule(lambda x: Rewrite(op.Neg(op.Neg(x)), x))
+    model, passes = chain("Neg", "Neg", "Identity", "Relu", "Relu", "Sin"), ["merge_clips", twice, "remove_identity"]
+    for only, names in ((twice, [twice.name]), (["remove_identity", twice], [twice.name, "remove_identity"])):
+        session = wb.Session(model, passes, check="off")
+        assert {site.pass_name for site in session.explain(only).ready} == set(names)
+        assert [step.pass_name for step in session.run(only).steps] == names
+    with pytest.raises(wb.WorkbenchError, match=r"no pass 'gelu_erf'. Add it"):
+        session.run("gelu_erf")
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda s: s.run(until="gelu_tanh"),
+        lambda s: s.explain(at=3),
+        lambda s: s.waive(s.explain()[0], True),
+        lambda s: s.apply_remedy(s.explain()),
+        lambda s: s.accept("gelu_tanh"),
+        lambda s: wb.latency(s.model),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(misuse):
+    with pytest.raises(wb.WorkbenchError, match=r"Expected .*, not \w+\.$"):
+        misuse(wb.Session(gelu(opset=18), check="off"))

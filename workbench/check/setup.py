@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from onnx import ModelProto, TensorProto
@@ -31,7 +31,9 @@ TOLERANCE: dict[int, float] = {
 }
 #: A whole model gets this many times a region's tolerance, since the rounding of its steps adds up.
 MODEL_FACTOR = 5
-_PLAIN_ARITHMETIC = (operators.UNARY | operators.BROADCASTING | {"Cast", "Identity"}) - {"Div", "Mod", "Pow"}
+_ELEMENTWISE = operators.UNARY | operators.BROADCASTING | {"Cast", "Identity"}
+#: Their second operand may trap, or has a range to keep to.
+_RESTRICTED = ("BitShift", "Div", "Mod", "Pow")
 _STEP_FUNCTIONS = {"Ceil", "Floor", "Round", "Shrink", "Sign", "ThresholdedRelu", "Where"} | operators.COMPARISONS
 #: The batch size and the other sizes of each made-up run.
 _MADE_UP = ((2, 7), (3, 5))
@@ -55,6 +57,24 @@ def _made_up(value: Value, among: Sequence[Value]) -> list[Any]:
 def _source(value: Value, name: str, data: Any, varied: bool) -> Source:
     shape = None if value.shape is None else tuple(size if isinstance(size, int) else None for size in value.shape)
     return Source(fed_name(name, value.element), value.name, data, varied, shape)
+
+
+def _varied(old: Side, new: Side, facts: Mapping[Value, Fact]) -> set[Value]:
+    """The inputs that may be given other data: floats, and integers and booleans that are nothing but data."""
+    nodes = [*old.nodes, *new.nodes]
+    as_data = {value for node in nodes if node.op not in ("Shape", "Size") for value in node.reads}
+    as_data.update(old.outputs, new.outputs)
+    floats = {value for value, fact in facts.items() if fact.element in FLOATS}
+    if not all(node.op in _ELEMENTWISE for node in nodes):
+        # An integer may then be a size or an index.
+        return floats & as_data
+    restricted: set[Value] = set()
+    for node in reversed(nodes):
+        if not restricted.isdisjoint(node.results):
+            restricted.update(node.operands)
+        elif node.op in _RESTRICTED:
+            restricted.update(node.operands[1:])
+    return (floats | {value for value, fact in facts.items() if not fact.content and value not in restricted}) & as_data
 
 
 def trial_of(patch: Patch, matched: Sequence[Node], activations: Activations) -> tuple[Trial, dict[Hashable, int]]:
@@ -84,13 +104,7 @@ def trial_of(patch: Patch, matched: Sequence[Node], activations: Activations) ->
         known += [patch.facts.get(value, Fact()) for value in outputs[len(known) :]]
         return activations.runtime.programs.part(header, side.nodes, names, inputs, list(zip(outputs, known)))
 
-    as_data = {value for node in (*old.nodes, *new.nodes) if node.op not in ("Shape", "Size") for value in node.reads}
-    as_data.update(old.outputs, new.outputs)
-    # An integer is a size or an index, unless all that is done with it is arithmetic that cannot trap.
-    arithmetic = all(node.op in _PLAIN_ARITHMETIC for node in (*old.nodes, *new.nodes))
-    varied = {
-        v for v in variables if v in as_data and (facts[v].element in FLOATS or (arithmetic and not facts[v].content))
-    }
+    varied = _varied(old, new, facts)
     keep = tuple(key_of(value, created[value]) if value in created else None for value in results)
     headers = patch.header or (activations.model.header, activations.model.header)
     trial = Trial(

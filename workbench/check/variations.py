@@ -1,4 +1,4 @@
-"""Seeded stand-ins for float data, which reach what the sample inputs do not. This runs in the worker."""
+"""Seeded stand-ins for data, which reach what the sample inputs do not. This runs in the worker."""
 
 from __future__ import annotations
 
@@ -29,7 +29,8 @@ _ENOUGH_ELEMENTS = 256
 EDGES = "edge values"
 #: The largest constant that makes an edge, for wide floats and for float16. Larger ones fill masks.
 _LARGEST_EDGE = (1e6, 60)
-_OTHER = np.dtype(object)
+#: The largest integer that makes an edge. Twice it, times itself, still fits 32 bits.
+_LARGEST_INTEGER = 30_000
 _NOISE_ULPS = 4
 _POOL = 2**16
 
@@ -54,8 +55,7 @@ def _draws(pool: Any, shape: tuple[int, ...], seed: int) -> Any:
 
 def variations(real: Feed, varied: Sequence[str], constants: Feed) -> Iterator[tuple[str, Feed]]:
     """The feed with the named inputs replaced, in each of the ways, and what each way is called."""
-    if integers := {name: real[name] for name in varied if getattr(real[name], "dtype", _OTHER).kind == "i"}:
-        yield "negative integers", {**real, **{name: np.asarray(-1 - abs(data)) for name, data in integers.items()}}
+    yield from _discrete({name: real[name] for name in varied if _kind(real[name]) in "biu"}, real, constants)
     floats = {name: real[name] for name in varied if is_float(real[name])}
     size = max((data.size for data in floats.values()), default=0)
     rounds = min(_ENOUGH_ELEMENTS // (2 * size or 1), 5)
@@ -67,6 +67,29 @@ def variations(real: Feed, varied: Sequence[str], constants: Feed) -> Iterator[t
             pool = _edges(numbers, data.dtype) if label == EDGES else _pool(label, data.dtype)
             feed[name] = _draws(pool, data.shape, seed)
         yield label, feed
+
+
+def _kind(data: Any) -> str:
+    return data.dtype.kind if isinstance(data, np.ndarray) else "O"
+
+
+def _discrete(chosen: Feed, real: Feed, constants: Feed) -> Iterator[tuple[str, Feed]]:
+    """Integers below zero, then integers around the region's own constants together with any booleans."""
+    size = max((data.size for data in chosen.values()), default=0)
+    if not size:
+        return
+    if signed := {name: np.asarray(-1 - abs(data)) for name, data in chosen.items() if _kind(data) == "i"}:
+        yield "negative integers", {**real, **signed}
+    own = [int(data.item()) for data in constants.values() if _kind(data) in "iu" and data.size == 1]
+    near = [n for c in own if abs(c) <= _LARGEST_INTEGER for n in (c - 1, c, c + 1, -c, 2 * c)]
+    edges, random = sorted({-100, -7, -2, -1, 0, 1, 2, 7, 100, *near}), np.random.default_rng(0)
+    for _ in range(min(max(_ENOUGH_ELEMENTS // (2 * size), 1), 32)):
+        feed = dict(real)
+        for name, data in chosen.items():
+            low, high = (0, 1) if _kind(data) == "b" else (np.iinfo(data.dtype).min, np.iinfo(data.dtype).max)
+            pool = np.array([n for n in edges if low <= n <= high], data.dtype)
+            feed[name] = np.asarray(random.choice(pool, data.shape))
+        yield EDGES, feed
 
 
 @lru_cache(maxsize=32)

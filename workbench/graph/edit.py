@@ -18,6 +18,7 @@ from workbench.graph.nodes import Graph, Initializer, Node, Value
 from workbench.graph.patch import Patch
 from workbench.graph.read import read_node
 from workbench.graph.tensors import Tensor
+from workbench.graph.write import write_node
 
 
 class Edit:
@@ -293,8 +294,7 @@ def _uses(node: Node) -> list[Value]:
 
 def copy_of(node: Node) -> NodeProto:
     """A copy of a node's proto to build a like node from."""
-    proto = NodeProto()
-    proto.CopyFrom(node.proto)
+    proto = write_node(node, NodeProto())
     proto.domain = operators.standard(proto.domain)
     if not node.proto.HasField("domain"):
         proto.ClearField("domain")

@@ -104,3 +104,9 @@ def standard(domain: str) -> str:
 def qualified(domain: str, op_type: str) -> str:
     """The name that passes know an operator by. It has its domain in front, unless that is the standard one."""
     return f"{domain}.{op_type}" if standard(domain) else op_type
+
+
+def sole_element(input_type: str) -> int:
+    """The element type of an input that the specification fixes, as in "tensor(float)"; 0 for a type variable."""
+    name = input_type.removeprefix("tensor(").removesuffix(")").upper()
+    return TensorProto.DataType.Value(name) if input_type.startswith("tensor(") else 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import mmap
 import os
 import re
 import secrets
@@ -98,13 +99,28 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
 
 
 def _own_data_files(target: Path) -> list[Path]:
-    """The data files that are named after the model at `target`, and that it refers to."""
+    """The data files that are named after the model at `target`, and that it alone refers to."""
     if not target.is_file():
         return []
     own = re.compile(re.escape(target.name) + r"(\.\d+)?\.data")
-    named = [path for path in target.parent.iterdir() if own.fullmatch(path.name)]
-    content = target.read_bytes() if named else b""
-    return [path for path in named if path.name.encode() in content]
+    named = [path for path in target.parent.iterdir() if own.fullmatch(path.name) and _mentions(target, path.name)]
+    # A copy of the model file, such as a backup, still names the original's data.
+    others = (
+        [path for path in target.parent.iterdir() if path != target and _may_be_copy(path, target)] if named else []
+    )
+    return [path for path in named if not any(_mentions(other, path.name) for other in others)]
+
+
+def _may_be_copy(path: Path, model: Path) -> bool:
+    return path.is_file() and path.suffix != ".data" and (model.suffix in path.suffixes or model.stem in path.name)
+
+
+def _mentions(path: Path, name: str) -> bool:
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return content.find(os.fsencode(name)) >= 0
+    except (OSError, ValueError):
+        return False
 
 
 def _append(tensor: Tensor, into: TensorProto, file: BinaryIO, location: str) -> None:

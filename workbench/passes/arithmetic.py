@@ -56,7 +56,7 @@ def _divides(node: Node, link: _WithConstant) -> bool:
     return node.op == "Div" or link.x.source("Div") is not None
 
 
-@visit("Mul", "Div", exact=False)
+@visit("Mul", "Div")
 def merge_scales(node: Node) -> Answer:
     """Make one Mul of two multiplications or divisions by constants.
 
@@ -78,7 +78,7 @@ def merge_scales(node: Node) -> Answer:
     return op.Mul(first.x, np.asarray(a * b))
 
 
-@visit("Add", "Sub", exact=False)
+@visit("Add", "Sub")
 def merge_shifts(node: Node) -> Answer:
     """Make one Add of two additions or subtractions of constants.
 
@@ -114,7 +114,7 @@ def _negated(value: Value, negation: str) -> Value | None:
     return node.input if node else None
 
 
-@visit("Mul", "Add", "Sub", "Where", "Neg", "Not", exact=False)
+@visit("Mul", "Add", "Sub", "Where", "Neg", "Not")
 def absorb_inverse(node: Node) -> Answer:
     """Let an operator take up the Reciprocal, Neg or Not before it.
 
@@ -149,7 +149,7 @@ def _unbroadcast(value: Value) -> tuple[Operand, sizes.Shape | None] | None:
     return (node.input, shape) if node.op == "Expand" or leading else None
 
 
-@visit(*operators.BROADCASTING)
+@visit(*operators.BROADCASTING, exact=True)
 def remove_broadcast(node: Node, context: Context) -> Answer:
     """Skip an Expand, or an Unsqueeze of leading axes, before an operator that broadcasts by itself.
 

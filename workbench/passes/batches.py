@@ -60,7 +60,7 @@ class _Parting:
         return None if term is None else (term, -1)
 
 
-@visit("Reshape")
+@visit("Reshape", exact=True)
 def unflatten_batch(node: Node) -> Answer:
     """Work on `[batch, heads, m, n]` throughout, where Reshapes join the first two axes and part them again.
 

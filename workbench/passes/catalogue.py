@@ -127,7 +127,7 @@ def resolve(passes: Passes | None, own: Sequence[Pass] = ()) -> tuple[Pass, ...]
     chosen: dict[str, Pass] = {}
     for item in [passes] if isinstance(passes, str | Pass) or callable(passes) else passes:
         if isinstance(item, str) and item not in known:
-            nearest = did_you_mean(item.lower(), known, 0.4)
+            nearest = did_you_mean(item, known, 0.4)
             raise WorkbenchError(f"There is no pass {item!r}.{nearest} `workbench passes` lists them.")
         owner = known[item] if isinstance(item, str) else item
         if not isinstance(owner, Pass):

@@ -16,7 +16,7 @@ from workbench.rules.visit import Answer, visit
 _CLIPS = ("Relu", "Clip", "Min", "Max")
 
 
-@visit(*operators.RESHAPES)
+@visit(*operators.RESHAPES, exact=True)
 def merge_reshapes(node: Node) -> Answer:
     """Make one node, or none, of two in a row among Reshape, Flatten, Squeeze and Unsqueeze.
 
@@ -37,7 +37,7 @@ def merge_reshapes(node: Node) -> Answer:
     return Blocker(Kind.SHAPE, node, "a last shape that can be named without the one between", found, node.input)
 
 
-@visit("Cast")
+@visit("Cast", exact=True)
 def merge_casts(node: Node) -> Answer:
     """Skip a Cast that loses nothing when another Cast follows it.
 
@@ -64,7 +64,7 @@ def _cuts(node: Node) -> dict[int, tuple[int, int, int]]:
     return dict(zip(axes, zip(starts, ends, steps)))
 
 
-@visit("Slice")
+@visit("Slice", exact=True)
 def merge_slices(node: Node) -> Answer:
     """Make one Slice of two with constant bounds.
 
@@ -91,7 +91,7 @@ def merge_slices(node: Node) -> Answer:
     return op.Slice(first.input, starts=starts, ends=ends, axes=list(cuts), steps=steps if set(steps) != {1} else None)
 
 
-@visit("Concat")
+@visit("Concat", exact=True)
 def merge_concats(node: Node) -> Answer:
     """Let a Concat take over the operands of another along the same axis that only it reads.
 
@@ -108,7 +108,7 @@ def merge_concats(node: Node) -> Answer:
     return op.Concat(*operands, axis=axis) if operands != node.operands else None
 
 
-@visit("Expand")
+@visit("Expand", exact=True)
 def merge_expands(node: Node) -> Answer:
     """Skip an Expand before another that reaches the same shape without it.
 
@@ -143,7 +143,7 @@ def _clipped(bound: float, least: float | None, most: float | None) -> float:
     return bound if most is None else min(bound, most)
 
 
-@visit(*_CLIPS)
+@visit(*_CLIPS, exact=True)
 def merge_clips(node: Node) -> Answer:
     """Make one node of two in a row among Relu, Clip, and Min or Max with a number.
 

@@ -9,7 +9,7 @@ from workbench.rules.visit import Answer, Draft, visit, visit_model
 from workbench.words import count
 
 
-@visit()
+@visit(exact=True)
 def dead_code(node: Node, context: Context) -> Answer:
     """Remove a node whose outputs nothing reads, with whatever only it needed.
 

@@ -158,7 +158,7 @@ def conv_add(x: Term, w: Constant, k: Constant, b: Constant = ABSENT) -> Rewrite
     return Rewrite(find=spellings, where=per_channel, replace=fold)
 
 
-@visit("Add", "Sub", "Mul", "Div")
+@visit("Add", "Sub", "Mul", "Div", exact=True)
 def lift_bias(node: Node) -> Answer:
     """Move arithmetic with one constant a channel above the Squeeze that parts it from a Conv, which can then fold it.
 

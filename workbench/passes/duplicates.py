@@ -59,7 +59,7 @@ def _twins(a: Node, b: Node) -> bool:
     return alike and all(map(same_operand, a.inputs, b.inputs))
 
 
-@visit()
+@visit(exact=True)
 def merge_duplicates(node: Node, context: Context) -> Answer:
     """Make one node of those that compute the same thing, so that common sequences merge.
 

@@ -48,7 +48,7 @@ def _beside_softmax(node: Node) -> bool:
     return any(reader.op == "Softmax" for reader in readers) or any(value.source("Softmax") for value in node.operands)
 
 
-@visit("Einsum", exact=False)
+@visit("Einsum")
 def einsum_to_matmul(node: Node, context: Context) -> Answer:
     """Write an Einsum that is a matrix product as MatMul.
 

@@ -82,7 +82,7 @@ def _shape_operand(node: Node) -> Value | None:
     return node.operands[1] if spelled else None
 
 
-@visit("Cast", "Where", *_ARITHMETIC)
+@visit("Cast", "Where", *_ARITHMETIC, exact=True)
 def fold_fills(node: Node) -> Answer:
     """Make one ConstantOfShape of arithmetic on a tensor that holds one number throughout.
 
@@ -99,7 +99,7 @@ def fold_fills(node: Node) -> Answer:
     return None
 
 
-@visit("LSTM", "GRU", "RNN")
+@visit("LSTM", "GRU", "RNN", exact=True)
 def zero_state(node: Node) -> Answer:
     """Leave out a recurrent layer's initial state where it is all zeros, which is the default.
 

@@ -99,7 +99,7 @@ def _needed(members: Sequence[Node], wanted: Sequence[Value]) -> list[Node]:
     return nodes[::-1]
 
 
-@visit()
+@visit(exact=True)
 def fold_constants(node: Node, context: Context) -> Answer:
     """Compute a whole constant expression with onnxruntime, and store its results.
 

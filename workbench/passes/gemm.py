@@ -40,7 +40,7 @@ def matmul_add(a: Term, b: Term, c: Term) -> Rewrite:
     return Rewrite(find=spellings, only=matrices, where=addend_fits, replace=fused)
 
 
-@visit("Gemm", "MatMul", exact=False)
+@visit("Gemm", "MatMul")
 def transpose_gemm(node: Node) -> Answer:
     """Let Gemm transpose an operand itself. A MatMul of two matrices becomes a Gemm for that.
 

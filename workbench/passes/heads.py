@@ -27,7 +27,7 @@ def _ungrouped(value: Value) -> Value | None:
     return unsqueeze.input if value.shape == (small[0], small[1] * wide[2], *small[2:]) else None
 
 
-@visit("Attention")
+@visit("Attention", exact=True)
 def attention_groups(node: Node) -> Answer:
     """Let Attention share key and value heads among query heads itself, in place of the Expand that repeats them.
 
@@ -59,7 +59,7 @@ def _unsplit(value: Value) -> tuple[Operand, int]:
     return op.Reshape(transpose.input, np.array([0, 0, heads * size], np.int64)), 0
 
 
-@visit("Transpose")
+@visit("Transpose", exact=True)
 def attention_heads(node: Node) -> Answer:
     """Let Attention split and join the heads itself, in place of the Reshapes and Transposes around it.
 

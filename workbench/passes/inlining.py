@@ -17,7 +17,7 @@ from workbench.rules.protocol import Context
 from workbench.rules.visit import Answer, Draft, Remote, visit
 
 
-@visit("If")
+@visit("If", exact=True)
 def constant_if(node: Node, context: Context) -> Answer:
     """Replace an If whose condition is known by the branch that it takes.
 
@@ -65,7 +65,7 @@ def _recursive(function: FunctionProto, functions: Iterable[FunctionProto]) -> b
     return False
 
 
-@visit()
+@visit(exact=True)
 def inline_functions(node: Node, context: Context) -> Answer:
     """Replace a call of a local function by the function's body, and drop the function after its last call.
 

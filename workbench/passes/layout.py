@@ -77,7 +77,7 @@ def _shortcut(chain: Sequence[Node]) -> tuple[Operand, int] | None:
     return None if final is None else (final, (moved is not x) + (final is not moved))
 
 
-@visit("Transpose", *operators.RESHAPES)
+@visit("Transpose", *operators.RESHAPES, exact=True)
 def merge_layout(node: Node) -> Answer:
     """Shorten a chain of Transposes and reshapes to at most one of each.
 
@@ -98,7 +98,7 @@ def merge_layout(node: Node) -> Answer:
     return None
 
 
-@visit("Squeeze", "Transpose")
+@visit("Squeeze", "Transpose", exact=True)
 def move_transpose(node: Node) -> Answer:
     """Move a Transpose past a Squeeze or Unsqueeze, to the side with fewer axes, when elementwise operators are there.
 

@@ -26,7 +26,7 @@ def _above(node: Node, *ops: str) -> Node | None:
     return source if source and source.graph is node.graph and not source.output.fact.fixed else None
 
 
-@visit("Cast", *_REARRANGING)
+@visit("Cast", *_REARRANGING, exact=True)
 def move_cast(node: Node) -> Answer:
     """Sink a Cast to a float type below Reshape, Squeeze, Unsqueeze and Slice; lift one to an integer type above them.
 
@@ -66,7 +66,7 @@ def _fuses_with(activation: Node) -> Node | None:
     return activation.input.source(*_FUSING)
 
 
-@visit(*_REARRANGING)
+@visit(*_REARRANGING, exact=True)
 def move_activation(node: Node) -> Answer:
     """Sink an elementwise activation below Reshape, Squeeze, Unsqueeze and Slice.
 
@@ -114,7 +114,7 @@ def _realigns(slope: Value, squeeze: Node) -> bool:
     return any(reach >= ((rank or 0) - axis if axis >= 0 else -axis) for axis in axes)
 
 
-@visit("Unsqueeze")
+@visit("Unsqueeze", exact=True)
 def squeeze_activation(node: Node) -> Answer:
     """Replace `Unsqueeze(act(Squeeze(x)))` by `act(x)`, for any chain of elementwise activations.
 

@@ -24,7 +24,7 @@ def _unless(same: bool, node: Node, kind: Kind, expected: str, found: str) -> An
     return node.input if same else Remote([Blocker(kind, node, expected, found)])
 
 
-@visit("Identity", "Dropout")
+@visit("Identity", "Dropout", exact=True)
 def remove_identity(node: Node, context: Context) -> Answer:
     """Remove an Identity, or a Dropout that is not training.
 
@@ -46,7 +46,7 @@ def remove_identity(node: Node, context: Context) -> Answer:
     return node.input
 
 
-@visit("Cast", "CastLike")
+@visit("Cast", "CastLike", exact=True)
 def remove_cast(node: Node) -> Answer:
     """Remove a Cast or CastLike to the type that the value already has. A CastLike to a known type becomes a Cast.
 
@@ -106,7 +106,7 @@ _CHANGES_NOTHING: dict[str, Callable[[Node], bool]] = {
 }
 
 
-@visit(*_CHANGES_NOTHING)
+@visit(*_CHANGES_NOTHING, exact=True)
 def remove_no_op(node: Node) -> Answer:
     """Remove a Reshape, Expand, Slice, Pad, Concat, Transpose or the like that leaves every element where it is.
 
@@ -121,7 +121,7 @@ def remove_no_op(node: Node) -> Answer:
     return _unless(_CHANGES_NOTHING[node.op](node), node, Kind.SHAPE, f"a {node.op} that moves nothing", found)
 
 
-@visit("ScatterND")
+@visit("ScatterND", exact=True)
 def remove_scatter(node: Node) -> Answer:
     """Replace a ScatterND that overwrites every row, in order, by its updates. PyTorch exports `x[:] = y` so.
 
@@ -145,7 +145,7 @@ def remove_scatter(node: Node) -> Answer:
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1, "Or": 0}
 
 
-@visit(*_NEUTRAL, "Where", exact=False)
+@visit(*_NEUTRAL, "Where")
 def neutral_arithmetic(node: Node) -> Answer:
     """Remove `x + 0`, `x - 0`, `x * 1`, `x / 1`, `x ** 1`, their logical kin, and a Where with a constant condition.
 
@@ -170,7 +170,7 @@ def neutral_arithmetic(node: Node) -> Answer:
     return None
 
 
-@visit("Sum")
+@visit("Sum", exact=True)
 def sum_to_add(node: Node) -> Answer:
     """Write a Sum of two inputs as an Add, and remove a Sum of one.
 

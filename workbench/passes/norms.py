@@ -246,7 +246,7 @@ def _absorb(norm: Node, node: Node, k: Array) -> Answer:
     return escape(norm.output, [node]) or like(norm, norm.input, *folded)
 
 
-@visit("Mul", "Add", exact=False)
+@visit("Mul", "Add")
 def norm_affine(node: Node) -> Answer:
     """Fold a Mul or Add by a constant into the scale and bias of the batch, instance or layer normalisation before it.
 

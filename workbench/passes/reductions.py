@@ -13,7 +13,7 @@ from workbench.rules.terms import Scalar, Term, like, op
 from workbench.rules.visit import Answer, visit
 
 
-@visit(*operators.RESHAPES)
+@visit(*operators.RESHAPES, exact=True)
 def keep_dims(node: Node) -> Answer:
     """Let a reduction keep or drop its axes itself, in place of the Unsqueeze, Squeeze or Reshape after it.
 

@@ -56,7 +56,7 @@ def _tells_more(node: Node) -> bool:
     return wanted is not None and new is not None and (old is None or sizes.product(old) != sizes.product(new))
 
 
-@visit("Reshape")
+@visit("Reshape", exact=True)
 def reshape_target(node: Node) -> Answer:
     """Replace a Reshape's computed target by a constant, in which 0 copies a size and -1 takes the rest.
 
@@ -69,7 +69,7 @@ def reshape_target(node: Node) -> Answer:
     return None if _tells_more(node) else _with_constant_target(node)
 
 
-@visit("Reshape")
+@visit("Reshape", exact=True)
 def reshape_rest(node: Node) -> Answer:
     """Do what `reshape_target` does, for a target that is all that inference knows a size from.
 

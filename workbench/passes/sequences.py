@@ -44,7 +44,7 @@ def _part(node: Node, position: int) -> Operand:
     return op.Slice(node.input, starts=[position * step], ends=[(position + 1) * step], axes=[axis])
 
 
-@visit("SplitToSequence")
+@visit("SplitToSequence", exact=True)
 def split_sequence(node: Node) -> Answer:
     """Replace a SplitToSequence, and the SequenceAt nodes that pick its parts, by one Split.
 
@@ -82,7 +82,7 @@ def _items(sequence: Value) -> list[Value] | None:
     return start.operands + appended[::-1] if start else None
 
 
-@visit("SequenceAt", "ConcatFromSequence")
+@visit("SequenceAt", "ConcatFromSequence", exact=True)
 def open_sequence(node: Node) -> Answer:
     """Read tensors directly, and not through a sequence that only lists them.
 

@@ -29,7 +29,7 @@ def _is_last(value: Value) -> bool:
     return value.is_output or any(content is None or None in content for content in contents)
 
 
-@visit()
+@visit(exact=True)
 def fold_shapes(node: Node, context: Context) -> Answer:
     """Replace shape arithmetic by its result where inference knows that, as for a Gather of a static size from Shape.
 
@@ -48,7 +48,7 @@ def fold_shapes(node: Node, context: Context) -> Answer:
     return Draft(edit)
 
 
-@visit()
+@visit(exact=True)
 def merge_sizes(node: Node, context: Context) -> Answer:
     """Compute a run-time size once, however many tensors it is read from.
 
@@ -84,7 +84,7 @@ def _proven_equal(old: Shape, new: Shape) -> Iterator[tuple[Dim, Dim]]:
         yield from ((size, n) for n in sizes.bounds(size) if rest != 0 and rest * n == sizes.product(old))
 
 
-@visit("Reshape")
+@visit("Reshape", exact=True)
 def remove_size_limit(node: Node) -> Answer:
     """Remove a `Min(limit, n)` of sizes where a Reshape shows that it is n whenever the model runs on any data.
 
@@ -142,7 +142,7 @@ def _respellings(value: Value, sources: Sequence[Value], opset: int) -> Iterator
             )
 
 
-@visit()
+@visit(exact=True)
 def simplify_sizes(node: Node, context: Context) -> Answer:
     """Compute a list of run-time sizes with fewer nodes, such as one Gather from a Shape for the whole list.
 

@@ -121,7 +121,7 @@ class _Stretch:
         return replacements, saved
 
 
-@visit("Transpose")
+@visit("Transpose", exact=True)
 def sink_transposes(node: Node) -> Answer:
     """Sink Transposes through a connected stretch of elementwise operators, where that leaves fewer of them.
 

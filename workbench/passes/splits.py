@@ -35,7 +35,7 @@ def _span(node: Node, x: Value) -> tuple[int, range] | None:
     return (axis, indices) if indices else None
 
 
-@visit("Slice")
+@visit("Slice", exact=True)
 def slices_to_split(node: Node) -> Answer:
     """Make one Split of the Slices that cut one axis of a tensor into parts.
 
@@ -60,7 +60,7 @@ def slices_to_split(node: Node) -> Answer:
     return split(x, axis, [len(span) for span, _ in parts], [part.output for _, part in parts]) if parts[1:] else None
 
 
-@visit("Concat")
+@visit("Concat", exact=True)
 def split_concat(node: Node) -> Answer:
     """Remove a Concat that puts all the parts of a Split together again, in order and along the same axis.
 

@@ -6,6 +6,7 @@ import enum
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, field
 
+from workbench.errors import RuleError
 from workbench.graph.nodes import UNKNOWN, Node, Value
 from workbench.rules.terms import Term
 
@@ -27,6 +28,12 @@ class Kind(enum.StrEnum):
     GUARD = "guard"
 
 
+def kind_named(name: str) -> Kind:
+    if name not in list(Kind):
+        raise RuleError(f"There is no blocker kind {name!r}. The kinds are {', '.join(Kind)}.")
+    return Kind(name)
+
+
 @dataclass(frozen=True)
 class Blocker:
     """One reason why a pass holds back: where, what it needs there, and what it finds."""
@@ -46,7 +53,14 @@ class Blocker:
     other_target: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "kind", Kind(self.kind))
+        # The authors of passes give a kind as a string, and what they expected and found as anything printable.
+        if not isinstance(self.kind, Kind):
+            object.__setattr__(self, "kind", kind_named(self.kind))
+        if not (isinstance(self.expected, str) and isinstance(self.found, str)):
+            object.__setattr__(self, "expected", str(self.expected))
+            object.__setattr__(self, "found", str(self.found))
+        if not (self.at is None or isinstance(self.at, Node)):
+            raise RuleError(f"A blocker is at a node, such as `value.producer`, and not at a {type(self.at).__name__}.")
 
     @property
     def node(self) -> str:

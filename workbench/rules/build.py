@@ -10,14 +10,14 @@ from onnx import AttributeProto, NodeProto, TensorProto, checker, defs, helper, 
 
 from workbench.errors import RuleError
 from workbench.graph import operators, sizes
-from workbench.graph.dtypes import FLOATS, numpy_type, type_name
+from workbench.graph.dtypes import FLOATS, INTEGERS, numpy_type, type_name
 from workbench.graph.edit import Edit, copy_of
 from workbench.graph.facts import Fact, show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.tensors import Tensor
-from workbench.rules.blockers import Blocked, Blocker, Kind
+from workbench.rules.blockers import Blocked, Blocker, Kind, not_constant
 from workbench.rules.protocol import Context
-from workbench.rules.terms import Call, Named, Operand, Shared, Term, Variable, formula, walk
+from workbench.rules.terms import Call, Named, Operand, Shared, Term, Variable, formula, holds_formula, walk
 
 #: New definitions, by the value that each replaces, or by the tuple of the values that one node's outputs replace.
 Replacements: TypeAlias = Mapping[Any, Operand]
@@ -28,6 +28,7 @@ def opset_blockers(replacement: Operand, opset: int, at: Node) -> list[Blocker]:
     needs: dict[int, str] = {}
     for call in walk(replacement):
         if isinstance(call, Call) and "." not in call.op:
+            _require_settings(call)
             versions = range(opset, max(opset, defs.onnx_opset_version()) + 1)
             needed = next((n for n in versions if _expressible(call, operators.signature("", call.op, n))), None)
             if needed is None:
@@ -40,6 +41,17 @@ def opset_blockers(replacement: Operand, opset: int, at: Node) -> list[Blocker]:
     return [Blocker(Kind.OPSET, at, f"opset {latest} or later, for {needs[latest]}", f"opset {opset}", opset=latest)]
 
 
+def _require_settings(call: Call) -> None:
+    newest = operators.signature("", call.op, defs.onnx_opset_version())
+    for name, setting in call.attributes.items():
+        is_input = isinstance(setting, Term) and newest is not None and name in newest.inputs
+        if holds_formula(setting) and not (is_input or isinstance(setting, Variable)):
+            raise RuleError(
+                f"{call.op}'s {name} cannot be the formula {formula(setting)}. To compute it, make `replace` a "
+                "function, which gets what the variables matched"
+            )
+
+
 def _expressible(call: Call, spec: operators.Signature | None) -> bool:
     count = sum(operand is not None for operand in call.operands)
     if spec is None or count > spec.schema.max_input:
@@ -49,10 +61,14 @@ def _expressible(call: Call, spec: operators.Signature | None) -> bool:
     return all(
         value is None
         or name in spec.inputs
-        or (operators.RENAMED.get((call.op, name), name) in spec.defaults and not isinstance(value, Value | Term))
+        or (operators.RENAMED.get((call.op, name), name) in spec.defaults and not _is_computed(value))
         or (isinstance(value, Variable) and name in spec.defaults)
         for name, value in call.attributes.items()
     )
+
+
+def _is_computed(setting: object) -> bool:
+    return isinstance(setting, Term) or (isinstance(setting, Value) and not setting.is_constant)
 
 
 class Builder:
@@ -81,7 +97,7 @@ class Builder:
                 new = term if isinstance(term, Value) else self._built[term]
             else:
                 new = old
-                self.edit.set_constant(old, self._tensor(term, old.element))
+                self.edit.set_constant(old, self._tensor(term, old.element, at))
             after = self.edit.fact(new)
             if new is not old:
                 self.edit.alias(old, new)
@@ -97,17 +113,20 @@ class Builder:
                 term = self.bindings[term.name]
         return term
 
-    def _tensor(self, data: Any, element: int) -> Tensor:
-        """A new constant. Plain numbers and float arrays take the type that their place asks for."""
+    def _tensor(self, data: Any, element: int, at: Node) -> Tensor:
+        """A new constant. Numbers, lists and float arrays take the type that their place asks for, if it holds them."""
         array = np.asarray(data)
         if data is None or (array.dtype == object and element != TensorProto.STRING):
             raise RuleError(f"{formula(data)} is no formula, value or constant")
-        is_plain, is_float = not isinstance(data, np.ndarray | np.generic), array.dtype.kind == "f"
-        if element and (is_plain or (is_float and element in FLOATS)):
-            with np.errstate(over="ignore"):
-                array = array.astype(numpy_type(element))
-        elif is_plain and is_float:
-            array = array.astype(np.float32)
+        is_float = array.dtype.kind == "f"
+        if element and (not isinstance(data, np.ndarray) or (is_float and element in FLOATS)):
+            with np.errstate(all="ignore"):
+                cast = array.astype(numpy_type(element))
+            if element in INTEGERS and not np.array_equal(cast, array):
+                raise Blocked(Blocker(Kind.DTYPE, at, f"a type that holds {formula(data)}", type_name(element)))
+            return Tensor(cast)
+        if is_float and not isinstance(data, np.ndarray | np.generic):
+            return Tensor(array.astype(np.float32 if array.size else np.int64))
         return Tensor(array)
 
     def _call(self, call: Call, at: Node, outputs: Sequence[Value | None] = (None,)) -> Value:
@@ -118,8 +137,15 @@ class Builder:
         spec = operators.signature(domain, op_type, model.opsets.get(domain, 1))
         proto = copy_of(call.like) if call.like else NodeProto(op_type=op_type, domain=domain or None)
         operands = [self._resolved(operand) for operand in call.operands]
+        # A keyword is an input or an attribute, as this version of the operator has it.
         for name, setting in call.attributes.items():
-            _place(name, self._resolved(setting), call.op, spec, proto, operands)
+            setting = self._resolved(setting)
+            if spec is not None and name in spec.inputs:
+                index = spec.inputs.index(name)
+                operands += [None] * (index + 1 - len(operands))
+                operands[index] = setting
+            else:
+                _set_attribute(proto, operators.RENAMED.get((call.op, name), name), setting, spec, at)
         while operands and operands[-1] is None:
             operands.pop()
         inputs = self._inputs(operands, spec, at)
@@ -152,14 +178,16 @@ class Builder:
         return [
             operand
             if operand is None or isinstance(operand, Value)
-            else self.edit.constant(self._tensor(operand, typed.get(kind, 0)), at.graph)
+            else self.edit.constant(self._tensor(operand, typed.get(kind, operators.sole_element(kind)), at), at.graph)
             for kind, operand in zip(kinds, operands)
         ]
 
     def _require_runnable(self, node: Node, spec: operators.Signature | None, at: Node) -> None:
         given = self.edit.input_facts(node)
         if spec is not None:
-            _require_valid(node, spec)
+            # onnx would check a body without the values that it captures.
+            if not node.bodies:
+                _require_valid(node, spec)
             seen: dict[str, int] = {}
             for index, fact in enumerate(given):
                 if fact.element and not spec.allows(index, fact.element):
@@ -202,24 +230,27 @@ def _place_of(values: Sequence[Value | None]) -> Node:
     return min(filter(None, producers), key=lambda node: node.order)
 
 
-def _place(
-    name: str, setting: Any, op: str, spec: operators.Signature | None, proto: NodeProto, operands: list[Any]
-) -> None:
-    """Make a keyword an input or an attribute, as this version of the operator has it. None removes it."""
-    if spec is not None and name in spec.inputs:
-        index = spec.inputs.index(name)
-        operands += [None] * (index + 1 - len(operands))
-        operands[index] = np.array(setting, np.int64) if isinstance(setting, tuple | list) else setting
-        return
-    name = operators.RENAMED.get((op, name), name)
+def _set_attribute(proto: NodeProto, name: str, setting: Any, spec: operators.Signature | None, at: Node) -> None:
+    """None removes it."""
+    if isinstance(setting, Value):
+        if not setting.is_constant:
+            raise Blocked(not_constant(at, setting, f"a constant for {name}"))
+        setting = setting.constant
     kept = [attribute for attribute in proto.attribute if attribute.name != name]
     if setting is not None:
         kind = spec.attribute_type(name) if spec else None
         if isinstance(setting, np.ndarray):
-            setting = numpy_helper.from_array(setting) if kind in (None, AttributeProto.TENSOR) else setting.tolist()
-        if kind == AttributeProto.FLOAT:
-            setting = float(setting)
-        kept.append(helper.make_attribute(name, setting, attr_type=kind))
+            if kind == AttributeProto.TENSOR or (kind is None and setting.ndim):
+                setting = numpy_helper.from_array(setting)
+            elif kind in (AttributeProto.FLOATS, AttributeProto.INTS, AttributeProto.STRINGS):
+                setting = setting.ravel().tolist()
+            elif setting.size == 1:
+                setting = setting.item()
+            else:
+                raise Blocked(Blocker(Kind.SHAPE, at, f"one number for {name}", f"shape {show(setting.shape)}"))
+        kept.append(
+            helper.make_attribute(name, float(setting) if kind == AttributeProto.FLOAT else setting, None, kind)
+        )
     del proto.attribute[:]
     proto.attribute.extend(kept)
 

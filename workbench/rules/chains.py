@@ -61,7 +61,8 @@ def _expansions(chain: Chain, leaf: Leaf, budget: int, is_root: bool) -> Iterato
     if leaf.reader is not None and node.graph is not leaf.reader.graph:
         return
     # Integer division truncates, so nothing can be regrouped around it.
-    if leaf.value.element not in FLOATS and not is_root and "Div" in (node.op, leaf.reader and leaf.reader.op):
+    floats = leaf.value.element in FLOATS
+    if node.op == "Div" and not floats and not is_root:
         return
 
     def read(*signs: int, of: Value | None = None, fault: Blocker | None = None) -> Reading:
@@ -87,7 +88,7 @@ def _expansions(chain: Chain, leaf: Leaf, budget: int, is_root: bool) -> Iterato
     second = node.operands[1]
     if node.op == "Mul" or budget:
         yield read(1, 1, fault=as_if("Mul"))
-    if node.op == "Div" or (budget and (chain.inverts or second.scalar is not None)):
+    if floats and (node.op == "Div" or (budget and (chain.inverts or second.scalar is not None))):
         yield read(1, -1, fault=as_if("Div"))
     if node.op != "Pow" and not budget:
         return

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.errors import RuleError
 from workbench.graph.nodes import Node, Value
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.terms import formula
@@ -44,8 +45,14 @@ class Match:
             raise
         if isinstance(answer, Blocker):
             return answer if answer.at else replace(answer, at=self.root)
-        if answer:
+        if isinstance(answer, np.ndarray) and answer.size == 1:
+            answer = answer.item()
+        if isinstance(answer, bool | np.bool_) and answer:
             return None
+        if isinstance(answer, np.ndarray) or answer:
+            raise RuleError(
+                f"its guard {guard.__name__} answered {formula(answer)}, and must answer True, False, None or a Blocker"
+            )
         given = {name: self.bindings.get(name, self.arguments[name]) for name in parameters(guard)}
         found = ", ".join(
             f"{n}: {v.raw_fact}" if isinstance(v, Value) else f"{n} = {formula(v)}" for n, v in given.items()

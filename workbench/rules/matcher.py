@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.graph import operators
+from workbench.graph.dtypes import FLOATS
 from workbench.graph.facts import show
 from workbench.graph.nodes import UNKNOWN, Node, Value, same_operand
 from workbench.rules.alignment import Alignment
@@ -96,7 +97,8 @@ class Matcher:
             yield from self._literal(term, value, reader, state)
         elif state.placed.get(term) is value:
             yield state
-        elif term in self.pattern.chains:
+        # Integer division truncates, so it is no product and matches only as it is written.
+        elif (chain := self.pattern.chains.get(term)) and (not chain.divides or value.element in FLOATS):
             yield from self._chain(term, value, reader, state._replace(placed={**state.placed, term: value}))
         else:
             yield from self._call(term, value, reader, state._replace(placed={**state.placed, term: value}))

@@ -8,7 +8,20 @@ from onnx import defs
 
 from workbench.errors import RuleError
 from workbench.graph import operators
-from workbench.rules.terms import Call, Either, Named, Operand, Role, Shared, Term, Variable, formula, is_optional, walk
+from workbench.rules.terms import (
+    Call,
+    Either,
+    Named,
+    Operand,
+    Role,
+    Shared,
+    Term,
+    Variable,
+    formula,
+    holds_formula,
+    is_optional,
+    walk,
+)
 from workbench.words import did_you_mean
 
 PRODUCT_OPS = frozenset({"Mul", "Div", "Pow", "Reciprocal"})
@@ -32,7 +45,9 @@ class Chain:
     scalar: tuple[Variable, int] | None
     #: The exponents that its repeated operands can be written with.
     powers: frozenset[int]
+    #: Whether an operand that is no number divides; and whether anything does.
     inverts: bool
+    divides: bool
 
     @property
     def neutral(self) -> float:
@@ -57,8 +72,10 @@ def _chain(call: Call, is_product: bool) -> Chain:
     scalars: list[tuple[Variable, int]] = []
     coefficient = 1.0 if is_product else 0.0
     todo: list[tuple[Operand, int]] = [(call, 1)]
+    divides = False
     while todo:
         term, sign = todo.pop()
+        divides |= sign < 0
         if isinstance(term, int | float):
             coefficient = coefficient * term**sign if is_product else coefficient + term
         elif isinstance(term, Variable) and term.role is Role.SCALAR:
@@ -76,9 +93,8 @@ def _chain(call: Call, is_product: bool) -> Chain:
     items.sort(key=lambda item: (isinstance(item[0], Variable), is_optional(item[0])))
     repeats = {sum(term is other for other, _ in items) for term, _ in items}
     powers = frozenset(n for n in (2, 3, 4) if n <= max(repeats, default=0))
-    return Chain(
-        is_product, tuple(items), coefficient, scalars[0] if scalars else None, powers, any(s < 0 for _, s in items)
-    )
+    inverts = any(sign < 0 for _, sign in items)
+    return Chain(is_product, tuple(items), coefficient, scalars[0] if scalars else None, powers, inverts, divides)
 
 
 class Pattern:
@@ -105,10 +121,10 @@ class Pattern:
         #: For each part that an operator must give, the operators that can; and those that can read the key.
         self.givers = {term: self._root_ops(term) for term in terms if not self._may_be_bare(term)}
         self.key_readers = frozenset().union(*(self._ops(call) for call in calls if self._reads_key(call)))
-        self.anchor_ops = frozenset({self.key.op}) if self.key else self.root_ops
+        self.anchor_ops = self.root_ops if self.key is None else frozenset({self.key.op})
         self.is_rare = self.key is not None and not commonness(self.key.op)
         #: How many nodes can lie between the key and the root.
-        self.reach = (self._reach(root) or 0) if self.key else 0
+        self.reach = 0 if self.key is None else self._reach(root) or 0
 
     @property
     def lookalikes(self) -> frozenset[str]:
@@ -172,6 +188,12 @@ class Pattern:
 def _require_keywords(call: Call) -> None:
     newest = operators.signature("", call.op, defs.onnx_opset_version())
     known = operators.ever_attributes(call.op) | set(newest.inputs if newest else call.attributes)
+    for name, setting in call.attributes.items():
+        if not isinstance(setting, Variable) and holds_formula(setting):
+            raise RuleError(
+                f"In `find`, {call.op}'s {name} is a constant, or one variable for all of it: write {name}={name}, "
+                "and test it in a guard."
+            )
     for name in call.attributes.keys() - known:
         raise RuleError(f"{call.op} has no attribute or input {name!r}.{did_you_mean(name, known, 0.5)}")
 

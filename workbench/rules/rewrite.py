@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -39,6 +39,7 @@ class Rewrite:
     #: A formula, or a list of spellings.
     find: Term | Sequence[Term]
     replace: Operand | Callable[..., Operand | Blocker]
+    _: KW_ONLY
     where: Guard | Sequence[Guard] = ()
     #: Whether results stay the same bit for bit.
     exact: bool = False

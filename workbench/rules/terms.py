@@ -22,6 +22,7 @@ from workbench.words import did_you_mean
 Operand: TypeAlias = "Term | Value | Array | float | None"
 
 _INFIX = {"Add": ("+", 1), "Sub": ("-", 1), "Mul": ("*", 2), "Div": ("/", 2), "Pow": ("**", 3)}
+_NO_VALUE_YET = "A pattern variable has no value until it is matched. Put the condition in a guard: `where=`."
 
 
 class Term(display.Shown):
@@ -57,6 +58,9 @@ class Term(display.Shown):
     def __pow__(self, other: Operand) -> Term:
         return Call("Pow", (self, other))
 
+    def __rpow__(self, other: Operand) -> Term:
+        return Call("Pow", (other, self))
+
     def __matmul__(self, other: Operand) -> Term:
         return Call("MatMul", (self, other))
 
@@ -64,16 +68,23 @@ class Term(display.Shown):
         return Call("MatMul", (other, self))
 
     def __lt__(self, other: Operand) -> Term:
-        return Call("Less", (self, other))
+        return _Comparison("Less", (self, other))
 
     def __gt__(self, other: Operand) -> Term:
-        return Call("Greater", (self, other))
+        return _Comparison("Greater", (self, other))
 
     def __le__(self, other: Operand) -> Term:
-        return Call("LessOrEqual", (self, other))
+        return _Comparison("LessOrEqual", (self, other))
 
     def __ge__(self, other: Operand) -> Term:
-        return Call("GreaterOrEqual", (self, other))
+        return _Comparison("GreaterOrEqual", (self, other))
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, int | float):
+            raise RuleError("`==` makes no formula. Write op.Equal(x, 0) for the operator, or test it in a guard.")
+        return self is other
+
+    __hash__ = object.__hash__
 
     def __abs__(self) -> Term:
         return Call("Abs", (self,))
@@ -121,7 +132,7 @@ class Variable(Term):
     default: Any = None
 
     def __bool__(self) -> bool:
-        raise RuleError("A pattern variable has no value until it is matched. Put the condition in a guard: `where=`.")
+        raise RuleError(_NO_VALUE_YET)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -137,6 +148,13 @@ class Call(Term):
     @property
     def parts(self) -> tuple[Operand, ...]:
         return self.operands
+
+
+class _Comparison(Call):
+    """What `<` and its kin make, which an `if` would take for true."""
+
+    def __bool__(self) -> bool:
+        raise RuleError(_NO_VALUE_YET)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -182,6 +200,11 @@ def _standard_operators() -> frozenset[str]:
     return frozenset(schema.name for schema in defs.get_all_schemas() if not schema.domain)
 
 
+def require_operator(name: str) -> None:
+    if name not in _standard_operators():
+        raise RuleError(f"ONNX has no operator {name!r}.{did_you_mean(name, _standard_operators(), 0.5)}")
+
+
 class Operators:
     """`op.Relu(x)` is a standard operator, and `op["com.microsoft"].Gelu(x)` one of another domain.
 
@@ -197,8 +220,8 @@ class Operators:
     def __getattr__(self, name: str) -> Callable[..., Term]:
         if name.startswith("_"):
             raise AttributeError(name)
-        if not self._domain and name not in _standard_operators():
-            raise RuleError(f"ONNX has no operator {name!r}.{did_you_mean(name, _standard_operators(), 0.5)}")
+        if not self._domain:
+            require_operator(name)
         return lambda *operands, **attributes: Call(operators.qualified(self._domain, name), operands, attributes)
 
 
@@ -207,6 +230,11 @@ op = Operators()
 
 def is_optional(term: Operand) -> bool:
     return isinstance(term, Variable) and term.optional
+
+
+def holds_formula(setting: object) -> bool:
+    """Whether an attribute's setting is a formula, or a list with one in it."""
+    return isinstance(setting, Term) or (isinstance(setting, list | tuple) and any(map(holds_formula, setting)))
 
 
 def walk(term: Operand) -> Iterator[Term]:
@@ -239,7 +267,7 @@ def formula(term: Any, binding: int = 0) -> str:
     if isinstance(term, Call):
         keywords = (f"{name}={formula(value)}" for name, value in term.attributes.items())
         return f"{term.op}({', '.join([*map(formula, term.operands), *keywords])})"
-    if isinstance(term, tuple):
+    if isinstance(term, tuple | list):
         return f"[{', '.join(map(formula, term))}]"
     if isinstance(term, np.ndarray):
         return str(term.tolist()) if term.size <= 8 else f"{term.dtype}{list(term.shape)}"

@@ -14,7 +14,7 @@ from workbench.rules.blockers import Blocked, Blocker
 from workbench.rules.build import Builder, Replacements
 from workbench.rules.protocol import Context, Pass
 from workbench.rules.sites import Finding, Proposal
-from workbench.rules.terms import Operand
+from workbench.rules.terms import Operand, require_operator
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,9 @@ class Visitor(Pass):
     ) -> None:
         super().__init__(function, exact, name)
         self.ops = frozenset(ops) or None
-        self._wants_context = len(inspect.signature(function).parameters) > 1
+        parameters = inspect.signature(function).parameters
+        #: Shipped passes that draft an edit themselves need more than the node.
+        self._wants_context = "context" in list(parameters)[1:]
 
     def _answer(self, node: Node | None, context: Context) -> Any:
         return self.function(node, context) if self._wants_context else self.function(node)
@@ -105,14 +107,18 @@ class ModelVisitor(Visitor):
         return self.function(context)
 
 
-def visit(*ops: str, exact: bool = True) -> Callable[[Callable[..., Answer]], Pass]:
+def visit(*ops: str, exact: bool = False) -> Callable[[Callable[..., Answer]], Pass]:
     """Make a pass of a function that is given each node of these operators, or each node at all.
 
     It returns None where the node is no site, a `Blocker` or a list of them, the replacement of the node's output,
     or a dict of values and their replacements. A tuple of values as a key stands for the outputs of one new node.
+    `exact` says that results stay the same bit for bit.
     """
     if not all(isinstance(op, str) for op in ops):
         raise RuleError('`visit` takes the names of operators: write @visit("Relu"), or @visit() for every node.')
+    for name in ops:
+        if "." not in name:
+            require_operator(name)
     return lambda function: Visitor(function, ops, exact)
 
 

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from workbench.check.verdict import Verdict
-from workbench.errors import RuleError, WorkbenchError
+from workbench.errors import RuleError
 from workbench.graph.load import ModelSource, load
-from workbench.rules.blockers import Kind
+from workbench.rules.blockers import kind_named
 from workbench.rules.protocol import Pass
 from workbench.session.session import Session
 from workbench.testing.listing import Listing
@@ -38,6 +38,8 @@ def assert_fires(
                 raise AssertionError(
                     f"{name} fired{place} ({step.proposal.summary}) and {outcome}: {step.check.reason}"
                 )
+            if step.proposal.exact and (error := step.check.error):
+                raise AssertionError(f"{name} says that it is exact, but{place} it moved a result by {error:.2g}.")
         if run.check.verdict is not Verdict.PASS:
             raise AssertionError(f"{name} fired, and the model's check against the original says {run.check!r}")
         result = load(session.model)
@@ -64,8 +66,8 @@ def assert_blocked(
     options: those of `Session`.
     """
     __tracebackhide__ = True
-    if kind is not None and kind not in list(Kind):
-        raise WorkbenchError(f"There is no blocker kind {kind!r}. The kinds are {', '.join(Kind)}.")
+    if kind is not None:
+        kind_named(kind)
     with Session(model, [rule], **options) as session:
         name = session.passes[0].name
         if proposal := next((p for p in session.proposals() if p.pass_name == name), None):
