@@ -9,7 +9,7 @@ import workbench as wb
 from tests.graphs import chain, gelu, named
 from tests.oracle import export, ops, parse
 from workbench import Rewrite, op, rule, visit
-from workbench.worker import programs
+from workbench.worker import programs, runtime
 
 
 @rule
@@ -251,3 +251,28 @@ def test_the_steps_before_a_rule_that_raises_get_the_model_check():
         session.run()
     assert [step.applied for step in session.history] == [True, False]
     assert session.check().verdict == "pass"
+
+
+def test_an_opset_that_onnxruntime_does_not_know_is_no_failure(monkeypatch):
+    monkeypatch.setattr(runtime, "_newest_opset", lambda: 23)
+    text = "g (float[N,8] x) => (float[N,8] y) { s = Sigmoid(x) y = Mul(x, s) }"
+    run = wb.Session(parse(text, 24), ["swish"]).run()
+    assert [(step.applied, step.check.verdict) for step in run.steps] == [(True, "unchecked")]
+    assert "knows opsets up to 23" in run.steps[0].check.reason and run.check.verdict == "unchecked"
+    assert wb.diff(parse(text, 18), parse(text, 24)).check.verdict == "unchecked"
+    kept = wb.Session(parse(text, 18), [], opset=24)
+    assert kept.history == () and "at most 23" in kept.explain().blocked[0].blockers[0].expected
+
+
+def test_a_custom_operator_library_lets_the_whole_model_run():
+    library = pytest.importorskip("onnxruntime_extensions").get_library_path()
+    text = """<ir_version: 10, opset_import: ["": 18, "ai.onnx.contrib": 1]>
+        g (float[N,8] x) => (float[N,8] y, float[N,8] z) { a = Abs(x) y, z = ai.onnx.contrib.NegPos(a) }"""
+    assert wb.Session(text, []).check().verdict == "unchecked"
+    session = wb.Session(text, [drop_abs], custom_ops=[library])
+    assert session.check().verdict == "pass"
+    assert session.accept(force=True).check.model.verdict == "fail"
+
+
+def test_there_need_be_no_time_limit():
+    assert wb.Session(gelu(), time_limit=math.inf).check().verdict == "pass"

@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -74,3 +75,19 @@ def test_a_vast_input_is_not_made_up():
     run = wb.Session(chain("Identity", "Sin", kind="float[100000,100000]")).run()
     assert (run.steps[0].applied, run.check.verdict) == (True, "unchecked")
     assert "268,435,456 elements" in run.check.reason
+
+
+def test_a_damaged_compressed_file_is_named(tmp_path):
+    np.savez_compressed(tmp_path / "f.npz", x=np.arange(2400, dtype=np.float32).reshape(-1, 8))
+    data = bytearray((tmp_path / "f.npz").read_bytes())
+    data[60:100] = b"\xff" * 40
+    (tmp_path / "f.npz").write_bytes(data)
+    with pytest.raises(wb.FeedError, match="is damaged"):
+        wb.Session(chain("Abs"), feeds=tmp_path / "f.npz")
+
+
+def test_bfloat16_survives_an_npz_file(tmp_path):
+    np.savez(tmp_path / "f.npz", x=X.astype(ml_dtypes.bfloat16))
+    model = parse("g (bfloat16[N,8] x) => (float[N,8] y) { c = Cast<to=1>(x) y = Abs(c) }")
+    check = wb.Session(model, [drop_abs], feeds=tmp_path / "f.npz").accept().check
+    assert np.array_equal(check.counterexample["x"], X)

@@ -126,3 +126,11 @@ def test_only_what_is_needed_is_imported(arguments, unwanted, tmp_path):
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "workbench" in imported
     assert not imported & unwanted
+
+
+def test_an_empty_output_name_is_refused(workbench):
+    assert workbench("optimize", PATH, "-o", "") == (
+        2,
+        "",
+        "workbench: Cannot write '': it is a folder, or has no file name.\n",
+    )

@@ -144,3 +144,10 @@ def test_a_model_that_onnxruntime_cannot_run_is_unchecked():
 def test_bad_options_are_refused(options):
     with pytest.raises(wb.WorkbenchError, match=next(iter(options))):
         wb.runtime(MISSED, repair=True, **options)
+
+
+def test_what_only_the_check_can_run_is_not_blamed_on_the_optimizer():
+    twins = oracle.parse("g (float[N] x) => (float[N] y) { [same] a = Sin(x) [same] y = Cos(a) }")
+    narrow = oracle.parse("g (bfloat16[N] x) => (float[N] y) { y = Cast<to=1>(x) }")
+    reports = [wb.runtime(model) for model in (twins, narrow)]
+    assert [(report.check.verdict, report.culprits) for report in reports] == [("pass", ()), ("unchecked", ())]

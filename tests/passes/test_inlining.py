@@ -65,3 +65,11 @@ def test_a_function_of_another_opset_stays():
         <domain: "local", opset_import: ["": 11]> Soft (x) => (y) { y = Softmax(x) }""")
     (site,) = wb.Session(model, ["inline_functions"], check="off").explain().sites
     assert [blocker.kind for blocker in site.blockers] == ["opset"]
+
+
+def test_a_function_with_unsorted_nodes_is_inlined_in_order():
+    text = """<ir_version: 10, opset_import: ["": 20, "local": 1]> g (float[N] x) => (float[N] y) { y = local.F(x) }
+        <domain: "local", opset_import: ["": 20]> F (a) => (c) { c = Relu(b)  b = Neg(a) }"""
+    session = wb.Session(text, ["inline_functions"], check="off")
+    session.run()
+    assert oracle.ops(session.model) == ["Neg", "Relu"] and oracle.is_valid(session.model)

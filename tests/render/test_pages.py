@@ -3,8 +3,10 @@
 from html.parser import HTMLParser
 
 import workbench as wb
+from tests.graphs import gelu
 from tests.widgets import models
 from workbench.passes.catalogue import PASSES
+from workbench.render import report
 from workbench.render.static import to_html
 
 
@@ -74,3 +76,14 @@ def test_model_text_stays_text(tmp_path):
         page = Page(markup)
         assert models.HOSTILE in page.text
         assert page.tags.count("script") == scripts and "x" not in page.addresses
+
+
+def test_the_report_of_a_large_model_says_that_it_leaves_out_near_misses(tmp_path, monkeypatch):
+    def text_of(limit):
+        monkeypatch.setattr(report, "_SEARCHED", limit)
+        wb.Session(gelu(cubic="0.05"), ["gelu_tanh"]).save_report(tmp_path / "report.html")
+        return Page((tmp_path / "report.html").read_text("utf-8")).text
+
+    thorough, quick = text_of(100), text_of(5)
+    assert "1 site blocked" in thorough and "near misses are left out" not in thorough
+    assert "1 site blocked" not in quick and "near misses are left out" in quick

@@ -78,14 +78,15 @@ class Activations:
         def runnable(feed: Mapping[str, Any]) -> Feed:
             return {fed_name(name, inputs[name].element): as_fed(data, inputs[name]) for name, data in feed.items()}
 
+        original = self.runtime.programs.refreshed(self.original)
         ladders = samples.candidates(self.model, given)
         try:
             # Nearly always the first candidates run, and the larger ones need not be made.
             first = [[runnable(next(ladder))] for ladder in ladders]
-            feeds, why = self.runtime.call(trials.usable, self.owner, self.original, first)
+            feeds, why = self.runtime.call(trials.usable, self.owner, original, first)
             if len(feeds) < len(first):
                 longer = [[*head, *map(runnable, ladder)] for head, ladder in zip(first, ladders)]
-                feeds, why = self.runtime.call(trials.usable, self.owner, self.original, longer)
+                feeds, why = self.runtime.call(trials.usable, self.owner, original, longer)
         except FeedError as error:
             return [], str(error)
         except RunError as error:

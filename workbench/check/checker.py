@@ -136,10 +136,13 @@ class Checker:
         reference, feeds = against or self.original, self.feeds
         if not feeds:
             return Pending.settled(Check(Verdict.UNCHECKED, self.why_no_feeds))
+        programs = self.runtime.programs
+        if (new := programs.whole(self.model)).obstacle:
+            return Pending.settled(Check(Verdict.UNCHECKED, f"the model cannot be run: {new.obstacle}"))
         comparison = trials.Comparison(
             key=None if against is None else (against.number, hash(self._activations.interface)),
-            old=reference.program,
-            new=self.runtime.programs.whole(self.model),
+            old=programs.refreshed(reference.program),
+            new=new,
             outputs=tuple(value.name for value in self.model.main.outputs),
             feeds=feeds,
             relative=model_tolerance(self.model),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -54,7 +55,7 @@ def _read_npz(path: Path) -> Feed:
             return dict(np.load(file, allow_pickle=False))
     except OSError as error:
         raise FeedError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
         if "pickle" in str(error):
             raise FeedError(f"{path} holds pickled objects, which are never loaded. Save plain arrays.") from None
         raise FeedError(f"{path} is damaged: {error}.") from None
@@ -104,6 +105,9 @@ def _fitted(feed: Mapping[str, Any], model: Model) -> Feed:
 def _fitted_array(data: Any, value: Value) -> Any:
     if not value.element:
         return data
+    if value.element == TensorProto.BFLOAT16 and getattr(data, "dtype", None) == np.dtype("V2"):
+        # That is what an .npz file makes of bfloat16.
+        data = data.view(numpy_type(value.element))
     try:
         array = np.array(data)
         element = element_type(array.dtype)

@@ -117,5 +117,7 @@ def trial_of(patch: Patch, matched: Sequence[Node], activations: Activations) ->
         jumps=bool(old.nodes) and all(node.op in _STEP_FUNCTIONS for node in old.nodes),
         runs=len(activations.feeds) if real else len(_MADE_UP),
     )
+    if trial.new.obstacle:
+        raise FeedError(f"the new nodes cannot be run: {trial.new.obstacle}")
     elements = (patch.facts.get(value, value.raw_fact).element for value in results)
     return trial, {key: element for key, element in zip(keep, elements) if key is not None}

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import WorkbenchError
+from workbench.graph.files import is_stream, target_of
 from workbench.render.text import printable
 
 
@@ -30,14 +31,14 @@ def running_options(arguments: Namespace) -> dict[str, Any]:
 
 def require_writable(*paths: str | None, sparing: str | None = None) -> None:
     """Refuse now what could not be saved after the work is done, or would replace the file `sparing`."""
-    given = [Path(path).expanduser() for path in paths if path]
+    given = [target_of(path) for path in paths if path is not None]
     for path in given:
-        if path.is_dir() or not path.absolute().parent.is_dir():
-            cause = "it is a folder" if path.is_dir() else "its folder does not exist"
-            raise WorkbenchError(f"Cannot write {path}: {cause}.")
+        if not path.absolute().parent.is_dir():
+            raise WorkbenchError(f"Cannot write {path}: its folder does not exist.")
         if sparing and path.resolve() == Path(sparing).expanduser().resolve():
             raise WorkbenchError(
                 f"That would overwrite {sparing}, which is being read. Give the new file another path."
             )
-    if len({path.resolve() for path in given}) < len(given):
+    files = [path.resolve() for path in given if not is_stream(path)]
+    if len(set(files)) < len(files):
         raise WorkbenchError("Two of the files to write have the same path. Give each its own.")

@@ -137,7 +137,10 @@ class Reference:
 
     def against_rival(self, relative: float) -> Check:
         assert self._rival is not None
-        return self.against(self._runtime.programs.whole(self._rival, self._outputs.values()), relative)
+        second = self._runtime.programs.whole(self._rival, self._outputs.values())
+        if second.obstacle:
+            return Check(Verdict.UNCHECKED, f"the second model cannot be run: {second.obstacle}")
+        return self.against(second, relative)
 
     def against(self, second: Runnable, relative: float) -> Check:
         if self._why or not self._compared:

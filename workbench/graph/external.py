@@ -71,7 +71,7 @@ class DataFolder:
     def __init__(self, model_path: Path | None) -> None:
         paths = [model_path.absolute().parent.resolve(), model_path.resolve().parent] if model_path else []
         self._folders = list(dict.fromkeys(paths))
-        self.model_name = model_path.name if model_path else None
+        self.model_path = model_path and model_path.absolute()
         self.files: dict[str, DataFile] = {}
         self.extents: list[Extent] = []
 

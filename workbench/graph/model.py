@@ -18,7 +18,7 @@ from workbench.graph.external import DataFolder
 from workbench.graph.facts import Fact, constant_fact, input_fact
 from workbench.graph.nodes import Graph, Initializer, Node, Value, operand_key
 from workbench.graph.patch import Patch
-from workbench.graph.read import read_graph
+from workbench.graph.read import read_graph, require_text
 
 
 class Model:
@@ -61,6 +61,8 @@ class Model:
         self._attach_graph(self.main)
         self._extents = list(self.folder.extents)
         self.loaded_names = frozenset(self.names) | {node.proto.name for node in self.nodes.values()}
+        axes = (dim.dim_param for info in proto.graph.input for dim in info.type.tensor_type.shape.dim)
+        require_text([*self.loaded_names, *axes, proto.graph.name, *(n.proto.op_type for n in self.nodes.values())])
         self._read_header()
 
     @property

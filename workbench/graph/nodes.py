@@ -152,6 +152,11 @@ class Initializer:
     tensor: Tensor | None
     position: int
 
+    @property
+    def is_loaded(self) -> bool:
+        """Whether it came with its graph, and not from a step. Those sort first."""
+        return self.position < 0
+
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
 class Memo:

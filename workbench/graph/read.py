@@ -93,6 +93,13 @@ def read_graph(graph: Graph, ids: Iterator[int], outer: Callable[[str], Value | 
     graph.outputs = tuple(value for value in outputs if value)
 
 
+def require_text(names: Iterable[object]) -> None:
+    """protobuf gives bytes for text that is not UTF-8."""
+    for name in names:
+        if isinstance(name, bytes):
+            raise ModelError(f"The name {name!r} is not UTF-8, which ONNX requires. Export the model again.")
+
+
 def _require_valid(node: Node) -> None:
     """Passes take for granted that a known operator has what its specification demands."""
     if (spec := node.signature) is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from google.protobuf.message import Message
+from google.protobuf.wrappers_pb2 import BytesValue
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from workbench.graph.model import Model
@@ -28,6 +29,9 @@ def _copy_except(source: Message, into: Message, *skipped: str) -> None:
             getattr(into, field.name).extend(value)
         elif isinstance(value, Message):
             getattr(into, field.name).CopyFrom(value)
+        elif isinstance(value, bytes):
+            # Text that is not UTF-8 can be parsed but not assigned. This is its wire form under the field's own tag.
+            into.MergeFromString(bytes([field.number << 3 | 2]) + BytesValue(value=value).SerializeToString()[1:])
         else:
             setattr(into, field.name, value)
 
@@ -83,7 +87,7 @@ def write_graph(graph: Graph, into: GraphProto, store: Store = inline) -> None:
     if listed:
         declared = {info.name for info in into.input}
         for item in stored:
-            if item.tensor is not None and item.value.name not in declared and item.position >= 0:
+            if item.tensor is not None and item.value.name not in declared and not item.is_loaded:
                 into.input.append(
                     helper.make_tensor_value_info(item.value.name, item.tensor.element, item.tensor.shape)
                 )

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import TensorProto
 
-from workbench.errors import WorkbenchError
 from workbench.graph import infer, operators, sizes
 from workbench.graph.dtypes import NATIVE, numpy_type
 from workbench.graph.edit import Edit
@@ -18,6 +17,7 @@ from workbench.graph.tensors import Tensor
 from workbench.rules.blockers import Blocker, Kind, not_constant
 from workbench.rules.protocol import Context
 from workbench.rules.visit import Answer, Draft, Remote, visit
+from workbench.worker.process import RunError
 
 #: Folding may make a constant this many bytes larger than those that it is computed from, and no more.
 MAX_GROWTH = 2**20
@@ -121,7 +121,7 @@ def fold_constants(node: Node, context: Context) -> Answer:
             return not_constant(node, outer[0], "a stored constant")
         try:
             tensors |= dict(zip(missing, map(Tensor, context.runtime.evaluate(_needed(members, missing), missing))))
-        except WorkbenchError as error:
+        except RunError as error:
             return Blocker(Kind.GUARD, node, "an expression that onnxruntime can compute", str(error))
     edit = Edit(context.model)
     for value, tensor in tensors.items():

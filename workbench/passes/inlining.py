@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from onnx import AttributeProto, FunctionProto, NodeProto
 
@@ -53,6 +53,24 @@ def _bind(nodes: Iterable[NodeProto], settings: Mapping[str, AttributeProto]) ->
                 attribute.name = name
 
 
+def _runnable(nodes: Sequence[NodeProto]) -> list[NodeProto]:
+    """The nodes with each after those that it reads, and otherwise as they are stored. A cycle comes last."""
+    unmade = {name for node in nodes for name in node.output if name}
+    ordered: list[NodeProto] = []
+    while nodes:
+        waiting = []
+        for node in nodes:
+            if unmade.isdisjoint(name for inner in nested_protos([node]) for name in inner.input):
+                ordered.append(node)
+                unmade.difference_update(node.output)
+            else:
+                waiting.append(node)
+        if len(waiting) == len(nodes):
+            break
+        nodes = waiting
+    return [*ordered, *nodes]
+
+
 def _recursive(function: FunctionProto, functions: Iterable[FunctionProto]) -> bool:
     reached = [function]
     for caller in reached:
@@ -90,7 +108,7 @@ def inline_functions(node: Node, context: Context) -> Answer:
     body = FunctionProto.FromString(function.SerializeToString())
     _bind(body.node, {attribute.name: attribute for attribute in (*function.attribute_proto, *node.proto.attribute)})
     known: dict[str, Value | None] = {name: node.operand(index) for index, name in enumerate(function.input)}
-    splice(edit, node, body.node, known, function.output)
+    splice(edit, node, _runnable(body.node), known, function.output)
     called = any(_calls(other.proto, function) for other in model.by_op[node.op].values() if other is not node)
     if not called and not any(
         _calls(inner, function) for f in model.header.functions for inner in nested_protos(f.node)

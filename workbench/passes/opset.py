@@ -61,6 +61,9 @@ def raise_opset(wanted: int) -> Pass:
 
 def _raised(context: Context, wanted: int) -> Answer:
     model, edit = context.model, Edit(context.model)
+    if not context.runtime.knows(wanted) and context.runtime.knows(model.opset):
+        newest = next(opset for opset in range(wanted, 0, -1) if context.runtime.knows(opset))
+        return Blocker(Kind.OPSET, None, f"an opset that onnxruntime loads, which is at most {newest}", str(wanted))
     blockers: dict[str, Blocker] = {}
     for node in model.ordered():
         try:

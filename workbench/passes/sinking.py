@@ -121,12 +121,13 @@ class _Stretch:
         return replacements, saved
 
 
-@visit("Transpose", exact=True)
+@visit("Transpose")
 def sink_transposes(node: Node) -> Answer:
     """Sink Transposes through a connected stretch of elementwise operators, where that leaves fewer of them.
 
     The stretch then works in the layout from before the Transposes, with its constants transposed to match. This
-    cancels the NHWC pairs of TensorFlow exports. Concat and Pad go along, and a reduction can take up the rest.
+    cancels the NHWC pairs of TensorFlow exports. Concat and Pad go along, and a reduction can take up the rest,
+    which alone may change the rounding. It holds back where the other layout needs as many Transposes.
     """
     perm = node.attribute("perm")
     if perm is None or node.output.fact.fixed or node.output.rank != len(perm):

@@ -19,6 +19,8 @@ from workbench.words import count
 #: Bytes of pictures for the steps, and as many again for the blocked sites. What comes later has its text alone.
 _BUDGET = 2_000_000
 _LISTED = 200
+#: Near misses take milliseconds a node to find, so a larger model gets only the sites that match and are held back.
+_SEARCHED = 5000
 
 
 def _alike(steps: Sequence[Step]) -> list[list[Step]]:
@@ -72,7 +74,8 @@ def _step_pages(engine: Engine) -> list[tuple[Markup, Markup]]:
 
 
 def _blocked_pages(engine: Engine) -> Iterator[tuple[Markup, Markup]]:
-    explanation, spent = engine.inquiry.explain(remedied=False), 0
+    thorough = engine.model.node_count <= _SEARCHED
+    explanation, spent = engine.inquiry.explain(remedied=False) if thorough else engine.inquiry.held_back(), 0
     for number, sites in enumerate((g for name in explanation.pass_names for g in explanation.groups(name)), 1):
         first = engine.inquiry.with_remedy(sites[0])
         picture = site_svg(first.finding, alone=False) if spent < _BUDGET else ""
@@ -101,6 +104,8 @@ def to_report(session: Session) -> str:
             check_section("The model against the original", session.check()),
             tag("div.wb-plots", node_plot(session.nodes_before, steps, len(steps)), error_plot(steps, len(steps))),
             operator_table(engine.model),
+            session.node_count > _SEARCHED
+            and tag("p.wb-faint", prose("At this size near misses are left out. `workbench explain` finds them.")),
         )
         sections = {"": [summary], "Steps": _step_pages(engine), "Blocked sites": list(_blocked_pages(engine))}
     entries = ([name and tag("h4", name), [entry for entry, _ in pages]] for name, pages in sections.items() if pages)

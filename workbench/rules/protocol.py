@@ -33,8 +33,11 @@ class Runtime(Protocol):
     def has_kernel(self, node: Node, given: Sequence[Fact], opset: int | None = None) -> bool | None:
         """Whether it can run the node on such inputs; None where it cannot tell."""
 
+    def knows(self, opset: int) -> bool:
+        """Whether it loads models of this opset."""
+
     def evaluate(self, nodes: Sequence[Node], wanted: Sequence[Value]) -> list[Array]:
-        """The values of a constant expression. Raises WorkbenchError with the cause where it cannot run."""
+        """The values of a constant expression. Raises RunError with the cause where it cannot run."""
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,10 @@ from workbench import display, words
 from workbench.check.feeds import FeedSource, read_feeds
 from workbench.check.verdict import Check
 from workbench.errors import WorkbenchError
+from workbench.graph.files import replacing
 from workbench.graph.load import ModelSource, load
 from workbench.graph.nodes import Node, Value
-from workbench.graph.save import replacing, save, to_proto
+from workbench.graph.save import require_spared, save, to_proto
 from workbench.passes import catalogue
 from workbench.passes.catalogue import Passes
 from workbench.rules.blockers import Blocker
@@ -88,7 +89,7 @@ class Session:
             # The worker takes about as long to start as a model to load.
             runtime.worker.start()
         loaded = load(model)
-        self.name = loaded.folder.model_name or loaded.proto.graph.name or "model"
+        self.name = path.name if (path := loaded.folder.model_path) else loaded.proto.graph.name or "model"
         self.nodes_before = loaded.node_count
         engine = self._engine = Engine(loaded, runtime, read_feeds(feeds, loaded), chosen, first_target, mode)
         for requested in engine.request(opset, shapes):
@@ -239,16 +240,19 @@ class Session:
     def save(self, path: _Path) -> None:
         """Write the model. The old file stays whole until the new one is."""
         with self._engine.lock:
+            require_spared(self._engine.model, path)
             save(self._engine.model, path)
 
     def save_trace(self, path: _Path) -> None:
         """Write the decisions as JSON, for `replay`. Large tensors go to a file beside it."""
         with self._engine.lock:
+            require_spared(self._engine.model, path)
             save_trace(path, self._engine.history, self._engine.settings)
 
     def save_report(self, path: _Path) -> None:
         """Write one self-contained HTML file with the steps, their pictures and checks, and the blocked sites."""
         with self._engine.lock:
+            require_spared(self._engine.model, path)
             page = display.report(self)
         with replacing(path) as file:
             file.write(page.encode(errors="replace"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from workbench.graph.nodes import Node
 from workbench.rules.pattern import commonness
@@ -27,6 +28,7 @@ class _Search:
         #: For each node, the rules that have a place for it; and the nodes that have one in a whole pattern.
         self._claimed: defaultdict[Node | None, set[Pass]] = defaultdict(set)
         self._placed: set[Node] = set()
+        self._ops_around = cache(lambda node: {other.op for other in around([node], 2)})
 
     @property
     def found(self) -> list[tuple[Pass, Finding]]:
@@ -42,7 +44,10 @@ class _Search:
     def at_lookalikes(self, rule: Rule) -> None:
         """Where another operator may stand in the place of the one that the rule is known by."""
         nodes = self._having(rule.suspects - (rule.ops or set()))
-        self._look(rule, [node for node in nodes if node not in self._placed], True)
+        # A node with none of the pattern's operators around it is no near miss, and is quick to rule out.
+        wanted = frozenset().union(*(pattern.ops for pattern in rule.patterns))
+        unplaced = (node for node in nodes if node not in self._placed)
+        self._look(rule, [node for node in unplaced if node is self.at or wanted & self._ops_around(node)], True)
 
     def _having(self, ops: Iterable[str]) -> list[Node]:
         return [node for op in sorted(ops, key=lambda op: (commonness(op), op)) for node in self._by_op[op]]

@@ -34,7 +34,7 @@ class Program:
     constants: Mapping[str, Any] = field(default_factory=dict)
     #: Custom operator libraries to register.
     libraries: tuple[str, ...] = ()
-    #: Why there is no model, where it could not be serialised.
+    #: Why it cannot be run, where that is known beforehand and is no fault of the model.
     obstacle: str = ""
 
     def compiled(self) -> Compiled:

@@ -5,17 +5,21 @@ from __future__ import annotations
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, defs, helper, parser
 
+from workbench.errors import WorkbenchError
 from workbench.graph import external, operators
 from workbench.graph.dtypes import NATIVE, numpy_type
 from workbench.graph.facts import Fact, to_type
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node, Value
+from workbench.graph.read import body_protos
 from workbench.graph.tensors import SMALL, Tensor
 from workbench.graph.write import write_node
 from workbench.worker.execute import Mapped, Program
@@ -28,6 +32,17 @@ _MAX_EMBEDDED = 2**30
 _SETTLED_OPSET, _SETTLED_IR = 23, 11
 
 
+@contextmanager
+def temporary_space() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WorkbenchError(
+            f"Cannot write to the temporary folder {tempfile.tempdir or ''}: {error.strerror}. "
+            "Free some space there, or name another in TMPDIR."
+        ) from None
+
+
 class Programs:
     """Weights are fed as inputs, from a file where each is written once. That also makes layers compile alike."""
 
@@ -35,13 +50,16 @@ class Programs:
         self.libraries, self.newest_opset = tuple(libraries), newest_opset
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._spilled: weakref.WeakKeyDictionary[Tensor, Mapped] = weakref.WeakKeyDictionary()
+        #: The tensors that are mapped from the model's own data files.
+        self._in_place: dict[Mapped, Tensor] = {}
         self._spilling = threading.Lock()
-        self._models: dict[Hashable, bytes] = {}
+        self._parts: dict[Hashable, Program] = {}
 
     @property
     def folder(self) -> str:
         if self._folder is None:
-            self._folder = tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True)
+            with temporary_space():
+                self._folder = tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True)
             weakref.finalize(self, self._folder.cleanup)
         return self._folder.name
 
@@ -57,22 +75,41 @@ class Programs:
             return tensor.array
         dtype = numpy_type(tensor.element).str
         if tensor.extent and tensor.extent.file.unchanged:
-            return Mapped(str(tensor.extent.file.path), tensor.extent.offset, dtype, tensor.shape)
+            mapped = Mapped(str(tensor.extent.file.path), tensor.extent.offset, dtype, tensor.shape)
+            self._in_place[mapped] = tensor
+            return mapped
         with self._spilling:
             if tensor not in self._spilled:
                 path = Path(self.folder, "weights")
-                with path.open("ab") as file:
+                with temporary_space(), path.open("ab") as file:
                     offset = external.append(file, tensor.checked_data())
                 self._spilled[tensor] = Mapped(str(path), offset, dtype, tensor.shape)
             return self._spilled[tensor]
 
+    def refreshed(self, program: Program) -> Program:
+        """A program from earlier, whose weights may have been in a data file that saving has since replaced."""
+        stored = {
+            name: self._in_place.get(data) for name, data in program.constants.items() if isinstance(data, Mapped)
+        }
+        fresh = {name: self.data(tensor) for name, tensor in stored.items() if tensor}
+        return replace(program, constants={**program.constants, **fresh})
+
+    def too_new(self, header: ModelProto) -> str:
+        """Why onnxruntime will not load a model of this opset, if it will not."""
+        opset = next((entry.version for entry in header.opset_import if not operators.standard(entry.domain)), 0)
+        if opset > _SETTLED_OPSET and opset > (newest := self.newest_opset()):
+            return f"the installed onnxruntime knows opsets up to {newest}, and not {opset}"
+        return ""
+
     def whole(self, model: Model, outputs: Iterable[Value] | None = None) -> Program:
         """The model as it stands, with its own outputs or with these."""
+        if obstacle := self.too_new(model.header):
+            return Program(b"", obstacle=obstacle)
         stored = ((graph, item.tensor) for graph in model.graphs.values() for item in graph.initializers.values())
         if sum(t.nbytes for graph, t in stored if t and (graph.parent or t.element not in NATIVE)) > _MAX_EMBEDDED:
             return Program(b"", obstacle="it has over 1 GiB of weights inside bodies, or of types that numpy lacks")
         proto = _shell(model.header)
-        graph, constants, names = proto.graph, {}, set[str]()
+        graph, constants = proto.graph, {}
         for value in model.main.inputs:
             if value.initializer is None:
                 _declare(graph, value.name, value.raw_fact)
@@ -95,10 +132,8 @@ class Programs:
             if node.op == "Constant" and (tensor := node.output.raw_fact.tensor) and tensor.size > SMALL:
                 store(node.output.name, tensor)
             else:
-                written = write_node(node, graph.node.add())
-                # onnxruntime refuses two nodes of one name.
-                written.name = f"{written.name}#{node.id}" if written.name in names else written.name
-                names.add(written.name)
+                write_node(node, graph.node.add())
+        name_apart(graph)
         for value in model.main.outputs if outputs is None else outputs:
             _expose(graph, value.name, value.raw_fact)
         return Program(proto.SerializeToString(), constants, self.libraries)
@@ -131,8 +166,8 @@ class Programs:
             tuple((local[value], fact.element, fact.container) for value, fact in fed.items()),
             tuple((local[value], fact.element) for value, fact in outputs),
         )
-        model = self._models.get(key)
-        if model is None:
+        program = self._parts.get(key)
+        if program is None:
             proto = _shell(header)
             if not header.functions:
                 self._lower_versions(proto, nodes)
@@ -146,13 +181,14 @@ class Programs:
                     proto.graph.node.append(_renamed(node, local))
                 else:
                     write_node(node, proto.graph.node.add()).ClearField("name")
+            name_apart(proto.graph)
             for value, fact in outputs:
                 _expose(proto.graph, local[value], fact)
-            model = proto.SerializeToString()
-            if plain and len(fed) == len(inputs) and not header.functions and len(model) < 2**14:
-                self._models[key] = model
+            program = Program(proto.SerializeToString(), libraries=self.libraries, obstacle=self.too_new(proto))
+            if plain and len(fed) == len(inputs) and not header.functions and len(program.model) < 2**14:
+                self._parts[key] = program
         constants = {local[value]: self.data(fact.tensor) for value, fact in fed.items() if fact.tensor}
-        return Program(model, constants, self.libraries)
+        return replace(program, constants=constants)
 
     def _lower_versions(self, proto: ModelProto, nodes: Sequence[Node]) -> None:
         """A model may be too new for onnxruntime while these operators are not. Then name an opset that it knows."""
@@ -183,6 +219,17 @@ def opset_probes() -> dict[int, Program]:
     text = '<ir_version: {}, opset_import: ["": {}]> probe (float[1] x) => (float[1] y) {{ y = Neg(x) }}'
     opsets = range(defs.onnx_opset_version(), _SETTLED_OPSET - 1, -1)
     return {n: Program(parser.parse_model(text.format(_SETTLED_IR, n)).SerializeToString()) for n in opsets}
+
+
+def name_apart(graph: GraphProto) -> None:
+    """onnxruntime refuses two nodes of one name."""
+    names: set[str] = set()
+    for index, node in enumerate(graph.node):
+        if node.name and node.name in names:
+            node.name += f"#{index}"
+        names.add(node.name)
+        for body in body_protos(node):
+            name_apart(body)
 
 
 def _renamed(node: Node, names: Mapping[Value, str]) -> NodeProto:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from onnx import TensorProto
+from onnx import ModelProto, TensorProto, helper
 
 from workbench.errors import WorkbenchError
 from workbench.graph import operators, sizes
@@ -78,6 +78,9 @@ class Runtime:
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         self.life()
         return self.worker.call(function, *arguments, seconds=self.seconds)
+
+    def knows(self, opset: int) -> bool:
+        return not self.programs.too_new(ModelProto(opset_import=[helper.make_opsetid("", opset)]))
 
     def has_kernel(self, node: Node, given: Sequence[Fact], opset: int | None = None) -> bool | None:
         """Whether onnxruntime can run the node on such inputs; None where it cannot tell."""

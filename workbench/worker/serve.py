@@ -6,6 +6,9 @@ import pickle
 import shutil
 import sys
 
+#: The watchdog takes no infinity. These are seconds.
+_LONGEST = 10**7
+
 #: Folders to remove should the parent die without doing so.
 leftovers: set[str] = set()
 
@@ -25,7 +28,7 @@ def main() -> None:
         while True:
             function, arguments, seconds = pickle.load(requests)
             # This watchdog is a C thread, so it also ends a kernel that never returns.
-            faulthandler.dump_traceback_later(seconds, exit=True)
+            faulthandler.dump_traceback_later(min(seconds, _LONGEST), exit=True)
             try:
                 reply = (True, function(*arguments))
             except Exception as error:

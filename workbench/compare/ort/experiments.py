@@ -71,7 +71,7 @@ class Laboratory:
         if chosen is None:
             raise WorkbenchError(f"This onnxruntime has no provider {provider!r}. It has: {', '.join(providers)}.")
         self.runtime, self.settings = runtime, Settings(level, chosen, (), runtime.programs.libraries)
-        self.stage = Stage()
+        self.stage = Stage(runtime)
         self._ran: dict[str, None] = {}
 
     def side(self, path: Path, disabled: Iterable[str] = ()) -> Optimized:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from workbench.check.checker import Checker
 from workbench.compare.ort import optimizer
-from workbench.compare.ort.staging import Stage
+from workbench.compare.ort.staging import Stage, obstacle_to_running
 from workbench.errors import WorkbenchError
 from workbench.graph.model import Model
 from workbench.session.engine import Engine
@@ -32,11 +32,14 @@ def latency(session: Session) -> Latency:
 
 
 def latency_with(engine: Engine, settings: optimizer.Settings) -> Latency:
-    runtime, model, stage = engine.runtime, engine.model, Stage()
+    engine.require_open()
+    runtime, model = engine.runtime, engine.model
+    if obstacle := obstacle_to_running(model):
+        raise WorkbenchError(f"The latency cannot be measured: {obstacle}.")
+    stage = Stage(runtime)
     settings = replace(settings, libraries=runtime.programs.libraries)
     try:
         with engine.lock:
-            engine.require_open()
             checker = engine.checker or Checker(model, runtime, engine.given)
             if not (feeds := checker.feeds):
                 raise WorkbenchError(f"The latency cannot be measured: {checker.why_no_feeds}")

@@ -18,6 +18,7 @@ from workbench.compare.ort.latency import latency_with
 from workbench.compare.ort.optimizer import Optimized
 from workbench.compare.ort.repair import Search
 from workbench.compare.ort.report import Repair, RuntimeReport
+from workbench.compare.ort.staging import obstacle_to_running
 from workbench.compare.ort.transformers import culprits, timeline
 from workbench.compare.ort.unfused import unfused
 from workbench.errors import WorkbenchError
@@ -68,7 +69,8 @@ def _conclude(
     model, check, left, measured = search.outcome.model, report.check, report.unfused, None
     if model is not None and search.causes:
         check, left = verify(lab.side(lab.stage.put(engine.model))), unfused(engine, model)
-        measured = latency_with(engine, lab.settings) if engine.checker and engine.checker.feeds else None
+        if engine.checker and engine.checker.feeds and not obstacle_to_running(engine.model):
+            measured = latency_with(engine, lab.settings)
     return Repair(
         session,
         tuple(search.causes),
@@ -120,7 +122,8 @@ def runtime(
         relative = _QUANTISED if quantised else model_tolerance(engine.model)
 
         def verify(side: Optimized) -> Check:
-            return reference.against(side, relative)
+            obstacle = obstacle_to_running(engine.model)
+            return Check(Verdict.UNCHECKED, obstacle) if obstacle else reference.against(side, relative)
 
         report, outcome = _observe(engine, lab, verify)
         if not repair:

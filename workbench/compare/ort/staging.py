@@ -10,22 +10,32 @@ from pathlib import Path
 
 from onnx import TensorProto
 
-from workbench.errors import WorkbenchError
 from workbench.graph import external
 from workbench.graph.dtypes import NATIVE
 from workbench.graph.model import Model
 from workbench.graph.tensors import Tensor
 from workbench.graph.write import inline, write_model
+from workbench.worker.programs import name_apart, temporary_space
+from workbench.worker.runtime import Runtime
 
 #: A tensor with more elements than this goes to the data file. onnxruntime reads shapes and axes only if inline.
 _INLINE = 1024
 
 
+def obstacle_to_running(model: Model) -> str:
+    """The check puts Casts around bfloat16 inputs and outputs. Here they would change what is being looked at."""
+    if any(value.element == TensorProto.BFLOAT16 for value in (*model.main.inputs, *model.main.outputs)):
+        return "onnxruntime cannot be fed bfloat16, or give it, through numpy"
+    return ""
+
+
 class Stage:
     """A temporary folder of model files that share one data file, to which each weight is written once."""
 
-    def __init__(self) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True)
+    def __init__(self, runtime: Runtime) -> None:
+        # Inside the session's own, which the worker removes if this process is killed.
+        with temporary_space():
+            self._folder = tempfile.TemporaryDirectory(dir=runtime.programs.folder, ignore_cleanup_errors=True)
         self.close = weakref.finalize(self, self._folder.cleanup)
         self.folder = Path(self._folder.name)
         self._offsets: dict[Hashable, int] = {}
@@ -38,13 +48,12 @@ class Stage:
         """Write the model as it stands. A node without a name gets its label, by which it can be found again."""
         path = self.fresh_path()
         labels = {node.output.name: node.label for node in model.main.nodes.values() if node.results}
-        try:
+        with temporary_space():
             proto = write_model(model, self._store)
             for node in proto.graph.node:
                 node.name = node.name or next((labels[name] for name in node.output if name in labels), "")
+            name_apart(proto.graph)
             path.write_bytes(proto.SerializeToString())
-        except OSError as error:
-            raise WorkbenchError(f"Cannot write a temporary copy of the model: {error.strerror}.") from None
         return path
 
     def _store(self, tensor: Tensor, into: TensorProto) -> None:

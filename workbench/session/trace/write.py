@@ -8,15 +8,14 @@ import json
 import os
 from collections.abc import Callable
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import Message
 
 from workbench.check.verdict import Check, Difference
+from workbench.graph.files import replacing, require_beside, target_of
 from workbench.graph.nodes import Node, Value
 from workbench.graph.patch import Patch
-from workbench.graph.save import replacing
 from workbench.session.history import Decision, History, Step
 from workbench.session.trace.format import FORMAT, VERSION, Json, Settings, digest
 
@@ -30,7 +29,7 @@ _Pack = Callable[[Message], Any]
 
 def save_trace(path: str | os.PathLike[str], history: History, settings: Settings) -> None:
     """Write the trace, after its side file. That is named for its content, so an older trace keeps its own."""
-    target = Path(path).expanduser()
+    target = target_of(path)
     blobs: list[bytes] = []
     content, offset = hashlib.sha256(), 0
 
@@ -54,7 +53,8 @@ def save_trace(path: str | os.PathLike[str], history: History, settings: Setting
         "data": side,
     }
     if side:
-        with replacing(target.with_name(side["file"])) as file:
+        require_beside(target)
+        with replacing(target.with_name(side["file"]), mode_of=target) as file:
             file.writelines(blobs)
     with replacing(target) as file:
         head = json.dumps(trace | {"steps_sha256": digest(steps)})[:-1]
