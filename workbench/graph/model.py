@@ -16,7 +16,8 @@ from workbench.errors import StaleError
 from workbench.graph import infer, operators
 from workbench.graph.external import DataFolder
 from workbench.graph.facts import Fact, constant_fact, input_fact
-from workbench.graph.nodes import Graph, Initializer, Node, Value, operand_key
+from workbench.graph.nodes import Graph, Initializer, Node, Value
+from workbench.graph.operands import operand_key
 from workbench.graph.patch import Patch
 from workbench.graph.read import read_graph, require_text
 

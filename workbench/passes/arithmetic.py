@@ -10,7 +10,8 @@ from onnx import TensorProto
 from workbench.graph import operators, sizes
 from workbench.graph.dtypes import FLOATS, INTEGERS, Array, type_name
 from workbench.graph.facts import show
-from workbench.graph.nodes import Node, Value, operand_orders
+from workbench.graph.nodes import Node, Value
+from workbench.graph.operands import operand_orders
 from workbench.passes.fills import fill_of
 from workbench.rules.blockers import Blocker, Kind, escape
 from workbench.rules.protocol import Context

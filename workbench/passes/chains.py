@@ -7,7 +7,8 @@ from onnx import TensorProto
 from workbench.graph import operators, sizes
 from workbench.graph.dtypes import FLOATS, INTEGERS, holds_all, type_name
 from workbench.graph.facts import show
-from workbench.graph.nodes import Node, Value, operand_orders
+from workbench.graph.nodes import Node, Value
+from workbench.graph.operands import operand_orders
 from workbench.passes.reshapes import reshaped
 from workbench.rules.blockers import Blocker, Kind, computed, escape, standing
 from workbench.rules.terms import like, op

@@ -7,7 +7,8 @@ import numpy as np
 from workbench.graph import sizes
 from workbench.graph.dtypes import FLOATS, Array
 from workbench.graph.facts import show
-from workbench.graph.nodes import Node, Value, maker, operand_orders
+from workbench.graph.nodes import Node, Value
+from workbench.graph.operands import maker, operand_orders
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Constant, Term, either, like, op

@@ -10,7 +10,8 @@ from workbench.graph import operators, sizes
 from workbench.graph.dtypes import type_name
 from workbench.graph.edit import Edit
 from workbench.graph.facts import show
-from workbench.graph.nodes import UNKNOWN, Node, operand_orders
+from workbench.graph.nodes import UNKNOWN, Node
+from workbench.graph.operands import operand_orders
 from workbench.graph.shapes.rules import numbers
 from workbench.graph.shapes.slices import FAR
 from workbench.passes.fills import fill_of

@@ -10,7 +10,8 @@ from onnx import TensorProto
 from workbench.graph import sizes
 from workbench.graph.dtypes import Array, holds_all, numpy_type, type_name
 from workbench.graph.facts import show
-from workbench.graph.nodes import Node, Value, maker, operand_orders
+from workbench.graph.nodes import Node, Value
+from workbench.graph.operands import maker, operand_orders
 from workbench.rules.blockers import Blocker, Kind, escape
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Operand, Scalar, Term, either, like, op

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from workbench.graph.dtypes import Array
-from workbench.graph.nodes import Value, maker
+from workbench.graph.nodes import Value
+from workbench.graph.operands import maker
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Term, formula, like, op

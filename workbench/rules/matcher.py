@@ -11,7 +11,8 @@ import numpy as np
 from workbench.graph import operators
 from workbench.graph.dtypes import FLOATS
 from workbench.graph.facts import show
-from workbench.graph.nodes import UNKNOWN, Node, Value, same_operand
+from workbench.graph.nodes import UNKNOWN, Node, Value
+from workbench.graph.operands import same_operand
 from workbench.rules.alignment import Alignment
 from workbench.rules.blockers import Blocker, Kind, computed, interposed, not_constant, origin_of
 from workbench.rules.chains import INTERPOSERS, Leaf, Reading, readings

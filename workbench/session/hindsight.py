@@ -57,14 +57,10 @@ def _producers(nodes: Sequence[Node]) -> list[Node]:
     return [value.raw_producer for node in nodes for value in node.operands if value.raw_producer]
 
 
-def _fits(finding: Finding) -> bool:
-    """Whether the graph lets the pass fire. A rejection is no step's doing."""
-    return all(blocker.kind is Kind.REJECTED for blocker in finding.blockers)
-
-
 def _turn(step: Step, now: Finding, before: Finding | None) -> tuple[Event, ...]:
-    was_ready = before is not None and _fits(before)
-    if was_ready == _fits(now):
+    was_ready = before is not None and not before.blockers
+    # A rejection is no step's doing.
+    if was_ready == (not now.blockers) or any(blocker.kind is Kind.REJECTED for blocker in now.blockers):
         return ()
     what = "broke this match" if was_ready else "enabled it"
     return (Event(step.number, f"step {step.number} (`{step.pass_name}`) {what}"),)

@@ -9,7 +9,8 @@ import numpy as np
 from workbench.compare.ort.respellings import ROOMY, Respelling
 from workbench.compare.ort.unfused import HALLMARKS
 from workbench.graph.dtypes import FLOATS
-from workbench.graph.nodes import Node, Value, operand_orders
+from workbench.graph.nodes import Node, Value
+from workbench.graph.operands import operand_orders
 from workbench.passes import catalogue, interface
 from workbench.rules.blockers import Kind
 from workbench.rules.protocol import Context

@@ -19,7 +19,7 @@ _WINDOW = 6
 
 def _site(proposal: Proposal, on: bool, text: str = "") -> Markup:
     anchor = proposal.anchor
-    label = text or tag("code.wb-grow", short_name(anchor.label, 34) if anchor else "the whole model")
+    label = text or tag("code.wb-grow", short_name(anchor.label, 30) if anchor else "the whole model")
     look = "wb-inner.wb-faint" if text else "wb-inner"
     return row(label, "pick", proposal.pass_name, anchor and anchor.id, on=on, look=look, title=proposal.summary)
 
