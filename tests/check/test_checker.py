@@ -276,3 +276,10 @@ def test_a_custom_operator_library_lets_the_whole_model_run():
 
 def test_there_need_be_no_time_limit():
     assert wb.Session(gelu(), time_limit=math.inf).check().verdict == "pass"
+
+
+def test_a_bias_that_nearly_cancels_is_no_failure():
+    model = parse("""g (float[2,1,8] x) => (float[2,1,8] y) <float[1] s = {0.6774155}, float[1] b = {0.64068455},
+        float[1] m = {0.69939405}, float[1] v = {0.54579496}, float k = {0.6723079}>
+        { n = BatchNormalization(x, s, b, m, v) y = Mul(k, n) }""")
+    assert wb.Session(model, ["norm_affine"]).accept().check.verdict == "pass"

@@ -77,6 +77,30 @@ TRAPS = {
         s = MatMul(q, k)  d = Mul(s, -0.5)  p = Softmax(d)  y = MatMul(p, q) }""",
     "attention in float64 loses its kernel": """(double[N,2,3,4] q, double[N,2,4,3] k) => (y) {
         s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, q) }""",
+    "a sequence's elements keep the first one's shape through a Loop": """(float[2,3] a) => (y) {
+        s = SequenceConstruct(a)
+        r = Loop<body = b (int64 i, bool go, u) => (bool on, v) {
+            on = Identity(go)  c = Concat<axis=0>(a, a)  v = SequenceInsert(u, c) }>(2, true, s)
+        z = SequenceAt(r, -1)  y = Reshape(z, [2, -1]) }""",
+    "an Einsum does not broadcast": """(float[1,3,4] a, float[N,4,5] b) => (y, z) {
+        e = Einsum<equation="bij,bjk->bki">(a, b)  y = Reshape(e, [1, -1, 3])
+        f = Einsum<equation="...ij,...jk">(a, b)  z = Shape(f) }""",
+    "a pooling with indices counts a window in the padding": """(float[1,1,5] x) => (y, i) {
+        o, i = MaxPool<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>(x)  y = Shape(o) }""",
+    "a Resize of some axes rounds as onnx does": """(float[1,1,10,10] x) => (y) {
+        o = Resize<axes=[2,3]>(x, "", [0.7, 0.9])  y = Shape(o) }""",
+    "output padding is added to a size that is kept": """(float[1,1,5] x, float[1,1,3] W) => (y) {
+        o = ConvTranspose<auto_pad="SAME_UPPER", strides=[2], output_padding=[1]>(x, W)  y = Shape(o) }""",
+    "padded axes are placed without a rank": """(float[N,1,3,5] x, float[4,3,3] W) => (y, z) {
+        s = Squeeze(x)  p = Pad(s, [1, 1], 0.0, [2])  y = Conv(p, W)  z = AveragePool<kernel_shape=[2]>(p) }""",
+    "a residual in float64 loses its kernel": """(double[N,S,4] x, double[N,S,4] z, double[4] G) => (y) {
+        s = Add(x, z)  y = LayerNormalization(s, G, G) }""",
+    "a norm gets a scale of another type": """(float[N,4] x, float16[4] G) => (y) {
+        w = Cast<to=11>(x)  q = Mul(w, w)  v = ReduceMean(q, [1])  k = Cast<to=11>(0.1)  e = Add(v, k)  r = Sqrt(e)
+        d = Div(w, r)  h = Cast<to=10>(d)  y = Mul(h, G) }""",
+    "a scalar goes to FastGelu": """(float x) => (y) {
+        p = Pow(x, 3.0)  a = Mul(p, 0.044715)  b = Add(x, a)  m = Mul(b, 0.7978845608)  t = Tanh(m)
+        s = Add(t, 1.0)  h = Mul(x, 0.5)  y = Mul(h, s) }""",
     "heads are split in another order": """(float[N,4,4] x) => (y) {
         r = Reshape(x, [0, 2, 4, 2])  t = Transpose<perm=[0,1,3,2]>(r)  s = MatMul(r, t)  p = Softmax(s)
         a = MatMul(p, r)  b = Transpose<perm=[0,2,1,3]>(a)  y = Reshape(b, [0, 4, 4]) }""",

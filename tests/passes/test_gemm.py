@@ -1,6 +1,6 @@
 """Matrix products."""
 
-from tests.passes.cases import table_tests
+from tests.passes.cases import fires, holds_back, table_tests
 
 FIRES = {
     "matmul_add: a bias": (
@@ -91,3 +91,9 @@ NEAR_MISSES = {
 }
 
 test_fires, test_holds_back = table_tests(FIRES, NEAR_MISSES)
+
+
+def test_a_scale_that_would_flush_float16_weights_stays_outside():
+    text = "(float16[N,4] x, float16[4,3] W) => (y) {{ p = MatMul(x, W)  y = Mul(p, {}) }}"
+    holds_back("scale_matmul", text.format(1e-6), "dtype")
+    fires("scale_matmul", text.format(1e-2), "MatMul(x, c)")

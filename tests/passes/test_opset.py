@@ -117,3 +117,17 @@ def test_initializers_of_ir_version_3_stay_constants():
 def test_an_opset_that_does_not_exist_is_refused():
     with pytest.raises(wb.WorkbenchError, match="no opset 999"):
         wb.Session(graph(*KEPT["a Dropout's mask"])[0], opset=999)
+
+
+@pytest.mark.parametrize(
+    ("opset", "text"),
+    [
+        (13, '(float[N,4] x) => (y, z) { y, z = Split<axis=1>(x, "") }'),
+        (10, "(float16[N] x) => (y) { a = Abs(x)  i = Div(a, 0.0)  y = Clip<min=0.0>(i) }"),
+    ],
+)
+def test_what_is_left_out_keeps_its_meaning(opset, text):
+    model, feeds = graph(text, opset)
+    result = wb.Session(model, [], opset=23, check="off").model
+    assert result.opset_import[0].version == 23
+    oracle.assert_stands_in(model, result, feeds)

@@ -1,6 +1,9 @@
 """Reshape targets that can be constants."""
 
-from tests.passes.cases import table_tests
+import pytest
+
+from tests import oracle
+from tests.passes.cases import graph, optimised, table_tests
 
 FIRES = {
     "reshape_target: sizes are copied": (
@@ -44,3 +47,18 @@ NEAR_MISSES = {
 }
 
 test_fires, test_holds_back = table_tests(FIRES, NEAR_MISSES)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        """(float[N,M,4] x) => (y) { f = Flatten(x)  r = Softmax(f)
+            m = Shape<start=1, end=2>(x)  t = Concat<axis=0>([-1], m, [4])  y = Reshape(r, t) }""",
+        """(float[1,N,M,4] x) => (y) { s = Squeeze(x, [0])  n = Shape<start=1, end=2>(x)  m = Shape<start=2, end=3>(x)
+            t = Concat<axis=0>(n, [4], m, [1])  y = Reshape(s, t) }""",
+    ],
+)
+def test_an_empty_batch_still_runs(text):
+    model, feeds = graph(text)
+    empty = {"x": feeds[0]["x"][..., :0, :, :]}
+    oracle.assert_stands_in(model, optimised(None, text), [empty])

@@ -34,6 +34,8 @@ MODEL_FACTOR = 5
 _ELEMENTWISE = operators.UNARY | operators.BROADCASTING | {"Cast", "Identity"}
 #: Their second operand may trap, or has a range to keep to.
 _RESTRICTED = ("BitShift", "Div", "Mod", "Pow")
+#: From their third input on, these add something.
+_BIASED = ("BatchNormalization", "Conv", "ConvTranspose", "Gemm", "InstanceNormalization", "LayerNormalization")
 _STEP_FUNCTIONS = {"Ceil", "Floor", "Round", "Shrink", "Sign", "ThresholdedRelu", "Where"} | operators.COMPARISONS
 #: The batch size and the other sizes of each made-up run.
 _MADE_UP = ((2, 7), (3, 5))
@@ -97,14 +99,17 @@ def trial_of(patch: Patch, matched: Sequence[Node], activations: Activations) ->
     created = {value: node for node in patch.created if node in running for value in node.results}
     results = [*new.outputs, *(value for value in created if value not in new.outputs)]
 
+    def names(side: Side) -> dict[Value, str]:
+        return {v: shared.get(v) or (v.name if own_names else f"c{index}") for index, v in enumerate(side.inputs)}
+
     def program(side: Side, header: ModelProto, outputs: Sequence[Value]) -> Program:
-        names = {v: shared.get(v) or (v.name if own_names else f"c{index}") for index, v in enumerate(side.inputs)}
         inputs = {value: facts[value] if fact.tensor is None else fact for value, fact in side.inputs.items()}
         known = [value.raw_fact for value in old.outputs]
         known += [patch.facts.get(value, Fact()) for value in outputs[len(known) :]]
-        return activations.runtime.programs.part(header, side.nodes, names, inputs, list(zip(outputs, known)))
+        return activations.runtime.programs.part(header, side.nodes, names(side), inputs, list(zip(outputs, known)))
 
     varied = _varied(old, new, facts)
+    biases = {value for node in old.nodes if node.op in _BIASED for value in node.operands[2:]}
     keep = tuple(key_of(value, created[value]) if value in created else None for value in results)
     headers = patch.header or (activations.model.header, activations.model.header)
     trial = Trial(
@@ -113,6 +118,7 @@ def trial_of(patch: Patch, matched: Sequence[Node], activations: Activations) ->
         sources=tuple(_source(value, shared[value], data[value], value in varied) for value in variables),
         outputs=tuple(value.name for value in old.outputs),
         keep=keep,
+        biases=tuple(name for value, name in names(old).items() if value in biases),
         relative=_tolerance(value.raw_fact.element for node in old.nodes for value in (*node.operands, *node.results)),
         jumps=bool(old.nodes) and all(node.op in _STEP_FUNCTIONS for node in old.nodes),
         runs=len(activations.feeds) if real else len(_MADE_UP),

@@ -18,12 +18,21 @@ _REPEATS = 3
 
 
 class Tally:
-    """Each output's worst difference so far. For a region, `scaled` names the inputs whose size counts."""
+    """Each output's worst difference so far.
+
+    For a region, `scaled` names the inputs whose size counts, and `biases` the constants that it adds.
+    """
 
     def __init__(
-        self, old: Callable[[], Compiled], names: Sequence[str], relative: float, scaled: Sequence[str] | None = None
+        self,
+        old: Callable[[], Compiled],
+        names: Sequence[str],
+        relative: float,
+        scaled: Sequence[str] = (),
+        biases: Sequence[str] | None = None,
     ) -> None:
         self.old, self.names, self.relative, self.scaled = old, names, relative, scaled
+        self.biases = biases
         self.worst = [Difference(name) for name in names]
         self.runs = 0
 
@@ -51,19 +60,20 @@ class Tally:
                     self.worst[index] = Difference(name, mismatch=mismatch, random=not frozen)
                     continue
                 wobbles = wobbles or (self._wobbles(feed) if lenient else [])
-                floor = input_scale(feed[name] for name in self.scaled or ())
+                floor = input_scale(feed[name] for name in self.scaled)
                 found = compare(name, want[index], got[index], self.relative, floor, [w[index] for w in wobbles])
             if found.severity >= self.worst[index].severity:
                 self.worst[index] = found
         return next((worst for worst in self.worst if not worst.agrees), None)
 
     def _wobbles(self, feed: Feed) -> list[list[Any]]:
-        """The old side's outputs under noise on its inputs.
+        """The old side's outputs under noise on its inputs, and on its biases, which may cancel.
 
-        In a whole model rounding arises in every layer, so there the noise goes on the biases too.
+        In a whole model every stored vector counts as a bias.
         """
-        if self.scaled is None:
-            feed = {name: data for name, data in self.old().constants.items() if np.ndim(data) == 1} | dict(feed)
+        constants = self.old().constants
+        names = [name for name, data in constants.items() if np.ndim(data) == 1] if self.biases is None else self.biases
+        feed = {name: constants[name] for name in names if name in constants} | dict(feed)
         results = []
         for seed in range(_REPEATS):
             with contextlib.suppress(Exception):

@@ -51,6 +51,8 @@ class Trial:
     outputs: tuple[str, ...]
     #: The keys under which to keep the new side's results, which has the compared outputs first.
     keep: tuple[Hashable, ...]
+    #: The constants that the old side adds to its data, by their names there.
+    biases: tuple[str, ...]
     relative: float
     runs: int
     #: Whether the old side is a step function. On an edge, noise would then excuse any result.
@@ -113,7 +115,7 @@ def region(owner: int, trial: Trial) -> tuple[Check, bool]:
     except Exception as error:
         return Check(Verdict.UNCHECKED, f"onnxruntime cannot load the old nodes: {cause(error)}"), False
     varied = [source.name for source in trial.sources if source.varied]
-    tally, new, kept, why = Tally(lambda: old, trial.outputs, trial.relative, varied), None, [], ""
+    tally, new, kept, why = Tally(lambda: old, trial.outputs, trial.relative, varied, trial.biases), None, [], ""
 
     def failed(reason: str, feed: Feed) -> tuple[Check, bool]:
         return tally.failed(reason, {source.label: feed[source.name] for source in trial.sources}), False

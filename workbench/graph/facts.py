@@ -97,4 +97,17 @@ def merged(a: Fact, b: Fact, owner: str) -> Fact:
     shape = None
     if a.shape is not None and b.shape is not None and len(a.shape) == len(b.shape):
         shape = tuple(x if x == y else sizes.unknown(owner, axis) for axis, (x, y) in enumerate(zip(a.shape, b.shape)))
-    return Fact(a.element or b.element, shape, container=a.container or b.container)
+    container = a.container if a.container == b.container else shapeless(a.container or b.container)
+    return Fact(a.element or b.element, shape, container=container)
+
+
+def shapeless(container: bytes | None) -> bytes | None:
+    """The type of a sequence, map or optional, less the shape of the tensors in it."""
+    if container is None:
+        return None
+    outer = inner = TypeProto.FromString(container)
+    while (kind := inner.WhichOneof("value")) in ("sequence_type", "optional_type", "map_type"):
+        inner = inner.map_type.value_type if kind == "map_type" else getattr(inner, kind).elem_type
+    if kind == "tensor_type":
+        inner.tensor_type.ClearField("shape")
+    return outer.SerializeToString()

@@ -16,7 +16,7 @@ from onnx import NodeProto, TensorProto, TypeProto, checker, helper, numpy_helpe
 
 from workbench.graph import contents, operators, sizes
 from workbench.graph.dtypes import numpy_type
-from workbench.graph.facts import Fact, constant_fact, from_type, merged, to_type
+from workbench.graph.facts import Fact, constant_fact, from_type, merged, shapeless, to_type
 from workbench.graph.nodes import Graph, Node, Value
 from workbench.graph.shapes import RULES
 from workbench.graph.shapes.rules import owner
@@ -56,11 +56,12 @@ def _inferred(node: Node, given: Sequence[Fact]) -> Sequence[Fact]:
     if node.signature is None and node.op not in RULES:
         return [declared_fact(value) for value in node.outputs]
     try:
-        rule = RULES.get(node.op) if len(node.outputs) == 1 else None
+        rule = RULES.get(node.op) if len(node.outputs) == 1 or node.op == "MaxPool" else None
         fact = rule(node, given) if rule else None
         if fact is None:
             return _by_onnx(node, given)
-        return [contents.followed(node, given, fact)]
+        # A MaxPool's indices have the shape of its result.
+        return [contents.followed(node, given, fact), *(Fact(TensorProto.INT64, fact.shape) for _ in node.outputs[1:])]
     except (ArithmeticError, IndexError, TypeError, ValueError):
         # Such a node fails when it runs, if it ever does: it may stand in a branch that is never taken.
         return [_NOTHING] * len(node.outputs)
@@ -148,7 +149,7 @@ def _run_body(body: Graph, inputs: Sequence[Fact]) -> list[Fact]:
 
 def _type_alone(value: Value | None) -> Fact:
     declared = declared_fact(value)
-    return Fact(declared.element, container=declared.container)
+    return Fact(declared.element, container=shapeless(declared.container))
 
 
 def _through_bodies(node: Node, given: Sequence[Fact]) -> list[Fact]:

@@ -23,10 +23,15 @@ def gelu_tanh(x: Term) -> Rewrite:
     """
     c, k = math.sqrt(2 / math.pi), 0.044715
     arguments = [c * (x + k * x**3), c * x * (1 + k * x**2), c * x + c * k * x**3, x * (c + c * k * x**2)]
+
+    def fast(x: Value) -> Term:
+        """FastGelu takes no scalar, and has constants of 32 bits."""
+        return microsoft.FastGelu(x) if x.rank and x.element != TensorProto.DOUBLE else op.Gelu(x, approximate="tanh")
+
     return Rewrite(
         find=[0.5 * x * (1 + op.Tanh(argument)) for argument in arguments],
         replace=op.Gelu(x, approximate="tanh"),
-        onnxruntime=microsoft.FastGelu(x),
+        onnxruntime=fast,
     )
 
 

@@ -31,9 +31,12 @@ def merge_reshapes(node: Node) -> Answer:
         return merged
     if node.op == "Reshape":
         target = node.operands[1].fact.content
-        # A computed size that is 0 at run time copies too, but from a tensor that then has no elements.
-        if node.attribute("allowzero") or (target is not None and None not in target and 0 not in target):
+        if node.attribute("allowzero"):
             return like(node, first.input)
+        if target is not None and None not in target and 0 not in target:
+            # A computed size that is 0 at run time would copy from another tensor now, unless it can mean itself.
+            literal = node.graph.model.opset >= 14 and -1 not in target
+            return like(node, first.input, allowzero=1) if literal else like(node, first.input)
     found = f"{show(first.input.shape)} to {show(node.input.shape)} to {show(node.output.shape)}"
     return Blocker(Kind.SHAPE, node, "a last shape that can be named without the one between", found, node.input)
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from workbench.graph import sizes
-from workbench.graph.dtypes import FLOATS, Array
+from workbench.graph.dtypes import Array
 from workbench.graph.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.operands import maker, operand_orders
+from workbench.passes.weights import stored
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Constant, Term, either, like, op
@@ -47,15 +48,15 @@ def _folded(
         weights, bias = w * factor, None if bias is None else bias * scale
     if shift is not None:
         bias = shift if bias is None else bias + shift
-    with np.errstate(over="ignore"):
-        return None if weights is None else weights.astype(w.dtype), None if bias is None else bias.astype(w.dtype)
+    return weights, bias
 
 
 def _absorb(linear: Value, w: Array, b: Array | None, scale: Array | None, shift: Array | None) -> Term | Blocker:
     node = maker(linear)
-    weights, bias = _folded(linear, w, b, scale, shift)
-    if linear.element not in FLOATS or not all(np.isfinite(part).all() for part in (weights, bias) if part is not None):
-        return Blocker(Kind.DTYPE, node, "new weights that are finite floats", f"some that {w.dtype} cannot hold")
+    folded = stored(*_folded(linear, w, b, scale, shift), linear.element, node)
+    if isinstance(folded, Blocker):
+        return folded
+    weights, bias = folded
     if node.op == "MatMul":
         return op.Gemm(node.input, weights, bias)
     settings = {"beta": None} if node.op == "Gemm" else {}
@@ -130,7 +131,7 @@ def conv_mul(x: Term, w: Constant, k: Constant, b: Constant = ABSENT) -> Rewrite
     """Fold a Mul or Div by one constant a channel into the Conv, ConvTranspose or Gemm before it.
 
     Each output channel is linear in its own weights and bias. It holds back where the constant varies along another
-    axis, and where the new weights would not be finite.
+    axis, and where the type cannot hold the new weights.
     """
 
     def fold(linear: Value, w: Array, b: Array | None, k: Array, root: Value) -> Term | Blocker:

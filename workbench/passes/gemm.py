@@ -9,6 +9,7 @@ from workbench.graph.dtypes import FLOATS, Array, type_name
 from workbench.graph.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.operands import maker
+from workbench.passes.weights import stored
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Constant, Term, either, like, op
@@ -101,10 +102,11 @@ def scale_matmul(x: Term, w: Constant, k: Constant, b: Constant = ABSENT) -> Rew
         return weights.uses == 1 or Blocker(Kind.GUARD, None, "weights of its own", "shared ones", weights)
 
     def fold(x: Value, w: Array, k: Array, b: Array | None) -> Term | Blocker:
+        factor = k.astype(np.float64)
         with np.errstate(all="ignore"):
-            parts = [np.asarray(part * k) for part in (w, b) if part is not None]
-        if x.element not in FLOATS or not all(np.isfinite(part).all() for part in parts):
-            return Blocker(Kind.DTYPE, None, "new weights that are finite floats", f"some that {w.dtype} cannot hold")
-        return op.MatMul(x, parts[0]) if b is None else op.MatMul(x, parts[0]) + parts[1]
+            folded = stored(w * factor, None if b is None else b * factor, x.element, None)
+        if isinstance(folded, Blocker):
+            return folded
+        return op.MatMul(x, folded[0]) if b is None else op.MatMul(x, folded[0]) + folded[1]
 
     return Rewrite(find=(op.MatMul(x, w).named("product") + b) * k, where=each_column, replace=fold)

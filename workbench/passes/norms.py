@@ -12,6 +12,7 @@ from workbench.graph.dtypes import Array, holds_all, numpy_type, type_name
 from workbench.graph.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.operands import maker, operand_orders
+from workbench.passes.weights import stored
 from workbench.rules.blockers import Blocker, Kind, escape
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Operand, Scalar, Term, either, like, op
@@ -239,11 +240,11 @@ def _absorb(norm: Node, node: Node, k: Array) -> Answer:
     room = (1,) * (rank - len(axes)) + axes
     if not sizes.fits(k.shape, room):
         return Blocker(Kind.SHAPE, node, f"a constant that fits {show(room)}", show(k.shape))
-    k = np.broadcast_to(k, room).reshape(scale.shape)
+    k = np.broadcast_to(k, room).reshape(scale.shape).astype(np.float64)
     with np.errstate(all="ignore"):
-        folded = (scale * k, bias * k) if node.op == "Mul" else (scale, bias + k)
-    if not np.isfinite(folded).all():
-        return Blocker(Kind.DTYPE, node, "a scale and a bias that are finite", f"some that {k.dtype} cannot hold")
+        weights, shift = (scale * k, bias * k) if node.op == "Mul" else (scale, bias + k)
+    if isinstance(folded := stored(weights, shift, norm.operands[1].element, node), Blocker):
+        return folded
     return escape(norm.output, [node]) or like(norm, norm.input, *folded)
 
 

@@ -36,6 +36,8 @@ _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 _WIDENED = frozenset({"Constant", "Identity", "If", "Loop", "Shape", "Size", "Transpose", "Gather", "Concat"})
 #: A later version of these takes the same inputs and attributes, and needs more or means something else.
 _REDEFINED = frozenset({"GridSample", "GroupNormalization", "RoiAlign", "Scatter", "Split", "Upsample"})
+#: How these are converted depends on their inputs' types or values, or on which inputs are given.
+_CONVERTED_BY_CONTEXT = frozenset({"Clip", "GroupNormalization", "Pad", "Resize", "Split", "Upsample", *_SOFTMAXES})
 
 
 class _Unsound(Exception):
@@ -119,7 +121,7 @@ def _raise_node(node: Node, wanted: int, edit: Edit, context: Context) -> None:
             converted = None
         else:
             typing = tuple(_type_and_rank(value.fact) if value else None for value in node.inputs)
-            converted = _convert(node.bare, typing, tuple(map(bool, node.outputs)), opset, wanted)
+            converted = _convert(_spelled_out(node, opset), typing, tuple(map(bool, node.outputs)), opset, wanted)
         if converted is not None:
             result = _put(node, converted, edit, wanted)
     for new in (new for new in result if new.op != "Constant"):
@@ -127,6 +129,15 @@ def _raise_node(node: Node, wanted: int, edit: Edit, context: Context) -> None:
         if context.runtime.has_kernel(new, facts, wanted) is False and context.runtime.has_kernel(node, given):
             types = "".join(f" for {type_name(fact.element)}" for fact in given[:1])
             raise _Unsound(f"that onnxruntime has no {new.op} kernel{types} there; try a lower opset")
+
+
+def _spelled_out(node: Node, opset: int) -> bytes:
+    """The node alone, with the defaults written that will be others for its type."""
+    proto = NodeProto.FromString(node.bare)
+    if node.op == "Clip" and opset < 11 and node.input.element != TensorProto.FLOAT:
+        absent = (name for name in ("min", "max") if name not in node.attributes)
+        proto.attribute.extend(helper.make_attribute(name, node.attribute(name)) for name in absent)
+    return proto.SerializeToString()
 
 
 def _require_same_meaning(node: Node, old: int, new: int) -> None:
@@ -152,6 +163,9 @@ def _convert(
     """One node at the new opset, reading i0, i1... and giving o0, o1...; None where it stays as it is."""
     node = NodeProto.FromString(bare)
     node.input.extend(f"i{index}" if fact else "" for index, fact in enumerate(given))
+    # The converter takes an input that is left empty for one that is given.
+    while node.input and not node.input[-1]:
+        node.input.pop()
     node.output.extend(f"o{index}" if used else "" for index, used in enumerate(outputs))
     model = ModelProto(
         ir_version=7, opset_import=[helper.make_opsetid("", old)], graph=GraphProto(name="one", node=[node])
@@ -236,7 +250,8 @@ def _convert_untyped(node: NodeProto, old: int, new: int) -> GraphProto | None:
     referring = any(attribute.ref_attr_name for attribute in node.attribute)
     if _spelled_alike(node.op_type, old, new):
         return None
-    if referring or node.op_type in ("Clip", "Pad", "Resize", "Upsample", "GroupNormalization", *_SOFTMAXES):
+    has_mask = node.op_type == "Dropout" and any(node.output[1:])
+    if referring or has_mask or node.op_type in _CONVERTED_BY_CONTEXT:
         raise _Unsound(f"a {node.op_type} whose conversion depends on its caller; inline the function first")
     bare = NodeProto(op_type=node.op_type, attribute=node.attribute).SerializeToString()
     return _convert(

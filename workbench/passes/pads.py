@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.graph.dtypes import Array
+from workbench.graph.facts import show
 from workbench.graph.nodes import Value
 from workbench.graph.operands import maker
 from workbench.rules.blockers import Blocker, Kind
@@ -29,6 +30,8 @@ def _all_pads(padded: Value, pads: tuple[int, ...]) -> Array:
 
 
 def spatial_padding(padded: Value, pads: tuple[int, ...], root: Value) -> Blocker | bool:
+    if padded.rank is None and maker(padded).operand("axes"):
+        return Blocker(Kind.SHAPE, padded.producer, "a known rank, to place the axes", show(padded.shape), padded)
     node, full = maker(root), _all_pads(padded, pads)
     if full[:, :2].any() or (full < 0).any():
         return Blocker(Kind.ATTRIBUTE, padded.producer, "padding that only adds to spatial axes", f"pads={list(pads)}")
@@ -98,7 +101,7 @@ def pad_pool(x: Term, pads: Term, fill: Term, axes: Term) -> Rewrite:
         dilated = set(node.attribute("dilations") or [1]) != {1}
         if uncounted or dilated or node.attribute("ceil_mode") or len(node.results) > 1:
             return Blocker(Kind.ATTRIBUTE, node, "plain windows", "uncounted pads, ceil_mode, dilations or indices")
-        total = _total_pads(padded, pads, root)
+        total = _total_pads(padded, pads, root) if spatial_padding(padded, pads, root) is True else []
         if any(pad >= size for pad, size in zip(total, node.attribute("kernel_shape") * 2)):
             return Blocker(Kind.ATTRIBUTE, node, "pads smaller than the kernel", f"pads={total}")
         return True

@@ -90,7 +90,10 @@ def _with_constant_target(node: Node) -> Answer:
     spellings = [result, [-1 if asked == -1 else size for asked, size in zip(wanted or (), result)]]
     if wanted is not None and -1 in wanted:
         own = (*(data.shape or ()), *[None] * len(result))
-        spellings.append([size if isinstance(size, int) or size == old else -1 for size, old in zip(result, own)])
+        moved = [size if isinstance(size, int) or size == old else -1 for size, old in zip(result, own)]
+        # The size that was left to -1 may be 0, so it cannot be copied beside a new -1.
+        if isinstance(moved[wanted.index(-1)], int):
+            spellings.append(moved)
     if wanted is not None and wanted.count(None) <= 1:
         for spelling in spellings:
             if (constant := constant_target(data.shape, spelling)) is not None:

@@ -188,7 +188,8 @@ class Rule(Pass):
             if isinstance(term, Blocker):
                 return None, [term if term.at else replace(term, at=root)]
             if blockers := opset_blockers(term, context.model.opset, root):
-                return None, [replace(blocker, other_target=special is not None) for blocker in blockers]
+                other_target = special is not None and chosen is not special
+                return None, [replace(blocker, other_target=other_target) for blocker in blockers]
             Builder(context, edit, nodes, match.bindings).replace({root.output: term})
         except Blocked as blocked:
             # A result of another shape or type has been built, and can be waived; other obstacles leave nothing.

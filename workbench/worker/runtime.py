@@ -97,7 +97,8 @@ class Runtime:
                 refusal = self.call(execute.refusal, self.programs.probe(node, given, opsets))
             except RunError:
                 return None
-            _kernels[key] = True if refusal is None else False if "NOT_IMPLEMENTED" in refusal else None
+            lacking = refusal is not None and ("NOT_IMPLEMENTED" in refusal or "Type Error" in refusal)
+            _kernels[key] = True if refusal is None else False if lacking else None
         return _kernels[key]
 
     def evaluate(self, nodes: Sequence[Node], wanted: Sequence[Value]) -> list[Array]:

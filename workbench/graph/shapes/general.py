@@ -217,6 +217,28 @@ def _matmul(node: Node, given: Facts) -> Fact:
     return Fact(element, batch + a[-2:-1] + (b[-1:] if len(b) > 1 else ()))
 
 
+@shape_rule("Einsum")
+def _einsum(node: Node, given: Facts) -> Fact:
+    """onnx takes a label's size from the first operand that has it, though a size of 1 broadcasts."""
+    terms, arrow, result = node.attributes["equation"].replace(" ", "").partition("->")
+    labelled: dict[str, Dim] = {}
+    spanned: sizes.Shape = ()
+    for term, fact in zip(terms.split(","), given, strict=True):
+        if fact.shape is None:
+            return Fact(given[0].element)
+        before, _, after = term.partition("...")
+        end = len(fact.shape) - len(after)
+        spanned = sizes.broadcast(spanned, fact.shape[len(before) : end]) or ()
+        for label, size in zip(before + after, fact.shape[: len(before)] + fact.shape[end:], strict=True):
+            labelled[label] = sizes.broadcast_size(labelled.get(label, 1), size)
+    if not arrow:
+        result = "..." + "".join(sorted(label for label in labelled if terms.count(label) == 1))
+    before, dots, after = result.partition("...")
+    return shaped(
+        node, given[0].element, [*map(labelled.get, before), *(spanned if dots else ()), *map(labelled.get, after)]
+    )
+
+
 @shape_rule(*operators.REDUCTIONS)
 def _reduce(node: Node, given: Facts) -> Fact:
     shape, listed, keep = given[0].shape, numbers(node, given, "axes", ()), node.attributes.get("keepdims", 1)

@@ -7,7 +7,7 @@ import numpy as np
 from workbench.graph import sizes
 from workbench.graph.facts import Fact
 from workbench.graph.nodes import Node
-from workbench.graph.shapes.rules import Facts, numbers, shape_rule, shaped
+from workbench.graph.shapes.rules import Facts, known_axes, numbers, shape_rule, shaped
 from workbench.graph.sizes import Dim, Shape
 
 
@@ -15,6 +15,9 @@ from workbench.graph.sizes import Dim, Shape
 def _conv(node: Node, given: Facts) -> Fact | None:
     x, weights, written = given[0].shape, sizes.static(given[1].shape), node.attributes
     mode = written.get("auto_pad", "NOTSET")
+    if node.op == "ConvTranspose" and mode != "NOTSET" and any(written.get("output_padding", ())):
+        # onnx adds that to the size, and onnxruntime does not.
+        return shaped(node, given[0].element, x and [x[0], *[None] * (len(x) - 1)])
     if weights is None or "output_shape" in written or (node.op == "ConvTranspose" and mode != "NOTSET"):
         return None
     count = len(weights) - 2
@@ -53,10 +56,14 @@ def _pool(node: Node, given: Facts) -> Fact | None:
 
 
 @shape_rule("Resize", "Upsample")
-def _resize(node: Node, given: Facts) -> Fact | None:
+def _resize(node: Node, given: Facts) -> Fact:
     shape, written = given[0].shape, node.attributes
-    if shape is None or "axes" in written or written.get("keep_aspect_ratio_policy", "stretch") != "stretch":
-        return None
+    if shape is None:
+        return Fact(given[0].element)
+    if "axes" in written or written.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        # onnx and onnxruntime round these differently.
+        axes = known_axes(written.get("axes"), len(shape)) or range(len(shape))
+        return shaped(node, given[0].element, [None if axis in axes else size for axis, size in enumerate(shape)])
     if wanted := numbers(node, given, "sizes"):
         return shaped(node, given[0].element, wanted)
     tensor = given[1 if len(given) == 2 else 2].tensor if len(given) > 1 else None
