@@ -107,3 +107,29 @@ def test_bad_functions_and_rules_are_refused():
         wb.from_function("slim")
     with pytest.raises(wb.RuleError, match="RewriteRule"):
         wb.from_onnxscript([])
+
+
+def test_nodes_stay_sorted_when_a_pass_replaces_what_a_function_made_others_read():
+    model = oracle.parse("g (float[N] x, float[N] z) => (float[N] y) { s = Sum(x, z) y = Identity(s) }")
+
+    def read_anew(model):
+        model.graph.node[1].CopyFrom(onnx.helper.make_node("Max", ["s", "s"], ["y"]))
+        model.graph.node.insert(1, onnx.helper.make_node("Identity", ["s"], ["t"]))
+        model.graph.node[2].input[0] = "t"
+
+    session = wb.Session(model, [wb.from_function(read_anew), "sum_to_add"])
+    session.run()
+    assert oracle.ops(session.model) == ["Add", "Identity", "Max"]
+
+
+def test_a_functions_pending_proposal_follows_the_model():
+    def drop_identities(model):
+        with wb.Session(model, ["remove_identity"], check="off") as inner:
+            inner.run()
+            return inner.model
+
+    model = oracle.parse("g (float[N] x) => (float[N] y) { a = Identity(x) y = Sin(a) }")
+    session = wb.Session(model, ["remove_identity", wb.from_function(drop_identities)])
+    assert len(session.proposals()) == 2
+    session.accept()
+    assert session.proposals() == []

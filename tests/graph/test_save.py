@@ -256,3 +256,12 @@ def test_a_full_temporary_folder_is_named():
     script = f"{limit}; from workbench.cli import main; raise SystemExit(main())"
     result = subprocess.run([sys.executable, "-c", script, "diff", PATH, PATH], capture_output=True, text=True)
     assert result.returncode == 2 and result.stderr.startswith("workbench: Cannot write to the temporary folder")
+
+
+def test_a_tilde_may_be_part_of_a_name_and_a_name_may_be_too_long(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    wb.Session(gelu(), check="off").save("~model.onnx")
+    session = wb.Session("~model.onnx", check="off")
+    for attempt in (session.save, wb.Session, lambda name: wb.Session(gelu(), feeds=name)):
+        with pytest.raises(wb.WorkbenchError, match="too long"):
+            attempt("x" * 300)

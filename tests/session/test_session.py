@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ import workbench as wb
 from tests.graphs import chain, gelu
 from tests.oracle import TARGETS, TRAPS, assert_stands_in, census, export, ops, parse, trap
 from workbench import Rewrite, op, rule
+from workbench.session.session import engine_of
 
 
 def snapshot(session):
@@ -256,6 +258,33 @@ def test_no_worker_or_temporary_file_outlives_its_session(ending, tmp_path):
         psutil.wait_procs([psutil.Process(worker)], 5)
     assert not psutil.pid_exists(worker) or psutil.Process(worker).status() == psutil.STATUS_ZOMBIE
     assert not list(Path(tmp_path).iterdir())
+
+
+_ENDLESS = '''
+import os, threading, workbench as wb
+body = "turn (int64 i, bool q, float[1] u) => (bool r, float[1] v) { r = Or(q, q) v = Neg(u) }"
+s = wb.Session(f"""<ir_version: 10, opset_import: ["": 18]> g (float[1] x) => (float[1] y) <bool go = {{1}}>
+    {{ y = Loop("", go, x) <body = {body}> }}""")
+'''
+
+
+def test_a_kill_during_an_endless_job_leaves_nothing_either(tmp_path):
+    ending = "threading.Timer(2, os.kill, (os.getpid(), 9)).start()"
+    command = [sys.executable, "-c", f"{_ENDLESS}\n{ending}; s.check()"]
+    result = subprocess.run(command, env={**os.environ, "TMPDIR": str(tmp_path)}, capture_output=True, text=True)
+    assert result.returncode == -9, result.stderr
+    for _ in range(300):
+        if not list(tmp_path.iterdir()):
+            break
+        time.sleep(0.1)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_closed_session_starts_no_worker():
+    with wb.Session(wb.examples.tiny_gpt(), opset=20) as session:
+        pass
+    with pytest.raises(wb.WorkbenchError, match="closed"):
+        engine_of(session).runtime.call(abs, -1)
 
 
 def test_a_closed_session_says_so():

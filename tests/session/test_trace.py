@@ -111,3 +111,11 @@ def test_a_version_1_trace_still_opens(tmp_path):
     assert session.check().verdict == "pass"
     session.goto(0)
     assert session.model.SerializeToString() == (folder / "model.onnx").read_bytes()
+
+
+def test_steps_after_a_replayed_forced_one_are_compared_with_it(tmp_path):
+    model = chain("Abs", "Identity", "Sin")
+    session = wb.Session(model, [wb.rule(lambda x: wb.Rewrite(wb.op.Abs(x), x)), "remove_identity"])
+    assert session.accept(force=True).forced
+    session.save_trace(tmp_path / "t.json")
+    assert wb.replay(model, tmp_path / "t.json").accept().check.verdict == "pass"

@@ -4,6 +4,7 @@ import queue
 import subprocess
 import sys
 
+import onnx
 import pytest
 
 import workbench as wb
@@ -140,3 +141,32 @@ def test_batch_use_loads_no_widgets(tmp_path):
     )
     result = subprocess.run([sys.executable, "-c", code, tmp_path / "r.html"], capture_output=True, text=True)
     assert result.stdout == "set()\n", result.stderr
+
+
+def test_a_step_after_one_that_failed_late_is_not_blamed_for_it():
+    model = models.amplified()
+    model.graph.node.append(onnx.helper.make_node("Sum", ["x", "x"], ["twice"]))
+    model.graph.output.add().CopyFrom(model.graph.input[0])
+    model.graph.output[-1].name = "twice"
+    desk = Desk(wb.Session(model, [models.nudge, "sum_to_add"]))
+    for _ in range(2):
+        desk.do.accept()
+        desk.start_check()()
+    assert [step.check.verdict for step in desk.session.history] == ["fail", "pass"]
+
+
+def test_export_asks_before_one_kind_of_file_replaces_another_and_spares_a_links_target(tmp_path):
+    desk, blob, link = Desk(wb.Session(models.chain(2))), tmp_path / "blob", tmp_path / "a.onnx"
+    blob.write_text("blob")
+    link.symlink_to(blob)
+    for what in ("model", "trace"):
+        with pytest.raises(wb.WorkbenchError, match="Save again to replace it"):
+            desk.do.save(what, str(link))
+        desk.do.save(what, str(link))
+    assert blob.read_text() == "blob"
+
+
+def test_a_warm_up_that_is_cut_short_decides_nothing():
+    session = wb.Session(wb.examples.tiny_gpt())
+    engine_of(session).checker.warm_up(seconds=1e-4)
+    assert session.accept().check.model.verdict == "pass"

@@ -11,7 +11,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto
 
 from workbench.check import samples, trials
-from workbench.check.feeds import Feed, as_fed, fits
+from workbench.check.feeds import Feed, as_fed, described, fits
 from workbench.errors import FeedError
 from workbench.graph import sizes
 from workbench.graph.dtypes import NATIVE, element_type
@@ -60,6 +60,12 @@ class Activations:
         """Capture afresh before the next use."""
         self._life = None
 
+    def warm_up(self, seconds: float) -> None:
+        """Capture ahead of the first check, unless that takes longer than this. Then nothing is concluded from it."""
+        with self.runtime.hurried(seconds):
+            if not self.have(self.model.main.inputs[:1]):
+                self._header, self.interface = None, ("not known",)
+
     @property
     def feeds(self) -> list[Feed]:
         """Feeds that the original runs on, and that fit the model's inputs as they are now."""
@@ -91,8 +97,7 @@ class Activations:
             return [], str(error)
         except RunError as error:
             return [], f"onnxruntime cannot run the original model: {cause(error)}"
-        hint = "the given feeds" if self.given else "made-up feeds (pass real ones with feeds= or --feeds)"
-        return feeds, f"onnxruntime cannot run the original model on {hint}: {why}"
+        return feeds, f"onnxruntime cannot run the original model on {described(self.given)}: {why}"
 
     def have(self, values: Sequence[Value]) -> bool:
         """Whether the worker has these live values' activations, now that it has been given the chance."""

@@ -75,6 +75,9 @@ class Checker:
     def why_no_feeds(self) -> str:
         return self._activations.why_no_feeds
 
+    def warm_up(self, seconds: float) -> None:
+        self._activations.warm_up(seconds)
+
     def activation(self, value: Value) -> Any:
         """A live value's data on the first feed, or None where the worker does not have it."""
         if value.raw_fact.tensor is not None or not value.defined or not self._activations.have([value]):

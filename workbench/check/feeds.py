@@ -17,6 +17,7 @@ from onnx import OptionalProto, SequenceProto, TensorProto, TypeProto, numpy_hel
 from workbench.errors import FeedError
 from workbench.graph.dtypes import FLOATS, element_type, numpy_type, type_name
 from workbench.graph.facts import show
+from workbench.graph.files import expanded
 from workbench.graph.model import Model
 from workbench.graph.nodes import Value
 from workbench.graph.sizes import clash
@@ -35,8 +36,11 @@ def _read(source: FeedSource, model: Model) -> Iterator[Mapping[str, Any]]:
     if isinstance(source, Mapping):
         yield source
     elif isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
-        yield from _read_folder(path, model) if path.is_dir() else [_read_npz(path)]
+        path = expanded(source)
+        try:
+            yield from _read_folder(path, model) if path.is_dir() else [_read_npz(path)]
+        except OSError as error:
+            raise FeedError(f"Cannot read {path}: {error.strerror or error}.") from None
     elif isinstance(source, list | tuple):
         for item in source:
             yield from _read(item, model)
@@ -53,8 +57,6 @@ def _read_npz(path: Path) -> Feed:
                 raise FeedError(f"{path} is no .npz file. Write one with numpy.savez(path, input_name=array).")
             file.seek(0)
             return dict(np.load(file, allow_pickle=False))
-    except OSError as error:
-        raise FeedError(f"Cannot read {path}: {error.strerror or error}.") from None
     except (ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
         if "pickle" in str(error):
             raise FeedError(f"{path} holds pickled objects, which are never loaded. Save plain arrays.") from None
@@ -150,3 +152,8 @@ def fits(data: Any, value: Value) -> bool:
 def as_fed(data: Any, value: Value) -> Any:
     """The data in the type that goes with `fed_name`."""
     return np.asarray(data, np.float32) if value.element == TensorProto.BFLOAT16 else data
+
+
+def described(given: Sequence[Feed]) -> str:
+    """What a model was run on, for a message that says that it does not run."""
+    return "the given feeds" if given else "made-up feeds (pass real ones with feeds= or --feeds)"

@@ -15,6 +15,7 @@ from typing import Any
 from urllib.parse import quote
 
 from workbench.errors import WorkbenchError
+from workbench.graph.files import expanded
 from workbench.graph.load import load
 
 _TOUR = "01-tour.ipynb"
@@ -74,16 +75,16 @@ def _notebook_for(model: Path, folder: Path) -> Path:
 def prepare(model: str | None, folder: Path) -> Path:
     """Put the notebooks in a folder, and give the one to open."""
     if model is not None:
-        load(Path(model).expanduser())
+        load(expanded(model))
     try:
         _copy_course(folder)
-        return folder / _TOUR if model is None else _notebook_for(Path(model).expanduser().absolute(), folder)
+        return folder / _TOUR if model is None else _notebook_for(expanded(model).absolute(), folder)
     except OSError as error:
         raise WorkbenchError(f"Cannot put the notebooks in {folder}: {error.strerror}. Choose another --dir.") from None
 
 
 def lab(arguments: argparse.Namespace) -> int:
-    folder = Path(arguments.dir).expanduser().absolute()
+    folder = expanded(arguments.dir).absolute()
     notebook = prepare(arguments.model, folder)
     as_root = hasattr(os, "geteuid") and os.geteuid() == 0
     flags = [f"--ServerApp.root_dir={folder}", f"--LabApp.default_url=/lab/tree/{quote(notebook.name)}"]

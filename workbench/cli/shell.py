@@ -7,11 +7,10 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.graph.files import is_stream, target_of
+from workbench.graph.files import expanded, is_stream, target_of
 from workbench.render.text import printable
 
 
@@ -35,7 +34,7 @@ def require_writable(*paths: str | None, sparing: str | None = None) -> None:
     for path in given:
         if not path.absolute().parent.is_dir():
             raise WorkbenchError(f"Cannot write {path}: its folder does not exist.")
-        if sparing and path.resolve() == Path(sparing).expanduser().resolve():
+        if sparing and path.resolve() == expanded(sparing).resolve():
             raise WorkbenchError(
                 f"That would overwrite {sparing}, which is being read. Give the new file another path."
             )

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from workbench.check import samples
-from workbench.check.feeds import Feed, as_fed, fits
+from workbench.check.feeds import Feed, as_fed, described, fits
 from workbench.check.verdict import Check, Difference, Verdict
 from workbench.compare import contest
 from workbench.compare.contest import Contest, Round, Runnable
@@ -54,6 +54,7 @@ class Reference:
         self._ifs = [node for node in model.main.ordered() if node.op == "If" and not node.input.is_constant]
         self._program = runtime.programs.whole(model, [*self._compared, *(node.input for node in self._ifs)])
         self._names = ("the first model", "the second model") if rival else ("the model", "the optimised model")
+        self._fed_with = described(given)
         self._why, self._crashes = "", 0
         self._probes: Iterable[Probe] = ()
         try:
@@ -146,13 +147,15 @@ class Reference:
         if self._why or not self._compared:
             return Check(Verdict.UNCHECKED, self._why or "the models have no output in common")
         match = Contest(self._program, second, tuple(value.name for value in self._compared), relative)
-        rounds, why = [], "no feed fits the inputs of both"
+        rounds, why = [], ""
         self._crashes = 0
         for batch in itertools.takewhile(lambda _: self._crashes < _CRASHES, self._batches()):
             try:
                 for (label, feed), result in zip(batch, self._play(match, [self._fed(feed) for _, feed in batch])):
                     if result.first_error:
-                        why = f"onnxruntime cannot run {self._names[0]} on {label}: {result.first_error}"
+                        why = (
+                            why or f"onnxruntime cannot run {self._names[0]} on {self._fed_with}: {result.first_error}"
+                        )
                         continue
                     rounds.append(result)
                     if result.failed:
@@ -163,7 +166,7 @@ class Reference:
                         return Check(Verdict.FAIL, f"on {label} {what}", result.differences, feed, len(rounds))
             except RunError as error:
                 return Check(Verdict.UNCHECKED, cause(error))
-        return self._survived(rounds) if rounds else Check(Verdict.UNCHECKED, why)
+        return self._survived(rounds) if rounds else Check(Verdict.UNCHECKED, why or "no feed fits the inputs of both")
 
     def _survived(self, rounds: Sequence[Round]) -> Check:
         columns = zip(*(result.differences for result in rounds))

@@ -1,4 +1,4 @@
-"""Writes files so that a failure at any moment leaves the old ones whole."""
+"""Paths as people give them, and writing files so that a failure at any moment leaves the old ones whole."""
 
 from __future__ import annotations
 
@@ -15,9 +15,21 @@ from workbench.errors import WorkbenchError
 _DESCRIPTORS = Path("/proc/self/fd")
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """The path with a home folder for its `~`. A name that merely starts with one stays as it is."""
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        return Path(path)
+
+
 def target_of(path: str | os.PathLike[str]) -> Path:
-    target = Path(path).expanduser()
-    if not target.name or target.is_dir():
+    target = expanded(path)
+    try:
+        is_folder = target.is_dir()
+    except OSError as error:
+        raise WorkbenchError(f"Cannot write {target}: {error.strerror}.") from None
+    if is_folder or not target.name:
         raise WorkbenchError(f"Cannot write {os.fspath(path)!r}: it is a folder, or has no file name.")
     return target
 

@@ -6,7 +6,6 @@ import codecs
 import os
 import re
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TypeAlias
 
 import onnx
@@ -16,6 +15,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from workbench.errors import ModelError
 from workbench.graph.external import DataFolder
+from workbench.graph.files import expanded
 from workbench.graph.model import Model
 from workbench.graph.operators import standard
 from workbench.graph.read import MAX_DEPTH, body_protos
@@ -51,7 +51,7 @@ def load(source: ModelSource) -> Model:
         name = "The text"
         proto = _parse(source.encode(), name)
     elif isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
+        path = expanded(source)
         name = str(path)
         try:
             proto = _parse(path.read_bytes(), name)

@@ -135,12 +135,16 @@ class Agenda:
         for queue in self._queues:
             if queue.reset:
                 queue.refill(self.model)
-            moved = [key for key, known in queue.ready.items() if known.anchor and not known.anchor.alive]
+            moved = [key for key, known in queue.ready.items() if self._has_moved(known)]
             for key in [*sorted(queue.unseen), *moved]:
                 self._look(queue, key, context)
                 if time.monotonic() > deadline:
                     return False
         return True
+
+    def _has_moved(self, known: Proposal) -> bool:
+        """Whether its anchor has been rewired since or, where it is about the whole model, anything has changed."""
+        return not known.anchor.alive if known.anchor else known.state is not self.model.state
 
     def known(self) -> list[Proposal]:
         """The pending proposals found so far. One that no later step has affected may date from an earlier state."""

@@ -11,7 +11,7 @@ from dataclasses import replace
 from workbench.check.checker import Checker
 from workbench.check.feeds import Feed, contradicted_axes
 from workbench.check.verdict import Check, combined
-from workbench.errors import StaleError, WorkbenchError
+from workbench.errors import StaleError
 from workbench.graph.model import Model
 from workbench.passes import catalogue, interface
 from workbench.passes.opset import raise_opset
@@ -69,8 +69,7 @@ class Engine:
         return self._finalizer.alive
 
     def require_open(self) -> None:
-        if not self.is_open:
-            raise WorkbenchError("This session is closed.")
+        self.runtime.programs.require_open()
 
     def close(self) -> None:
         self._finalizer()

@@ -34,15 +34,19 @@ class Stepper:
     def __init__(self, history: History, checker: Checker | None, mode: CheckMode) -> None:
         self.history, self.checker, self.mode = history, checker, mode
         self._under_way: deque[tuple[Step, Pending]] = deque()
-        #: The model right after each step that was kept although it failed.
-        self._forced: list[tuple[Step, Snapshot]] = []
+        #: The model right after the latest step that was kept although it failed.
+        self._forced: tuple[Proposal, Snapshot] | None = None
 
     def baseline(self) -> tuple[int, Snapshot | None]:
-        """What steps are compared with: the original, or else they would all fail for one that the user forced."""
-        for step, snapshot in reversed(self._forced):
-            if self.history.stands(step):
-                return step.number, snapshot
-        return 0, None
+        """What steps are compared with: the original, or else they would all fail for one that the user kept."""
+        step = next((step for step in reversed(self.history.steps) if step.forced), None)
+        if step is None or self.checker is None:
+            return 0, None
+        if self._forced is None or self._forced[0] is not step.proposal:
+            with self.history.travelling():
+                self.history.goto(step.number)
+                self._forced = step.proposal, self.checker.snapshot()
+        return step.number, self._forced[1]
 
     def accept(self, proposal: Proposal, whole: bool, force: bool = False) -> Step:
         """Apply and check, and roll back on failure unless forced."""
@@ -51,13 +55,11 @@ class Stepper:
             return history.record(Decision.ACCEPT, proposal, True, NOT_CHECKED)
         region, model = checker.region(proposal.patch, proposal.nodes + proposal.consulted), None
         if (whole or proposal.patch.is_global) and (force or region.verdict is not Verdict.FAIL):
+            against = self.baseline()[1]
             with history.model.trying(proposal.patch):
-                model = checker.whole(self.baseline()[1])
+                model = checker.whole(against)
         check = combined(region if not proposal.patch.is_global else None, model)
-        step = history.record(Decision.ACCEPT, proposal, force or check.verdict is not Verdict.FAIL, check)
-        if step.forced:
-            self._forced.append((step, checker.snapshot()))
-        return step
+        return history.record(Decision.ACCEPT, proposal, force or check.verdict is not Verdict.FAIL, check)
 
     def accept_ahead(self, proposal: Proposal) -> None:
         """Apply now, and learn the region's verdict later: `collect` goes back if it is a failure."""

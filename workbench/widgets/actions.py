@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from workbench.check.verdict import Verdict
 from workbench.compare.ort.latency import latency
 from workbench.errors import StaleError, WorkbenchError
+from workbench.graph.files import target_of
 from workbench.graph.nodes import Node
 from workbench.rules.sites import Proposal
 from workbench.session.explanation import Site
@@ -259,12 +259,12 @@ class Actions:
         write = {"model": session.save, "trace": session.save_trace, "report": session.save_report}[what]
         if not name.strip():
             raise WorkbenchError(f"Give the {what} a file name.")
-        path = Path(name.strip()).expanduser().resolve()
-        if path.is_file() and path not in replaceable:
-            replaceable.add(path)
+        path = target_of(name.strip()).absolute()
+        if path.is_file() and replaceable.get(path) != what:
+            replaceable[path] = what
             raise WorkbenchError(f"{path} exists. Save again to replace it.")
         write(path)
-        replaceable.add(path)
+        replaceable[path] = what
         self._view.notice = f"Saved the {what} as {path} ({path.stat().st_size:,} bytes)."
 
 

@@ -94,8 +94,8 @@ class View:
 
     arranging: bool = False
     counting: bool = False
-    #: Files that this view wrote, or was told to replace.
-    replaceable: set[Path] = field(default_factory=set)
+    #: Files that this view wrote, or was told to replace, and with what.
+    replaceable: dict[Path, str] = field(default_factory=dict)
 
     model_check: Measured[Check] | None = None
     latency: Measured[Latency] | None = None

@@ -24,6 +24,8 @@ from workbench.widgets.view import COUNTING_SLICE, View
 
 #: Seconds between two updates of a count that is under way.
 _RECOUNT = 1.0
+#: Seconds that a run of the model may take when nobody has asked for one.
+_WARM_UP = 2.0
 
 
 def _own(*names: str) -> str:
@@ -59,8 +61,7 @@ class Workbench(anywidget.AnyWidget):
             # The first check has to capture the activations. They can be ready before the first click.
             self._warm = True
             with self._engine.lock, contextlib.suppress(WorkbenchError):
-                for value in self._engine.model.main.inputs[:1]:
-                    self._engine.checker.activation(value)
+                self._engine.checker.warm_up(_WARM_UP)
 
     def close(self) -> None:
         with contextlib.suppress(AttributeError, ValueError):

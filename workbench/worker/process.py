@@ -160,7 +160,11 @@ class Worker:
     def wait(self, future: Future[T]) -> T:
         """The result. An interrupt ends the call, so that later ones do not queue behind it."""
         try:
-            return future.result()
+            error = future.exception()
         except KeyboardInterrupt:
             self.stop()
             raise
+        if error is not None:
+            # The future's own error would tie this frame into a cycle with it, and keep the worker alive.
+            raise type(error)(*error.args)
+        return future.result()

@@ -52,18 +52,25 @@ class Programs:
         self._spilled: weakref.WeakKeyDictionary[Tensor, Mapped] = weakref.WeakKeyDictionary()
         #: The tensors that are mapped from the model's own data files.
         self._in_place: dict[Mapped, Tensor] = {}
+        self._closed = False
         self._spilling = threading.Lock()
         self._parts: dict[Hashable, Program] = {}
 
     @property
     def folder(self) -> str:
+        self.require_open()
         if self._folder is None:
             with temporary_space():
                 self._folder = tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True)
             weakref.finalize(self, self._folder.cleanup)
         return self._folder.name
 
+    def require_open(self) -> None:
+        if self._closed:
+            raise WorkbenchError("This session is closed.")
+
     def close(self) -> None:
+        self._closed = True
         if self._folder is not None:
             self._folder.cleanup()
         self._folder = None

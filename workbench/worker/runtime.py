@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -56,6 +57,7 @@ class Runtime:
 
     @property
     def worker(self) -> Worker:
+        self.programs.require_open()
         self._worker = self._worker or Worker.shared()
         return self._worker
 
@@ -70,6 +72,15 @@ class Runtime:
     def close(self) -> None:
         self.programs.close()
         self._worker = self._life = None
+
+    @contextmanager
+    def hurried(self, seconds: float) -> Iterator[None]:
+        """A shorter time limit, for the length of a `with` block."""
+        usual, self.seconds = self.seconds, min(self.seconds, seconds)
+        try:
+            yield
+        finally:
+            self.seconds = usual
 
     def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
         self.life()

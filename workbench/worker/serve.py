@@ -5,6 +5,8 @@ import os
 import pickle
 import shutil
 import sys
+import threading
+import time
 
 #: The watchdog takes no infinity. These are seconds.
 _LONGEST = 10**7
@@ -17,10 +19,24 @@ def adopt(folder: str) -> None:
     leftovers.add(folder)
 
 
+def _leave() -> None:
+    for folder in list(leftovers):
+        shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
+def _watch(parent: int) -> None:
+    """During a job the pipe is not read, so its end would go unnoticed."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    _leave()
+
+
 def main() -> None:
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     # Whatever a library prints must not get into the replies.
     os.dup2(2, 1)
+    threading.Thread(target=_watch, args=(os.getppid(),), daemon=True).start()
     import onnxruntime
 
     onnxruntime.set_default_logger_severity(4)
@@ -37,6 +53,4 @@ def main() -> None:
             pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
             replies.flush()
     except (EOFError, OSError, pickle.UnpicklingError):
-        for folder in leftovers:
-            shutil.rmtree(folder, ignore_errors=True)
-        os._exit(0)
+        _leave()

@@ -24,6 +24,9 @@ from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.protocol import Context, Pass
 from workbench.rules.sites import Finding, Proposal
 
+#: A node's later replacements get its position and an id. What reads it has to sort after all of those.
+_LAST = 10**12
+
 
 def _essence(node: Node) -> bytes:
     proto = write_node(node, NodeProto())
@@ -62,7 +65,7 @@ def _nodes(model: Model, result: Model, ids: Iterator[int]) -> tuple[list[Node],
         else:
             former = next(filter(None, (main.slot(value.name).raw_producer for value in theirs.results)), None)
             stem = former.position if former and former.position > after else stem or (-1,)
-            position = (*stem, next(ids))
+            position = (*stem, _LAST, next(ids))
             if node is not None:
                 removed.append(node)
                 node = replace(node, position=position)

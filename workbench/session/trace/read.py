@@ -18,6 +18,7 @@ from onnx import ModelProto, NodeProto, TensorProto
 
 from workbench.check.verdict import Check, Difference, Verdict
 from workbench.errors import ModelError, StaleError, TraceError
+from workbench.graph.files import expanded
 from workbench.graph.model import Model
 from workbench.graph.nodes import Graph, Initializer, Node, Value
 from workbench.graph.patch import Patch
@@ -35,7 +36,7 @@ class Trace:
     """A trace file that is whole and of a known version."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = expanded(path)
         try:
             content = json.loads(self.path.read_bytes())
         except OSError as error:
