@@ -196,7 +196,8 @@ def cuts(d, x):
         lengths = d.pick(None, 1, 2, [cut, size - cut])
         sequence = d.node("SplitToSequence", x, axis=axis, split=lengths, keepdims=d.near(1, 0))
         parts = [d.node("SequenceAt", sequence, d.constant(d.near(index, -1, 0))) for index in range(d.pick(1, 2))]
-    inner = d.node("Concat", *d.near(parts, parts[::-1]), axis=d.near(axis, 0))
+    # onnxruntime joins an empty part along any axis, and behind a sequence onnx cannot see that this is invalid.
+    inner = d.node("Concat", *d.near(parts, parts[::-1]), axis=d.near(axis, 0) if 0 < cut < size else axis)
     if d.rarely(2):
         d.node("Concat", inner, _other(d, x), axis=d.near(axis, 0))
 
