@@ -31,7 +31,6 @@ TOLERANCE: dict[int, float] = {
 }
 #: A whole model gets this many times a region's tolerance, since the rounding of its steps adds up.
 MODEL_FACTOR = 5
-_ELEMENTWISE = operators.UNARY | operators.BROADCASTING | {"Cast", "Identity"}
 #: Their second operand may trap, or has a range to keep to.
 _RESTRICTED = ("BitShift", "Div", "Mod", "Pow")
 #: From their third input on, these add something.
@@ -67,7 +66,7 @@ def _varied(old: Side, new: Side, facts: Mapping[Value, Fact]) -> set[Value]:
     as_data = {value for node in nodes if node.op not in ("Shape", "Size") for value in node.reads}
     as_data.update(old.outputs, new.outputs)
     floats = {value for value, fact in facts.items() if fact.element in FLOATS}
-    if not all(node.op in _ELEMENTWISE for node in nodes):
+    if not all(node.op in operators.ELEMENTWISE for node in nodes):
         # An integer may then be a size or an index.
         return floats & as_data
     restricted: set[Value] = set()

@@ -13,6 +13,7 @@ import numpy as np
 from workbench.check.tally import Tally
 from workbench.check.variations import EDGES, Feed, variations
 from workbench.check.verdict import Check, Verdict
+from workbench.graph.sizes import clash
 from workbench.worker.execute import Compiled, Program, cause
 
 _SAMPLE = "the sample inputs"
@@ -36,9 +37,7 @@ class Source:
     shape: tuple[int | None, ...] | None
 
     def contradicted_by(self, data: Any) -> bool:
-        if self.shape is None or not isinstance(data, np.ndarray):
-            return False
-        return data.ndim != len(self.shape) or any(size not in (None, n) for size, n in zip(self.shape, data.shape))
+        return isinstance(data, np.ndarray) and clash(self.shape, data.shape)
 
 
 @dataclass(frozen=True)

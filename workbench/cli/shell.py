@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import json
 import sys
 from argparse import Namespace
@@ -14,7 +13,7 @@ from workbench.graph.files import expanded, is_stream, target_of
 from workbench.render.text import printable
 
 
-def emit(arguments: argparse.Namespace, data: Callable[[], dict[str, Any]], text: Callable[[], str]) -> None:
+def emit(arguments: Namespace, data: Callable[[], dict[str, Any]], text: Callable[[], str]) -> None:
     """Print a result in the form that was asked for, in whatever the terminal can encode."""
     result = json.dumps(data(), indent=1) if arguments.json else printable(text())
     encoding = sys.stdout.encoding or "utf-8"

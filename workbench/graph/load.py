@@ -17,7 +17,7 @@ from workbench.errors import ModelError
 from workbench.graph.external import DataFolder
 from workbench.graph.files import expanded
 from workbench.graph.model import Model
-from workbench.graph.operators import standard
+from workbench.graph.operators import opsets, standard
 from workbench.graph.read import MAX_DEPTH, body_protos
 from workbench.graph.tensors import Tensor
 
@@ -134,7 +134,7 @@ def _require_model(proto: ModelProto, name: str) -> None:
         raise ModelError(f"{name} has no graph or no IR version: it is truncated, or no ONNX model.")
     if not proto.opset_import:
         raise ModelError(f"{name} names no opset: it is truncated, or older than IR version 3. Export it again.")
-    opset = next((entry.version for entry in proto.opset_import if not standard(entry.domain)), OLDEST_OPSET)
+    opset = opsets(proto).get("", OLDEST_OPSET)
     if opset < OLDEST_OPSET and any(not standard(node.domain) for node in proto.graph.node):
         raise ModelError(
             f"{name} has opset {opset}, and the oldest that onnxruntime and the workbench take is {OLDEST_OPSET}. "

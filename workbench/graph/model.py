@@ -54,7 +54,7 @@ class Model:
             ir_version=proto.ir_version, opset_import=proto.opset_import, functions=proto.functions
         )
         self.header.graph.input.extend(proto.graph.input)
-        self.opsets = _opsets(self.header)
+        self.opsets = operators.opsets(self.header)
         self.main = Graph(self, proto.graph, None, (-1, 0))
         ids = itertools.count()
         read_graph(self.main, ids, lambda _: None)
@@ -228,7 +228,7 @@ class Model:
             self.touched.add(key)
 
     def _read_header(self) -> None:
-        self.opsets = _opsets(self.header)
+        self.opsets = operators.opsets(self.header)
         self.touched.add(self.EVERYTHING)
         main = self.main
         for value in main.inputs:
@@ -277,7 +277,3 @@ class Model:
             for value in self.settle(self.nodes[key]):
                 push(value.raw_readers.values())
                 push(graph.owner for graph in value.exits)
-
-
-def _opsets(header: ModelProto) -> dict[str, int]:
-    return {operators.standard(entry.domain): entry.version for entry in header.opset_import}

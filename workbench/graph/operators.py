@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from onnx import AttributeProto, TensorProto, defs, helper, numpy_helper
+from onnx import AttributeProto, ModelProto, TensorProto, defs, helper, numpy_helper
 
 #: Functions of one element of the first input. Further inputs are scalars.
 ACTIVATIONS = frozenset(
@@ -24,6 +24,7 @@ BROADCASTING = COMPARISONS | (
     {"Add", "And", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Div", "Max", "Mean", "Min", "Mod", "Mul"}
     | {"Or", "Pow", "Sub", "Sum", "Where", "Xor"}
 )
+ELEMENTWISE = UNARY | BROADCASTING | {"Cast", "Identity"}
 COMMUTATIVE = frozenset({"Add", "And", "Equal", "Max", "Min", "Mul", "Or", "Xor"})
 #: Operators that keep the elements in order and change only the shape.
 RESHAPES = frozenset({"Flatten", "Reshape", "Squeeze", "Unsqueeze"})
@@ -110,3 +111,8 @@ def sole_element(input_type: str) -> int:
     """The element type of an input that the specification fixes, as in "tensor(float)"; 0 for a type variable."""
     name = input_type.removeprefix("tensor(").removesuffix(")").upper()
     return TensorProto.DataType.Value(name) if input_type.startswith("tensor(") else 0
+
+
+def opsets(model: ModelProto) -> dict[str, int]:
+    """The version that a model imports of each domain."""
+    return {standard(entry.domain): entry.version for entry in model.opset_import}

@@ -124,6 +124,25 @@ def _fault(schema: OpSchema, given: tuple[bool, ...], outputs: int, attributes: 
     return ""
 
 
+def after_needs(needs: Sequence[set[int]]) -> list[int]:
+    """Each index after those that it needs, and otherwise in order.
+
+    Those that wait on a cycle are left out, and `needs` then holds what they still wait for.
+    """
+    waiting: list[list[int]] = [[] for _ in needs]
+    for index, needed in enumerate(needs):
+        for earlier in needed:
+            waiting[earlier].append(index)
+    ready, order = [index for index, needed in enumerate(needs) if not needed], []
+    while ready:
+        order.append(done := heapq.heappop(ready))
+        for index in waiting[done]:
+            needs[index].remove(done)
+            if not needs[index]:
+                heapq.heappush(ready, index)
+    return order
+
+
 def _runnable_order(graph: Graph, nodes: Sequence[Node]) -> list[Node]:
     """The nodes with each after those that it reads, and otherwise as they are stored."""
     makers: dict[Value, int] = {}
@@ -135,18 +154,7 @@ def _runnable_order(graph: Graph, nodes: Sequence[Node]) -> list[Node]:
     needs = [{makers[value] for value in node.reads if value in makers} for node in nodes]
     if all(max(needed, default=-1) < index for index, needed in enumerate(needs)):
         return list(nodes)
-    waiting: list[list[int]] = [[] for _ in nodes]
-    for index, needed in enumerate(needs):
-        for earlier in needed:
-            waiting[earlier].append(index)
-    ready, order = [index for index, needed in enumerate(needs) if not needed], []
-    while ready:
-        done = heapq.heappop(ready)
-        order.append(nodes[done])
-        for index in waiting[done]:
-            needs[index].remove(done)
-            if not needs[index]:
-                heapq.heappush(ready, index)
+    order = [nodes[index] for index in after_needs(needs)]
     if len(order) < len(nodes):
         index, met = next(index for index, needed in enumerate(needs) if needed), set()
         while index not in met:

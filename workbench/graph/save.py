@@ -44,7 +44,8 @@ def to_proto(model: Model) -> ModelProto:
 def require_spared(model: Model, path: str | os.PathLike[str]) -> None:
     """Refuse to write over the weights that the model was loaded with."""
     target = target_of(path)
-    if any(file.unchanged and file.path == target.resolve() for file in model.folder.files.values()):
+    resolved = target.resolve()
+    if any(file.path == resolved and file.unchanged for file in model.folder.files.values()):
         raise WorkbenchError(f"{target} holds the model's weights, and is not overwritten. Choose another name.")
 
 

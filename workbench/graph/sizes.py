@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 _LONGEST_TEXT = 160
@@ -255,7 +255,7 @@ def fits(small: Shape | None, large: Shape | None) -> bool | None:
     return broadcast(small, large) == large
 
 
-def clash(a: Shape | None, b: Shape | None) -> bool:
+def clash(a: Sequence[Dim | None] | None, b: Sequence[Dim | None] | None) -> bool:
     """Whether two shapes are known to differ: in rank, or in a size that is static in both."""
     if a is None or b is None:
         return False

@@ -9,7 +9,7 @@ from onnx import AttributeProto, FunctionProto, NodeProto
 from workbench.graph import operators
 from workbench.graph.edit import Edit
 from workbench.graph.nodes import Node, Value
-from workbench.graph.read import nested_protos
+from workbench.graph.read import after_needs, nested_protos
 from workbench.graph.splice import constants, splice
 from workbench.graph.write import write_node
 from workbench.rules.blockers import Blocker, Kind, not_constant
@@ -55,20 +55,11 @@ def _bind(nodes: Iterable[NodeProto], settings: Mapping[str, AttributeProto]) ->
 
 def _runnable(nodes: Sequence[NodeProto]) -> list[NodeProto]:
     """The nodes with each after those that it reads, and otherwise as they are stored. A cycle comes last."""
-    unmade = {name for node in nodes for name in node.output if name}
-    ordered: list[NodeProto] = []
-    while nodes:
-        waiting = []
-        for node in nodes:
-            if unmade.isdisjoint(name for inner in nested_protos([node]) for name in inner.input):
-                ordered.append(node)
-                unmade.difference_update(node.output)
-            else:
-                waiting.append(node)
-        if len(waiting) == len(nodes):
-            break
-        nodes = waiting
-    return [*ordered, *nodes]
+    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    reads = ({name for inner in nested_protos([node]) for name in inner.input} for node in nodes)
+    needs = [{makers[name] for name in names if name in makers} for names in reads]
+    order = after_needs(needs)
+    return [nodes[index] for index in order] + [node for node, needed in zip(nodes, needs) if needed]
 
 
 def _recursive(function: FunctionProto, functions: Iterable[FunctionProto]) -> bool:

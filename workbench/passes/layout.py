@@ -13,7 +13,7 @@ from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import Operand, Term, op
 from workbench.rules.visit import Answer, visit
 
-ELEMENTWISE = operators.UNARY | operators.BROADCASTING | {"Cast", "Identity", "PRelu"}
+ELEMENTWISE = operators.ELEMENTWISE | {"PRelu"}
 _MAX_CHAIN = 6
 
 

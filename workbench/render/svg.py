@@ -7,16 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from workbench.render.layout import (
-    LINE_HEIGHT,
-    PADDING,
-    SIGN_WIDTH,
-    Frame,
-    Layout,
-    Route,
-    lay_out,
-    small_width,
-)
+from workbench.render.layout import LINE_HEIGHT, PADDING, SIGN_WIDTH, Frame, Layout, Route, lay_out, small_width
 from workbench.render.markup import Child, Markup, asset, tag
 from workbench.render.scene import Box, Form, Scene
 

@@ -90,15 +90,19 @@ def _run(run: Run) -> str:
     return printable("\n".join([head, *steps_table(run.steps), f"Against the original: {run.check!r}"]))
 
 
+def _lacks_only_the_opset(site: Site) -> bool:
+    return len(site.blockers) == 1 and bool(site.blockers[0].opset)
+
+
 def _blocked_rows(sites: Sequence[Site]) -> Iterator[str]:
     """One pass's blocked sites: those that only the opset blocks, with the flag that frees them, and the rest."""
-    freed = [site for site in sites if len(site.blockers) == 1 and site.blockers[0].opset]
+    freed = [site for site in sites if _lacks_only_the_opset(site)]
     if freed:
         flags = f"--opset {max(site.blockers[0].opset or 0 for site in freed)}"
         if freed[0].blockers[0].other_target:
             flags += " or --target onnxruntime"
         yield f"{count(len(freed), 'site')} blocked by the opset; {flags} frees {'them' if freed[1:] else 'it'}"
-    if others := [site for site in sites if site not in freed]:
+    if others := [site for site in sites if not _lacks_only_the_opset(site)]:
         kinds = dict.fromkeys(blocker.kind for site in others for blocker in site.blockers)
         yield f"{count(len(others), 'site')} blocked ({', '.join(kinds)})"
 

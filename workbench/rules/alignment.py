@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 
 from workbench.graph.nodes import Node, Value
 from workbench.rules.blockers import Blocker, Kind
-from workbench.rules.terms import (
-    Term,
-)
+from workbench.rules.terms import Term
 
 
 class Alignment(NamedTuple):

@@ -18,18 +18,7 @@ from workbench.rules.blockers import Blocker, Kind, computed, interposed, not_co
 from workbench.rules.chains import INTERPOSERS, Leaf, Reading, readings
 from workbench.rules.numbers import MISSING, Leftovers, same_number, same_setting
 from workbench.rules.pattern import Chain, Pattern
-from workbench.rules.terms import (
-    Call,
-    Either,
-    Named,
-    Operand,
-    Role,
-    Shared,
-    Term,
-    Variable,
-    formula,
-    is_optional,
-)
+from workbench.rules.terms import Call, Either, Named, Operand, Role, Shared, Term, Variable, formula, is_optional
 
 #: After this many steps for one spelling at one anchor, no further mismatches are tried.
 _MAX_EFFORT = 4000

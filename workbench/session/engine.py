@@ -66,7 +66,7 @@ class Engine:
 
     @property
     def is_open(self) -> bool:
-        return self._finalizer.alive
+        return not self.runtime.programs.closed
 
     def require_open(self) -> None:
         self.runtime.programs.require_open()

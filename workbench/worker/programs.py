@@ -52,7 +52,7 @@ class Programs:
         self._spilled: weakref.WeakKeyDictionary[Tensor, Mapped] = weakref.WeakKeyDictionary()
         #: The tensors that are mapped from the model's own data files.
         self._in_place: dict[Mapped, Tensor] = {}
-        self._closed = False
+        self.closed = False
         self._spilling = threading.Lock()
         self._parts: dict[Hashable, Program] = {}
 
@@ -66,11 +66,11 @@ class Programs:
         return self._folder.name
 
     def require_open(self) -> None:
-        if self._closed:
+        if self.closed:
             raise WorkbenchError("This session is closed.")
 
     def close(self) -> None:
-        self._closed = True
+        self.closed = True
         if self._folder is not None:
             self._folder.cleanup()
         self._folder = None
@@ -101,16 +101,15 @@ class Programs:
         fresh = {name: self.data(tensor) for name, tensor in stored.items() if tensor}
         return replace(program, constants={**program.constants, **fresh})
 
-    def too_new(self, header: ModelProto) -> str:
+    def too_new(self, opset: int) -> str:
         """Why onnxruntime will not load a model of this opset, if it will not."""
-        opset = next((entry.version for entry in header.opset_import if not operators.standard(entry.domain)), 0)
         if opset > _SETTLED_OPSET and opset > (newest := self.newest_opset()):
             return f"the installed onnxruntime knows opsets up to {newest}, and not {opset}"
         return ""
 
     def whole(self, model: Model, outputs: Iterable[Value] | None = None) -> Program:
         """The model as it stands, with its own outputs or with these."""
-        if obstacle := self.too_new(model.header):
+        if obstacle := self.too_new(model.opset):
             return Program(b"", obstacle=obstacle)
         stored = ((graph, item.tensor) for graph in model.graphs.values() for item in graph.initializers.values())
         if sum(t.nbytes for graph, t in stored if t and (graph.parent or t.element not in NATIVE)) > _MAX_EMBEDDED:
@@ -191,7 +190,8 @@ class Programs:
             name_apart(proto.graph)
             for value, fact in outputs:
                 _expose(proto.graph, local[value], fact)
-            program = Program(proto.SerializeToString(), libraries=self.libraries, obstacle=self.too_new(proto))
+            obstacle = self.too_new(operators.opsets(proto).get("", 0))
+            program = Program(proto.SerializeToString(), libraries=self.libraries, obstacle=obstacle)
             if plain and len(fed) == len(inputs) and not header.functions and len(program.model) < 2**14:
                 self._parts[key] = program
         constants = {local[value]: self.data(fact.tensor) for value, fact in fed.items() if fact.tensor}

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from onnx import ModelProto, TensorProto, helper
+from onnx import TensorProto
 
 from workbench.errors import WorkbenchError
 from workbench.graph import operators, sizes
@@ -91,7 +91,7 @@ class Runtime:
         return self.worker.call(function, *arguments, seconds=self.seconds)
 
     def knows(self, opset: int) -> bool:
-        return not self.programs.too_new(ModelProto(opset_import=[helper.make_opsetid("", opset)]))
+        return not self.programs.too_new(opset)
 
     def has_kernel(self, node: Node, given: Sequence[Fact], opset: int | None = None) -> bool | None:
         """Whether onnxruntime can run the node on such inputs; None where it cannot tell."""
