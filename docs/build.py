@@ -17,7 +17,7 @@ from nbclient import NotebookClient
 
 from workbench.errors import WorkbenchError
 from workbench.passes.catalogue import PASSES
-from workbench.render.pictures import proposal_svgs
+from workbench.render.pictures.records import proposal_svgs
 from workbench.rules.protocol import Pass
 from workbench.session.session import Session
 

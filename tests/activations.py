@@ -3,8 +3,8 @@
 import onnx
 
 from tests import oracle
-from workbench.graph import sizes
-from workbench.graph.load import load
+from workbench.graph.data import sizes
+from workbench.graph.io.load import load
 
 
 def wrong_facts(model, feed):

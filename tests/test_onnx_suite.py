@@ -16,7 +16,7 @@ from onnx import numpy_helper
 import workbench as wb
 from tests import oracle
 from tests.activations import wrong_facts
-from workbench.graph.load import load
+from workbench.graph.io.load import load
 
 EVERYTHING = os.environ.get("WORKBENCH_SUITE") == "all"
 SHARES = range(8) if EVERYTHING else range(1)

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 from workbench.errors import FeedError, ModelError, RuleError, StaleError, TraceError, WorkbenchError
 
 if TYPE_CHECKING:
-    from workbench.compare.adapters.functions import from_function
-    from workbench.compare.adapters.onnxscript_rules import from_onnxscript
+    from workbench.adapters.functions import from_function
+    from workbench.adapters.onnxscript_rules import from_onnxscript
     from workbench.compare.diff import diff
-    from workbench.compare.ort.latency import latency
-    from workbench.compare.ort.runtime import runtime
     from workbench.graph.nodes import UNKNOWN
+    from workbench.ort.analysis import runtime
+    from workbench.ort.latency import latency
     from workbench.rules.blockers import Blocker
+    from workbench.rules.findings import Proposal
     from workbench.rules.rewrite import Rewrite, rule
-    from workbench.rules.sites import Proposal
     from workbench.rules.terms import Constant, Scalar, either, like, op
     from workbench.rules.visit import visit
-    from workbench.session.explanation import Explanation
+    from workbench.session.explain.explanation import Explanation
     from workbench.session.history import Step
     from workbench.session.replay import replay
     from workbench.session.session import Session
@@ -25,17 +25,17 @@ if TYPE_CHECKING:
 # Imported on first use, so that the worker and `workbench --help` start without onnx.
 _HOMES = {
     "compare.diff": ("diff",),
-    "compare.adapters.functions": ("from_function",),
-    "compare.adapters.onnxscript_rules": ("from_onnxscript",),
-    "compare.ort.runtime": ("runtime",),
-    "compare.ort.latency": ("latency",),
+    "adapters.functions": ("from_function",),
+    "adapters.onnxscript_rules": ("from_onnxscript",),
+    "ort.analysis": ("runtime",),
+    "ort.latency": ("latency",),
     "rules.rewrite": ("Rewrite", "rule"),
     "graph.nodes": ("UNKNOWN",),
     "rules.blockers": ("Blocker",),
-    "rules.sites": ("Proposal",),
+    "rules.findings": ("Proposal",),
     "rules.terms": ("Constant", "Scalar", "either", "like", "op"),
     "rules.visit": ("visit",),
-    "session.explanation": ("Explanation",),
+    "session.explain.explanation": ("Explanation",),
     "session.history": ("Step",),
     "session.replay": ("replay",),
     "session.session": ("Session",),

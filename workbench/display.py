@@ -12,25 +12,25 @@ class Shown:
     """A record with a static picture in notebooks."""
 
     def _repr_html_(self) -> str | None:
-        from workbench.render import records
+        from workbench.render import dispatch
 
-        return records.to_html(self)
+        return dispatch.to_html(self)
 
 
 def live(session: Session) -> Any:
     """The MIME bundle of a live view, with a static one for readers without a kernel."""
-    from workbench.widgets.show import bundle
+    from workbench.widgets.mime_bundle import bundle
 
     return bundle(session)
 
 
 def text(subject: object) -> str:
-    from workbench.render import records
+    from workbench.render import dispatch
 
-    return records.to_text(subject)
+    return dispatch.to_text(subject)
 
 
 def report(session: Session) -> str:
-    from workbench.render.report import to_report
+    from workbench.render.html.report import to_report
 
     return to_report(session)

@@ -9,7 +9,7 @@ import workbench as wb
 from tests.graphs import chain, gelu, named
 from tests.oracle import export, ops, parse
 from workbench import Rewrite, op, rule, visit
-from workbench.worker import programs, runtime
+from workbench.worker import client, programs
 
 
 @rule
@@ -254,7 +254,7 @@ def test_the_steps_before_a_rule_that_raises_get_the_model_check():
 
 
 def test_an_opset_that_onnxruntime_does_not_know_is_no_failure(monkeypatch):
-    monkeypatch.setattr(runtime, "_newest_opset", lambda: 23)
+    monkeypatch.setattr(client, "_newest_opset", lambda: 23)
     text = "g (float[N,8] x) => (float[N,8] y) { s = Sigmoid(x) y = Mul(x, s) }"
     run = wb.Session(parse(text, 24), ["swish"]).run()
     assert [(step.applied, step.check.verdict) for step in run.steps] == [(True, "unchecked")]

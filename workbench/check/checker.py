@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.check import trials
-from workbench.check.activations import Activations, key_of
+from workbench.check.captured import Activations, key_of
 from workbench.check.feeds import Feed
-from workbench.check.setup import model_tolerance, trial_of
+from workbench.check.trial_setup import model_tolerance, trial_of
 from workbench.check.verdict import Check, Verdict
 from workbench.errors import FeedError
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node, Value
 from workbench.graph.patch import Patch
+from workbench.worker.client import Runtime
 from workbench.worker.execute import Program, cause
 from workbench.worker.process import CrashError, LostError, RunError
-from workbench.worker.runtime import Runtime
 
 _numbers = itertools.count()
 

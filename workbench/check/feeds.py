@@ -15,12 +15,12 @@ from google.protobuf.message import DecodeError
 from onnx import OptionalProto, SequenceProto, TensorProto, TypeProto, numpy_helper
 
 from workbench.errors import FeedError
-from workbench.graph.dtypes import FLOATS, element_type, numpy_type, type_name
-from workbench.graph.facts import show
-from workbench.graph.files import expanded
+from workbench.graph.data.dtypes import FLOATS, element_type, numpy_type, type_name
+from workbench.graph.data.facts import show
+from workbench.graph.data.sizes import clash
+from workbench.graph.io.files import expanded
 from workbench.graph.model import Model
 from workbench.graph.nodes import Value
-from workbench.graph.sizes import clash
 
 Feed: TypeAlias = dict[str, Any]
 _One: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]

@@ -11,12 +11,13 @@ from onnx import TensorProto, TypeProto
 
 from workbench.check.feeds import Feed
 from workbench.errors import FeedError
-from workbench.graph import operators, sizes
-from workbench.graph.dtypes import FLOATS, INTEGERS, Array, numpy_type
-from workbench.graph.facts import Fact, from_type, show
+from workbench.graph import operators
+from workbench.graph.data import sizes
+from workbench.graph.data.dtypes import FLOATS, INTEGERS, Array, numpy_type
+from workbench.graph.data.facts import Fact, from_type, show
+from workbench.graph.data.sizes import Size
 from workbench.graph.model import Model
 from workbench.graph.nodes import Value
-from workbench.graph.sizes import Size
 
 #: The most elements that are made up for one input.
 MAX_ELEMENTS = 2**28

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.check.compare import compare, identical, input_scale
+from workbench.check.tolerance import compare, identical, input_scale
 from workbench.check.variations import Feed, noisy
 from workbench.check.verdict import Check, Difference, Verdict
 from workbench.words import count

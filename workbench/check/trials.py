@@ -13,7 +13,7 @@ import numpy as np
 from workbench.check.tally import Tally
 from workbench.check.variations import EDGES, Feed, variations
 from workbench.check.verdict import Check, Verdict
-from workbench.graph.sizes import clash
+from workbench.graph.data.sizes import clash
 from workbench.worker.execute import Compiled, Program, cause
 
 _SAMPLE = "the sample inputs"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.check.compare import is_float
+from workbench.check.tolerance import is_float
 
 Feed = Mapping[str, Any]
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from workbench.check.verdict import Verdict
 from workbench.cli.shell import emit, require_writable, running_options
 from workbench.compare import diff as diffs
-from workbench.compare.ort import runtime as reports
 from workbench.errors import WorkbenchError
+from workbench.ort import analysis
 
 
 def diff(arguments: Namespace) -> int:
@@ -26,14 +26,14 @@ def runtime(arguments: Namespace) -> int:
         raise WorkbenchError("-o, --trace, --opset and --budget belong to the repair. Add --repair.")
     require_writable(output, trace)
     require_writable(trace, sparing=arguments.model)
-    report = reports.runtime(
+    report = analysis.runtime(
         Path(arguments.model),
         repair=arguments.repair,
         level=arguments.level,
         provider=arguments.provider,
         opset=arguments.opset,
         shapes=dict(arguments.shape),
-        budget=reports.BUDGET if arguments.budget is None else arguments.budget,
+        budget=analysis.BUDGET if arguments.budget is None else arguments.budget,
         **running_options(arguments),
     )
     if report.repair:

@@ -15,8 +15,8 @@ from typing import Any
 from urllib.parse import quote
 
 from workbench.errors import WorkbenchError
-from workbench.graph.files import expanded
-from workbench.graph.load import load
+from workbench.graph.io.files import expanded
+from workbench.graph.io.load import load
 
 _TOUR = "01-tour.ipynb"
 _INTRODUCTION = """\

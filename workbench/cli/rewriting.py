@@ -9,9 +9,9 @@ from typing import Any
 from workbench.check.verdict import Verdict
 from workbench.cli.shell import emit, require_writable, running_options
 from workbench.passes import catalogue
-from workbench.render import text
+from workbench.render.text import records
 from workbench.session import replay as replaying
-from workbench.session.explanation import Explanation
+from workbench.session.explain.explanation import Explanation
 from workbench.session.run import Run, Stop
 from workbench.session.session import Session, engine_of
 
@@ -49,9 +49,9 @@ def _conclude(arguments: Namespace, session: Session, run: Run, left: Explanatio
         }
 
     def words() -> str:
-        blocked = text.blocked_summary(left)
+        blocked = records.blocked_summary(left)
         head = [f"Blocked (`workbench explain {arguments.output}` says why):"] if blocked else []
-        return "\n".join([text.to_text(run), *head, *blocked, f"Wrote {arguments.output}"])
+        return "\n".join([records.to_text(run), *head, *blocked, f"Wrote {arguments.output}"])
 
     emit(arguments, data, words)
     failed = [step for step in run.steps if step.check.verdict is Verdict.FAIL and arguments.command == "optimize"]
@@ -66,7 +66,7 @@ def optimize(arguments: Namespace) -> int:
         if arguments.trace:
             session.save_trace(arguments.trace)
         run = Run(session.history, result.check, session.nodes_before, session.node_count, result.stopped)
-        return _conclude(arguments, session, run, engine_of(session).inquiry.held_back())
+        return _conclude(arguments, session, run, engine_of(session).explainer.held_back())
 
 
 def replay(arguments: Namespace) -> int:
@@ -82,12 +82,12 @@ def replay(arguments: Namespace) -> int:
 def explain(arguments: Namespace) -> int:
     with _session(arguments, "off") as session:
         explanation = session.explain(arguments.pass_name, at=arguments.at)
-        emit(arguments, explanation.to_json, lambda: text.to_text(explanation))
+        emit(arguments, explanation.to_json, lambda: records.to_text(explanation))
     return 0
 
 
 def passes(arguments: Namespace) -> int:
     listed = [{"name": owner.name, "summary": owner.summary, "exact": owner.exact} for owner in catalogue.PASSES]
-    lines = text.table([(owner.name, owner.summary) for owner in catalogue.PASSES])
+    lines = records.table([(owner.name, owner.summary) for owner in catalogue.PASSES])
     emit(arguments, lambda: {"passes": listed}, lambda: "\n".join(lines))
     return 0

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.graph.files import expanded, is_stream, target_of
-from workbench.render.text import printable
+from workbench.graph.io.files import expanded, is_stream, target_of
+from workbench.render.text.records import printable
 
 
 def emit(arguments: Namespace, data: Callable[[], dict[str, Any]], text: Callable[[], str]) -> None:

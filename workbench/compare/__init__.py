@@ -1,1 +1,1 @@
-"""Two models side by side, and what other tools do to one."""
+"""Compares two models: their interfaces, their graphs, and where their values first differ."""

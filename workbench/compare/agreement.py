@@ -9,19 +9,19 @@ from dataclasses import dataclass, replace
 from workbench.check import samples
 from workbench.check.feeds import Feed, as_fed, described, fits
 from workbench.check.verdict import Check, Difference, Verdict
-from workbench.compare import contest
-from workbench.compare.contest import Contest, Round, Runnable
+from workbench.compare import run_pair
 from workbench.compare.interfaces import counterparts
 from workbench.compare.probes import Probe, Probes
+from workbench.compare.run_pair import ModelPair, Round, Runnable
 from workbench.errors import FeedError
-from workbench.graph.dtypes import NATIVE
+from workbench.graph.data.dtypes import NATIVE
 from workbench.graph.model import Model
 from workbench.graph.nodes import Value
 from workbench.words import count
+from workbench.worker.client import Runtime
 from workbench.worker.execute import cause
 from workbench.worker.process import CrashError, RunError
 from workbench.worker.programs import fed_name
-from workbench.worker.runtime import Runtime
 
 #: About this many bytes of feeds, and at most this many feeds, go to the worker at a time.
 _BATCH_BYTES, _BATCH_FEEDS = 2**25, 16
@@ -89,7 +89,7 @@ class Reference:
 
     def _runs(self, feed: Feed) -> bool:
         try:
-            return self._runtime.call(contest.runs, self._program, self._fed(feed))
+            return self._runtime.call(run_pair.runs, self._program, self._fed(feed))
         except CrashError:
             self._crashes += 1
             if self._crashes >= _CRASHES:
@@ -117,22 +117,22 @@ class Reference:
         if batch:
             yield batch
 
-    def _play(self, match: Contest, feeds: Sequence[Feed]) -> Iterator[Round]:
+    def _play(self, match: ModelPair, feeds: Sequence[Feed]) -> Iterator[Round]:
         try:
-            yield from self._runtime.call(contest.play, match, feeds)
+            yield from self._runtime.call(run_pair.play, match, feeds)
         except CrashError:
             for feed in itertools.takewhile(lambda _: self._crashes < _CRASHES, feeds):
                 yield self._play_singly(match, feed)
 
-    def _play_singly(self, match: Contest, feed: Feed) -> Round:
+    def _play_singly(self, match: ModelPair, feed: Feed) -> Round:
         """After a crash: which feed it was, and which model."""
         try:
-            self._runtime.call(contest.play, match, [feed], True)
+            self._runtime.call(run_pair.play, match, [feed], True)
         except CrashError as error:
             self._crashes += 1
             return Round(first_error=str(error))
         try:
-            return self._runtime.call(contest.play, match, [feed])[0]
+            return self._runtime.call(run_pair.play, match, [feed])[0]
         except CrashError as error:
             return Round(second_error=str(error))
 
@@ -146,7 +146,7 @@ class Reference:
     def against(self, second: Runnable, relative: float) -> Check:
         if self._why or not self._compared:
             return Check(Verdict.UNCHECKED, self._why or "the models have no output in common")
-        match = Contest(self._program, second, tuple(value.name for value in self._compared), relative)
+        match = ModelPair(self._program, second, tuple(value.name for value in self._compared), relative)
         rounds, why = [], ""
         self._crashes = 0
         for batch in itertools.takewhile(lambda _: self._crashes < _CRASHES, self._batches()):
@@ -191,9 +191,9 @@ class Reference:
         shown = [v for v in values if v in pairs and v.element in NATIVE and pairs[v].graph.parent is None]
         programs = self._runtime.programs
         sides = programs.whole(self._model, shown), programs.whole(self._rival, [pairs[value] for value in shown])
-        match = Contest(*sides, tuple(value.name for value in shown), relative)
+        match = ModelPair(*sides, tuple(value.name for value in shown), relative)
         try:
-            results = self._runtime.call(contest.inner_differences, match, self._fed(dict(failure.counterexample)))
+            results = self._runtime.call(run_pair.inner_differences, match, self._fed(dict(failure.counterexample)))
         except RunError:
             results = []
         found = {value: result for value, result in zip(shown, results) if not result.random}

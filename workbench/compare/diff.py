@@ -11,7 +11,7 @@ from typing import Any
 
 from workbench import display
 from workbench.check.feeds import FeedSource, read_feeds
-from workbench.check.setup import model_tolerance
+from workbench.check.trial_setup import model_tolerance
 from workbench.check.verdict import Check, Verdict
 from workbench.compare.agreement import Divergence, Reference
 from workbench.compare.interfaces import InterfaceChange, interface_changes
@@ -19,9 +19,9 @@ from workbench.compare.pairing import Pairing
 from workbench.compare.regions import Region, changed_regions
 from workbench.errors import WorkbenchError
 from workbench.graph import operators
-from workbench.graph.load import ModelSource, load
+from workbench.graph.io.load import ModelSource, load
+from workbench.worker.client import Runtime
 from workbench.worker.process import TIME_LIMIT
-from workbench.worker.runtime import Runtime
 
 
 @dataclass(frozen=True, eq=False, repr=False)

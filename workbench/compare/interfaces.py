@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from workbench.graph.facts import Fact, input_fact
+from workbench.graph.data.facts import Fact, input_fact
 from workbench.graph.model import Model
 from workbench.graph.nodes import Value
 

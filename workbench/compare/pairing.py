@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from functools import cache
 
-from workbench.compare.essence import settings_of, stored
-from workbench.graph import sizes
+from workbench.compare.fingerprints import settings_of, stored
+from workbench.graph.data import sizes
 from workbench.graph.model import Model
 from workbench.graph.nodes import Graph, Node, Value
 

@@ -11,8 +11,9 @@ import numpy as np
 from workbench.check import samples
 from workbench.check.feeds import Feed
 from workbench.errors import FeedError
-from workbench.graph import operators, sizes
-from workbench.graph.dtypes import FLOATS, INTEGERS, Array
+from workbench.graph import operators
+from workbench.graph.data import sizes
+from workbench.graph.data.dtypes import FLOATS, INTEGERS, Array
 from workbench.graph.model import Model
 from workbench.graph.nodes import Value
 

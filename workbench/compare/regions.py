@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench import display
-from workbench.compare.census import census, exchange, listed
-from workbench.compare.essence import settings_of, stored
+from workbench.compare.fingerprints import settings_of, stored
+from workbench.compare.operator_counts import count_operators, exchange, listed
 from workbench.compare.pairing import Pairing
 from workbench.graph.nodes import Node
 
@@ -62,10 +62,10 @@ def changed_regions(pairing: Pairing) -> tuple[Region, ...]:
 
 
 def _summary(before: tuple[Node, ...], after: tuple[Node, ...]) -> str:
-    if changed := exchange(census(before), census(after)):
+    if changed := exchange(count_operators(before), count_operators(after)):
         return changed
     if len(before) != 1 or len(after) != 1 or before[0].op == "Constant":
-        return f"{listed(census(before)) or 'a constant'} changed"
+        return f"{listed(count_operators(before)) or 'a constant'} changed"
     (old,), (new,) = before, after
     mine, theirs = settings_of(old), settings_of(new)
     details = [

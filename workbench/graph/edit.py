@@ -10,15 +10,16 @@ from dataclasses import replace
 from onnx import ModelProto, NodeProto, helper
 
 from workbench.errors import RuleError
-from workbench.graph import infer, operators
-from workbench.graph.dtypes import FLOATS
-from workbench.graph.facts import Fact, constant_fact
+from workbench.graph import operators
+from workbench.graph.data.dtypes import FLOATS
+from workbench.graph.data.facts import Fact, constant_fact
+from workbench.graph.data.tensors import Tensor
+from workbench.graph.from_proto import read_node
+from workbench.graph.inference import infer
 from workbench.graph.model import Model
 from workbench.graph.nodes import Graph, Initializer, Node, Value
 from workbench.graph.patch import Patch
-from workbench.graph.read import read_node
-from workbench.graph.tensors import Tensor
-from workbench.graph.write import write_node
+from workbench.graph.to_proto import write_node
 
 
 class Edit:

@@ -13,13 +13,14 @@ from functools import cached_property
 from onnx import ModelProto
 
 from workbench.errors import StaleError
-from workbench.graph import infer, operators
-from workbench.graph.external import DataFolder
-from workbench.graph.facts import Fact, constant_fact, input_fact
+from workbench.graph import operators
+from workbench.graph.data.external import DataFolder
+from workbench.graph.data.facts import Fact, constant_fact, input_fact
+from workbench.graph.from_proto import read_graph, require_text
+from workbench.graph.inference import infer
 from workbench.graph.nodes import Graph, Initializer, Node, Value
 from workbench.graph.operands import operand_key
 from workbench.graph.patch import Patch
-from workbench.graph.read import read_graph, require_text
 
 
 class Model:

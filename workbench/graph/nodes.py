@@ -12,10 +12,10 @@ import numpy as np
 from onnx import GraphProto, NodeProto
 
 from workbench.graph import operators
-from workbench.graph.dtypes import Array, numpy_type
-from workbench.graph.facts import Fact
-from workbench.graph.sizes import Shape
-from workbench.graph.tensors import Tensor
+from workbench.graph.data.dtypes import Array, numpy_type
+from workbench.graph.data.facts import Fact
+from workbench.graph.data.sizes import Shape
+from workbench.graph.data.tensors import Tensor
 
 if TYPE_CHECKING:
     from workbench.graph.model import Model

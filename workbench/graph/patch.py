@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from onnx import ModelProto
 
-from workbench.graph.facts import Fact
+from workbench.graph.data.facts import Fact
 from workbench.graph.nodes import Initializer, Node, Value
 
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from onnx import GraphProto, NodeProto
 
 from workbench.errors import ModelError
+from workbench.graph.data.tensors import Tensor
 from workbench.graph.edit import Edit
+from workbench.graph.from_proto import body_protos
 from workbench.graph.nodes import Node, Value
-from workbench.graph.read import body_protos
-from workbench.graph.tensors import Tensor
 
 
 def splice(

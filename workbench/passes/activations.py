@@ -6,7 +6,7 @@ import math
 
 from onnx import TensorProto
 
-from workbench.graph.dtypes import Array
+from workbench.graph.data.dtypes import Array
 from workbench.graph.nodes import Value
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Constant, Scalar, Term, op

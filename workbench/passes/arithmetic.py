@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from workbench.graph import operators, sizes
-from workbench.graph.dtypes import FLOATS, INTEGERS, Array, type_name
-from workbench.graph.facts import show
+from workbench.graph import operators
+from workbench.graph.data import sizes
+from workbench.graph.data.dtypes import FLOATS, INTEGERS, Array, type_name
+from workbench.graph.data.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.operands import operand_orders
 from workbench.passes.fills import fill_of

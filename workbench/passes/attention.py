@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto
 
-from workbench.graph import sizes
-from workbench.graph.dtypes import FLOATS, holds_all, type_name
-from workbench.graph.facts import show
+from workbench.graph.data import sizes
+from workbench.graph.data.dtypes import FLOATS, holds_all, type_name
+from workbench.graph.data.facts import show
+from workbench.graph.data.sizes import Shape
 from workbench.graph.nodes import Value
-from workbench.graph.sizes import Shape
-from workbench.passes.layout import transposed
 from workbench.passes.masks import SWALLOWING, Masks, mask_operand, scores_shape
+from workbench.passes.transposes import transposed
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Scalar, Term, either, number, op

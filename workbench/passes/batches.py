@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from workbench.graph import operators
+from workbench.graph.data.sizes import Shape
 from workbench.graph.nodes import Node, Value
-from workbench.graph.sizes import Shape
 from workbench.passes.reshapes import reshaped
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.terms import Operand, like

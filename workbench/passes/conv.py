@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from workbench.graph import sizes
-from workbench.graph.dtypes import Array
-from workbench.graph.facts import show
+from workbench.graph.data import sizes
+from workbench.graph.data.dtypes import Array
+from workbench.graph.data.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.operands import maker, operand_orders
 from workbench.passes.weights import stored

@@ -10,10 +10,10 @@ import numpy as np
 from onnx import NodeProto
 
 from workbench.graph.edit import Edit
+from workbench.graph.from_proto import body_protos
 from workbench.graph.nodes import Node, Value
 from workbench.graph.operands import same_operand
-from workbench.graph.read import body_protos
-from workbench.graph.write import write_node
+from workbench.graph.to_proto import write_node
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.protocol import Context
 from workbench.rules.terms import formula

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from workbench.graph.nodes import Node, Value
-from workbench.passes.layout import transposed
+from workbench.passes.transposes import transposed
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.protocol import Context
 from workbench.rules.terms import Operand, op

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.graph import operators
-from workbench.graph.dtypes import NATIVE, Array, numpy_type
+from workbench.graph.data.dtypes import NATIVE, Array, numpy_type
 from workbench.graph.nodes import Node, Value
 from workbench.rules.blockers import escape
 from workbench.rules.terms import like, op

@@ -8,12 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import TensorProto
 
-from workbench.graph import infer, operators, sizes
-from workbench.graph.dtypes import NATIVE, numpy_type
+from workbench.graph import operators
+from workbench.graph.data import sizes
+from workbench.graph.data.dtypes import NATIVE, numpy_type
+from workbench.graph.data.facts import show
+from workbench.graph.data.tensors import Tensor
 from workbench.graph.edit import Edit
-from workbench.graph.facts import show
+from workbench.graph.inference import infer
 from workbench.graph.nodes import Node, Value
-from workbench.graph.tensors import Tensor
 from workbench.rules.blockers import Blocker, Kind, not_constant
 from workbench.rules.protocol import Context
 from workbench.rules.visit import Answer, Draft, Remote, visit

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from workbench.graph import sizes
-from workbench.graph.dtypes import FLOATS, Array, type_name
-from workbench.graph.facts import show
+from workbench.graph.data import sizes
+from workbench.graph.data.dtypes import FLOATS, Array, type_name
+from workbench.graph.data.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.operands import maker
 from workbench.passes.weights import stored

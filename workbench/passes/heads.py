@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from workbench.graph import sizes
-from workbench.graph.facts import show
+from workbench.graph.data import sizes
+from workbench.graph.data.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.terms import Operand, like, op

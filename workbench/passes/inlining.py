@@ -8,10 +8,10 @@ from onnx import AttributeProto, FunctionProto, NodeProto
 
 from workbench.graph import operators
 from workbench.graph.edit import Edit
+from workbench.graph.from_proto import after_needs, nested_protos
 from workbench.graph.nodes import Node, Value
-from workbench.graph.read import after_needs, nested_protos
 from workbench.graph.splice import constants, splice
-from workbench.graph.write import write_node
+from workbench.graph.to_proto import write_node
 from workbench.rules.blockers import Blocker, Kind, not_constant
 from workbench.rules.protocol import Context
 from workbench.rules.visit import Answer, Draft, Remote, visit

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import TensorProto
 
-from workbench.graph import operators, sizes
-from workbench.graph.dtypes import FLOATS, numpy_type, rounding
+from workbench.graph import operators
+from workbench.graph.data import sizes
+from workbench.graph.data.dtypes import FLOATS, numpy_type, rounding
+from workbench.graph.data.sizes import Shape
 from workbench.graph.nodes import Value
-from workbench.graph.sizes import Shape
 from workbench.rules.terms import Operand, Term, op
 
 #: A fill of this or less swallows any score, and any other mask that is added to it.

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from workbench.graph import operators, sizes
-from workbench.graph.dtypes import FLOATS, INTEGERS
-from workbench.graph.facts import show
+from workbench.graph import operators
+from workbench.graph.data import sizes
+from workbench.graph.data.dtypes import FLOATS, INTEGERS
+from workbench.graph.data.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.rules.blockers import Blocker, Kind, computed, escape, origin_of, standing
 from workbench.rules.terms import Operand, like

@@ -6,14 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from workbench.graph import operators, sizes
-from workbench.graph.dtypes import type_name
+from workbench.graph import operators
+from workbench.graph.data import sizes
+from workbench.graph.data.dtypes import type_name
+from workbench.graph.data.facts import show
 from workbench.graph.edit import Edit
-from workbench.graph.facts import show
+from workbench.graph.inference.shapes.registry import numbers
+from workbench.graph.inference.shapes.slices import FAR
 from workbench.graph.nodes import UNKNOWN, Node
 from workbench.graph.operands import operand_orders
-from workbench.graph.shapes.rules import numbers
-from workbench.graph.shapes.slices import FAR
 from workbench.passes.fills import fill_of
 from workbench.rules.blockers import Blocker, Kind, not_constant
 from workbench.rules.protocol import Context

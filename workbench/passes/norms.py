@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 from onnx import TensorProto
 
-from workbench.graph import sizes
-from workbench.graph.dtypes import Array, holds_all, numpy_type, type_name
-from workbench.graph.facts import show
+from workbench.graph.data import sizes
+from workbench.graph.data.dtypes import Array, holds_all, numpy_type, type_name
+from workbench.graph.data.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.operands import maker, operand_orders
 from workbench.passes.weights import stored

@@ -20,13 +20,13 @@ from onnx import (
 
 from workbench.errors import WorkbenchError
 from workbench.graph import operators
-from workbench.graph.dtypes import numpy_type, type_name
+from workbench.graph.data.dtypes import numpy_type, type_name
+from workbench.graph.data.facts import Fact, to_type
+from workbench.graph.data.tensors import Tensor
 from workbench.graph.edit import Edit
-from workbench.graph.facts import Fact, to_type
+from workbench.graph.from_proto import body_protos
 from workbench.graph.nodes import Node, Value
-from workbench.graph.read import body_protos
 from workbench.graph.splice import constants, splice
-from workbench.graph.tensors import Tensor
 from workbench.rules.blockers import Blocked, Blocker, Kind
 from workbench.rules.protocol import Context, Pass
 from workbench.rules.visit import Answer, Draft, ModelVisitor

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.graph.dtypes import Array
-from workbench.graph.facts import show
+from workbench.graph.data.dtypes import Array
+from workbench.graph.data.facts import show
 from workbench.graph.nodes import Value
 from workbench.graph.operands import maker
 from workbench.rules.blockers import Blocker, Kind

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from workbench.graph import operators, sizes
-from workbench.graph.dtypes import FLOATS, type_name
+from workbench.graph import operators
+from workbench.graph.data import sizes
+from workbench.graph.data.dtypes import FLOATS, type_name
 from workbench.graph.nodes import Node, Value
 from workbench.rules.blockers import Blocker, Kind, escape
 from workbench.rules.rewrite import Rewrite, rule

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.graph import sizes
-from workbench.graph.facts import show
+from workbench.graph.data import sizes
+from workbench.graph.data.facts import show
+from workbench.graph.data.sizes import Dim, Shape
 from workbench.graph.nodes import Node
-from workbench.graph.sizes import Dim, Shape
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.terms import Operand, op
 from workbench.rules.visit import Answer, Remote, visit

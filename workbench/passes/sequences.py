@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from workbench.graph import sizes
-from workbench.graph.facts import show
+from workbench.graph.data import sizes
+from workbench.graph.data.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.passes.splits import split
 from workbench.rules.blockers import Blocker, Kind, escape, not_constant, standing
-from workbench.rules.build import Replacements
+from workbench.rules.replacement import Replacements
 from workbench.rules.terms import Operand, op
 from workbench.rules.visit import Answer, visit
 

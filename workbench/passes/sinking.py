@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench.graph import operators
 from workbench.graph.nodes import Node, Value
-from workbench.passes.layout import ELEMENTWISE, transposed
+from workbench.passes.transposes import ELEMENTWISE, transposed
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.terms import Operand, like
 from workbench.rules.visit import Answer, Remote, visit

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
+from workbench.graph.inference.shapes.slices import python_slice
 from workbench.graph.nodes import UNKNOWN, Node, Value
-from workbench.graph.shapes.slices import python_slice
 from workbench.rules.blockers import Blocker, Kind
-from workbench.rules.build import Replacements
+from workbench.rules.replacement import Replacements
 from workbench.rules.terms import Operand, op
 from workbench.rules.visit import Answer, Remote, visit
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from workbench.graph.dtypes import FLOATS, Array, numpy_type, rounding, type_name
+from workbench.graph.data.dtypes import FLOATS, Array, numpy_type, rounding, type_name
 from workbench.graph.nodes import Node
 from workbench.rules.blockers import Blocker, Kind
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from workbench.graph.dtypes import type_name
-from workbench.graph.facts import Fact, constant_fact
+from workbench.graph.data.dtypes import type_name
+from workbench.graph.data.facts import Fact, constant_fact
+from workbench.graph.data.tensors import Tensor
 from workbench.graph.nodes import Node
-from workbench.graph.tensors import Tensor
 
 #: A constant of at most this many elements is written out.
 _INLINE = 6

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from workbench.graph import operators
-from workbench.graph.dtypes import FLOATS
-from workbench.graph.facts import show
+from workbench.graph.data.dtypes import FLOATS
+from workbench.graph.data.facts import show
 from workbench.graph.nodes import UNKNOWN, Node, Value
 from workbench.graph.operands import same_operand
 from workbench.rules.alignment import Alignment
 from workbench.rules.blockers import Blocker, Kind, computed, interposed, not_constant, origin_of
-from workbench.rules.chains import INTERPOSERS, Leaf, Reading, readings
-from workbench.rules.numbers import MISSING, Leftovers, same_number, same_setting
+from workbench.rules.constants import MISSING, Leftovers, same_number, same_setting
+from workbench.rules.flattening import INTERPOSERS, Leaf, Reading, readings
 from workbench.rules.pattern import Chain, Pattern
 from workbench.rules.terms import Call, Either, Named, Operand, Role, Shared, Term, Variable, formula, is_optional
 

@@ -12,12 +12,12 @@ from typing import Any, Protocol
 
 from workbench import display
 from workbench.errors import RuleError, WorkbenchError
-from workbench.graph.dtypes import Array
-from workbench.graph.facts import Fact
+from workbench.graph.data.dtypes import Array
+from workbench.graph.data.facts import Fact
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node, Value
 from workbench.rules.blockers import Blocked, Blocker
-from workbench.rules.sites import Finding
+from workbench.rules.findings import Finding
 
 
 class Target(enum.StrEnum):

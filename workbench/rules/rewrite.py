@@ -13,12 +13,12 @@ from workbench.graph.edit import Edit
 from workbench.graph.nodes import Node, Value
 from workbench.rules.alignment import Alignment
 from workbench.rules.blockers import Blocked, Blocker, Kind, escape
-from workbench.rules.build import Builder, opset_blockers
-from workbench.rules.match import Guard, Match, parameters
+from workbench.rules.findings import Finding, Proposal
+from workbench.rules.guards import Guard, Match, parameters
 from workbench.rules.pattern import Pattern
 from workbench.rules.protocol import Context, Pass, Target
-from workbench.rules.search import alignments
-from workbench.rules.sites import Finding, Proposal
+from workbench.rules.replacement import Builder, opset_blockers
+from workbench.rules.root_search import alignments
 from workbench.rules.terms import Named, Operand, Role, Term, Variable, walk
 
 #: How far a near miss may be from the pattern.

@@ -14,7 +14,7 @@ from onnx import defs
 from workbench import display
 from workbench.errors import RuleError
 from workbench.graph import operators
-from workbench.graph.dtypes import Array
+from workbench.graph.data.dtypes import Array
 from workbench.graph.nodes import Node, Value
 from workbench.words import did_you_mean
 

@@ -11,9 +11,9 @@ from workbench.errors import RuleError
 from workbench.graph.edit import Edit
 from workbench.graph.nodes import Node
 from workbench.rules.blockers import Blocked, Blocker
-from workbench.rules.build import Builder, Replacements
+from workbench.rules.findings import Finding, Proposal
 from workbench.rules.protocol import Context, Pass
-from workbench.rules.sites import Finding, Proposal
+from workbench.rules.replacement import Builder, Replacements
 from workbench.rules.terms import Operand, require_operator
 
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node
+from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Context, Pass, Runtime
-from workbench.rules.sites import Proposal
 from workbench.rules.visit import ModelVisitor
 from workbench.session.history import History, site_keys
 

@@ -13,20 +13,20 @@ from workbench.check.feeds import Feed, contradicted_axes
 from workbench.check.verdict import Check, combined
 from workbench.errors import StaleError
 from workbench.graph.model import Model
-from workbench.passes import catalogue, interface
+from workbench.passes import catalogue, on_request
 from workbench.passes.opset import raise_opset
+from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Pass, Target
-from workbench.rules.sites import Proposal
 from workbench.session import interrupts
 from workbench.session.agenda import Agenda
-from workbench.session.explanation import Move
+from workbench.session.explain.explainer import Explainer
+from workbench.session.explain.explanation import Move
 from workbench.session.history import Decision, History, Step
-from workbench.session.inquiry import Inquiry
 from workbench.session.progress import progress_bar
 from workbench.session.run import Run, Stop
 from workbench.session.stepper import NOT_CHECKED, NOTHING_TO_CHECK, CheckMode, Stepper
 from workbench.session.trace.format import Settings
-from workbench.worker.runtime import Runtime
+from workbench.worker.client import Runtime
 
 
 def _release(checker: Checker | None, runtime: Runtime) -> None:
@@ -54,7 +54,7 @@ class Engine:
         self.history = History(model, target)
         self.agenda = Agenda(self.history, runtime, passes)
         self.stepper = Stepper(self.history, self.checker, mode)
-        self.inquiry = Inquiry(self.agenda, given)
+        self.explainer = Explainer(self.agenda, given)
         #: Held while the graph is read or changed, for views that work from other threads.
         self.lock = threading.RLock()
         #: Called after each change.
@@ -109,7 +109,7 @@ class Engine:
         chosen = self.passes
         self._opset, self._requested = opset, [] if opset is None else [raise_opset(opset)]
         if shapes:
-            self._requested.append(interface.pin_shapes(interface.fitting(shapes, self.model)))
+            self._requested.append(on_request.pin_shapes(on_request.fitting(shapes, self.model)))
         self.set_passes(chosen)
         return self._requested
 
@@ -127,7 +127,7 @@ class Engine:
         """The proposal as it is for the present graph, provided that its site is still there."""
         if proposal.state is self.model.state:
             return proposal
-        owner = self.inquiry.known_passes.get(proposal.pass_name)
+        owner = self.explainer.known_passes.get(proposal.pass_name)
         anchor = proposal.anchor and self.model.nodes.get(proposal.anchor.id)
         same = proposal.anchor is None or (anchor is not None and anchor.memo is proposal.anchor.memo)
         finding = owner.look(anchor, self.agenda.context) if owner and same else None

@@ -11,8 +11,8 @@ from workbench import display
 from workbench.check.verdict import Check, Verdict
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node
+from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Target
-from workbench.rules.sites import Proposal
 
 #: A site, by its pass and a loaded node that its anchor stands for.
 SiteKey = tuple[str, int]
@@ -140,7 +140,7 @@ class History:
             self.undo()
 
     @contextmanager
-    def excursion(self) -> Iterator[None]:
+    def temporary_steps(self) -> Iterator[None]:
         """Whatever is decided inside the `with` block is taken back after it."""
         count = len(self.steps)
         try:
@@ -149,7 +149,7 @@ class History:
             self.drop_to(count)
 
     @contextmanager
-    def travelling(self) -> Iterator[None]:
+    def restoring_position(self) -> Iterator[None]:
         """Wherever the `with` block goes in time, it ends up where it began."""
         count = len(self.steps)
         try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from workbench.graph.load import ModelSource
+from workbench.graph.io.load import ModelSource
 from workbench.passes import catalogue
 from workbench.session.session import Session, engine_of
 from workbench.session.trace.read import Trace

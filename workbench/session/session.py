@@ -13,23 +13,23 @@ from workbench import display, words
 from workbench.check.feeds import FeedSource, read_feeds
 from workbench.check.verdict import Check
 from workbench.errors import WorkbenchError
-from workbench.graph.files import replacing
-from workbench.graph.load import ModelSource, load
+from workbench.graph.io.files import replacing
+from workbench.graph.io.load import ModelSource, load
+from workbench.graph.io.save import require_spared, save, to_proto
 from workbench.graph.nodes import Node, Value
-from workbench.graph.save import require_spared, save, to_proto
 from workbench.passes import catalogue
 from workbench.passes.catalogue import Passes
 from workbench.rules.blockers import Blocker
+from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Pass, Target
-from workbench.rules.sites import Proposal
 from workbench.session.engine import Engine
-from workbench.session.explanation import Explanation, Site
+from workbench.session.explain.explanation import Explanation, Site
 from workbench.session.history import Decision, Step
 from workbench.session.run import Run
 from workbench.session.stepper import NOTHING_TO_CHECK, CheckMode
 from workbench.session.trace.write import save_trace
+from workbench.worker.client import Runtime
 from workbench.worker.process import TIME_LIMIT
-from workbench.worker.runtime import Runtime
 
 _Path = str | os.PathLike[str]
 _Choice = TypeVar("_Choice", bound=enum.StrEnum)
@@ -217,23 +217,23 @@ class Session:
         """Every site, ready or blocked, of all passes or of those in `only`; with `at`, those at a node or value."""
         _require(at, str | Node | Value | None, "a node, a value, or the name of one for `at`")
         name = at.label if isinstance(at, Node) else at.name if isinstance(at, Value) else at
-        inquiry = self._engine.inquiry
+        explainer = self._engine.explainer
         with self._engine.lock:
             named = () if only is None else catalogue.resolve(only, self._engine.agenda.passes)
-            return inquiry.explain(named, name, None if name is None else inquiry.node_named(name))
+            return explainer.explain(named, name, None if name is None else explainer.node_named(name))
 
     def apply_remedy(self, site: Site) -> list[Step]:
         """Make the decisions of a site's remedy, as ordinary checked steps. A site that is ready by now needs none."""
         _require(site, Site, _SITE)
         with self._engine.deciding():
-            return self._engine.play(self._engine.inquiry.moves(site))
+            return self._engine.play(self._engine.explainer.moves(site))
 
     def waive(self, site: Site, blocker: Blocker | None = None, *, force: bool = False) -> Step:
         """Fire a rule despite a blocker, by default despite all, and let the check show the damage."""
         _require(site, Site, _SITE)
         _require(blocker, Blocker | None, "one of the site's blockers")
         with self._engine.deciding():
-            return self._engine.stepper.accept(self._engine.inquiry.despite(site, blocker), whole=True, force=force)
+            return self._engine.stepper.accept(self._engine.explainer.despite(site, blocker), whole=True, force=force)
 
     # Keeping
 

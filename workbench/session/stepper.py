@@ -10,7 +10,7 @@ from dataclasses import replace
 from workbench.check.checker import Checker, Pending, Snapshot
 from workbench.check.verdict import Check, Verdict, combined
 from workbench.errors import RuleError
-from workbench.rules.sites import Proposal
+from workbench.rules.findings import Proposal
 from workbench.session.history import Decision, History, SiteKey, Step, site_keys
 from workbench.words import count
 
@@ -43,7 +43,7 @@ class Stepper:
         if step is None or self.checker is None:
             return 0, None
         if self._forced is None or self._forced[0] is not step.proposal:
-            with self.history.travelling():
+            with self.history.restoring_position():
                 self.history.goto(step.number)
                 self._forced = step.proposal, self.checker.snapshot()
         return step.number, self._forced[1]
@@ -102,7 +102,7 @@ class Stepper:
         assert checker is not None
         forced, against = self.baseline()
         good, bad = max(first, forced), len(history.steps)
-        with history.travelling():
+        with history.restoring_position():
             history.goto(good)
             if good == bad or checker.whole(against).verdict is Verdict.FAIL:
                 return False
@@ -120,7 +120,7 @@ class Stepper:
 
     def run(self, propose: Callable[[], Proposal | None]) -> Check:
         """Accept what `propose` gives until it gives nothing. The result is the model's check against the original."""
-        first, circles = len(self.history.steps), _Circles(self.history)
+        first, circles = len(self.history.steps), _CycleDetector(self.history)
         try:
             while True:
                 if (proposal := propose()) is None:
@@ -155,7 +155,7 @@ class Stepper:
         return self.checker.whole() if against else check
 
 
-class _Circles:
+class _CycleDetector:
     """Notices rules that undo each other, or one that feeds on its own results."""
 
     def __init__(self, history: History) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.check.verdict import Verdict
 from workbench.errors import RuleError
-from workbench.graph.load import ModelSource, load
+from workbench.graph.io.load import ModelSource, load
 from workbench.rules.blockers import kind_named
 from workbench.rules.protocol import Pass
 from workbench.session.session import Session

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.graph.dtypes import Array
+from workbench.graph.data.dtypes import Array
 from workbench.graph.nodes import Graph, Node, Value
 from workbench.rules.terms import formula
 

@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable
 
 from workbench.check.verdict import Verdict
-from workbench.compare.ort.latency import latency
 from workbench.errors import StaleError, WorkbenchError
-from workbench.graph.files import target_of
+from workbench.graph.io.files import target_of
 from workbench.graph.nodes import Node
-from workbench.rules.sites import Proposal
-from workbench.session.explanation import Site
+from workbench.ort.latency import latency
+from workbench.rules.findings import Proposal
+from workbench.session.explain.explanation import Site
+from workbench.session.explain.sites import again
 from workbench.session.history import Step
-from workbench.session.looking import again
 from workbench.widgets.lineage import heir
 from workbench.widgets.view import Pick, Question, SideTab, Tab, View
 from workbench.words import count

@@ -44,7 +44,7 @@ class ModelChecks:
             step = next(filter(self._engine.history.stands, self._owed), None)
             if step is None or self._running or engine.checker is None or not engine.is_open:
                 return
-            with engine.history.travelling():
+            with engine.history.restoring_position():
                 engine.history.goto(step.number)
                 try:
                     pending = engine.checker.start_whole(engine.stepper.baseline()[1])

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from workbench.check.verdict import Check
-from workbench.compare.ort.latency import Latency
 from workbench.graph.nodes import Graph, Node
+from workbench.ort.latency import Latency
 from workbench.passes import catalogue
+from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Pass
-from workbench.rules.sites import Proposal
 from workbench.session.engine import Engine
-from workbench.session.explanation import Explanation, Site
+from workbench.session.explain.explanation import Explanation, Site
+from workbench.session.explain.sites import examine
 from workbench.session.history import Step
-from workbench.session.looking import examine
 from workbench.session.session import Session, engine_of
 from workbench.widgets.lineage import heir
 from workbench.widgets.model_checks import ModelChecks
@@ -172,7 +172,7 @@ class View:
         if self._answer is None or self._answer[0] != key:
             asked = [owner for owner in self.order if owner.name == question.pass_name]
             at = question.node.label if question.node else None
-            self._answer = (key, self.engine.inquiry.explain(asked, at, question.node, remedied=False))
+            self._answer = (key, self.engine.explainer.explain(asked, at, question.node, remedied=False))
             self.chosen, self._remedied = (0, 0), {}
         return self._answer[1]
 
@@ -192,5 +192,5 @@ class View:
             return None
         site = groups[self.chosen[0]][self.chosen[1]]
         if site not in self._remedied:
-            self._remedied[site] = self.engine.inquiry.with_remedy(site)
+            self._remedied[site] = self.engine.explainer.with_remedy(site)
         return self._remedied[site]

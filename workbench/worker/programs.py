@@ -14,14 +14,15 @@ from typing import Any
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, defs, helper, parser
 
 from workbench.errors import WorkbenchError
-from workbench.graph import external, operators
-from workbench.graph.dtypes import NATIVE, numpy_type
-from workbench.graph.facts import Fact, to_type
+from workbench.graph import operators
+from workbench.graph.data import external
+from workbench.graph.data.dtypes import NATIVE, numpy_type
+from workbench.graph.data.facts import Fact, to_type
+from workbench.graph.data.tensors import SMALL, Tensor
+from workbench.graph.from_proto import body_protos
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node, Value
-from workbench.graph.read import body_protos
-from workbench.graph.tensors import SMALL, Tensor
-from workbench.graph.write import write_node
+from workbench.graph.to_proto import write_node
 from workbench.worker.execute import Mapped, Program
 
 #: A constant with more elements than this goes to the worker through a file.

@@ -18,14 +18,14 @@ from onnx import ModelProto, NodeProto, TensorProto
 
 from workbench.check.verdict import Check, Difference, Verdict
 from workbench.errors import ModelError, StaleError, TraceError
-from workbench.graph.files import expanded
+from workbench.graph.data.tensors import Tensor
+from workbench.graph.from_proto import read_node
+from workbench.graph.io.files import expanded
 from workbench.graph.model import Model
 from workbench.graph.nodes import Graph, Initializer, Node, Value
 from workbench.graph.patch import Patch
-from workbench.graph.read import read_node
-from workbench.graph.tensors import Tensor
 from workbench.rules.blockers import Blocker, Kind
-from workbench.rules.sites import Proposal
+from workbench.rules.findings import Proposal
 from workbench.session.history import Decision, History
 from workbench.session.trace.format import FORMAT, VERSION, Json, Settings, digest
 

@@ -13,7 +13,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from workbench.check.verdict import Check, Difference
-from workbench.graph.files import replacing, require_beside, target_of
+from workbench.graph.io.files import replacing, require_beside, target_of
 from workbench.graph.nodes import Node, Value
 from workbench.graph.patch import Patch
 from workbench.session.history import Decision, History, Step

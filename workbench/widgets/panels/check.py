@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from workbench.check.verdict import Verdict
+from workbench.render.html.verdicts import check_section, pill, step_sections
 from workbench.render.markup import Child, Markup, tag
-from workbench.render.verdicts import check_section, pill, step_sections
 from workbench.session.history import Decision, Step
 from workbench.widgets.panels.controls import button, link
 from workbench.widgets.panels.history import outcome

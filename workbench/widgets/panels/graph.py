@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 
 from workbench.graph.nodes import Graph
+from workbench.render.html.legend import legend
 from workbench.render.labels import short_name
-from workbench.render.legend import legend
 from workbench.render.markup import Child, Markup, join, tag
-from workbench.render.neighbourhood import Wiring, neighbourhood
-from workbench.render.overview import descend, overview
-from workbench.render.scene import Mark
-from workbench.render.svg import to_svg
+from workbench.render.pictures.neighbourhood import Wiring, neighbourhood
+from workbench.render.pictures.overview import descend, overview
+from workbench.render.pictures.scene import Mark
+from workbench.render.pictures.svg import to_svg
 from workbench.widgets.lineage import heir
 from workbench.widgets.panels.controls import link, viewport
 from workbench.widgets.view import View

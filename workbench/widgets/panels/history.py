@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from workbench.render.html.verdicts import pill, step_pill
 from workbench.render.markup import Markup, join, tag
-from workbench.render.verdicts import pill, step_pill
 from workbench.session.history import Decision, Step
 from workbench.widgets.panels.controls import command, row
 from workbench.widgets.view import View

@@ -45,7 +45,7 @@ def _rule(view: View) -> Iterable[Child]:
     if proposal is None:
         yield tag("p.wb-faint", "Click a node in a picture, or search for one.")
         return
-    owner = view.engine.inquiry.known_passes.get(proposal.pass_name)
+    owner = view.engine.explainer.known_passes.get(proposal.pass_name)
     yield tag("h4.wb-heading", proposal.pass_name)
     yield (tag("p", prose(paragraph)) for paragraph in (owner.doc.split("\n\n") if owner else ()))
     if proposal.bindings:

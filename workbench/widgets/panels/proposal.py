@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from workbench.render.changes import proposal_scenes
+from workbench.render.html.legend import change_legend
 from workbench.render.labels import short_name
-from workbench.render.legend import change_legend
 from workbench.render.markup import Markup, join, tag
-from workbench.render.svg import to_svg
+from workbench.render.pictures.proposals import proposal_scenes
+from workbench.render.pictures.svg import to_svg
 from workbench.widgets.panels.controls import button, empty, link, viewport
 from workbench.widgets.view import Tab, View
 

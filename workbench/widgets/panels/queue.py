@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from workbench.errors import RuleError
 from workbench.render.labels import short_name
 from workbench.render.markup import Child, Markup, join, tag
+from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Pass
-from workbench.rules.sites import Proposal
 from workbench.widgets.panels.controls import alert, button, command, link, row
 from workbench.widgets.view import View
 from workbench.words import count

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from workbench.render.html.plots import error_plot, node_plot, operator_table
 from workbench.render.markup import Markup, tag
-from workbench.render.plots import error_plot, node_plot, operator_table
 from workbench.widgets.panels.controls import button
 from workbench.widgets.view import View
 

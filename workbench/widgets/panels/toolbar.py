@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from workbench.check.verdict import Verdict
 from workbench.errors import RuleError
+from workbench.render.html.verdicts import pill
 from workbench.render.labels import short_name
 from workbench.render.markup import Child, Markup, join, tag
-from workbench.render.verdicts import pill
 from workbench.session.history import Decision
 from workbench.widgets.panels.controls import alert, button, command, link
 from workbench.widgets.panels.history import outcome, verdict

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from workbench.render.blockers import site_details
+from workbench.render.html.legend import legend
+from workbench.render.html.site_details import site_details
+from workbench.render.html.verdicts import pill
 from workbench.render.labels import short_name
-from workbench.render.legend import legend
 from workbench.render.markup import Child, Markup, join, prose, tag
-from workbench.render.pictures import site_svg
-from workbench.render.scene import Mark
-from workbench.render.verdicts import pill
-from workbench.session.explanation import Site
+from workbench.render.pictures.records import site_svg
+from workbench.render.pictures.scene import Mark
+from workbench.session.explain.explanation import Site
 from workbench.widgets.panels.controls import button, command, empty, link, row, viewport
 from workbench.widgets.view import View
 from workbench.words import count

@@ -1,0 +1,161 @@
+"""Makes one checked step of any function from a ModelProto to a ModelProto."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from onnx import ModelProto, NodeProto, ValueInfoProto
+
+from workbench.compare.interfaces import interface_changes
+from workbench.compare.operator_counts import count_operators, exchange
+from workbench.errors import ModelError, RuleError
+from workbench.graph.data.facts import Fact, constant_fact
+from workbench.graph.from_proto import read_node
+from workbench.graph.io.load import load
+from workbench.graph.io.save import to_proto
+from workbench.graph.model import Model
+from workbench.graph.nodes import Initializer, Node, Value
+from workbench.graph.patch import Patch
+from workbench.graph.to_proto import write_node
+from workbench.rules.blockers import Blocker, Kind
+from workbench.rules.findings import Finding, Proposal
+from workbench.rules.protocol import Context, Pass
+
+#: A node's later replacements get its position and an id. What reads it has to sort after all of those.
+_LAST = 10**12
+
+
+def _fingerprint(node: Node) -> bytes:
+    proto = write_node(node, NodeProto())
+    # Whether or not an empty domain is written out makes no difference.
+    proto.domain = proto.domain
+    return proto.SerializeToString(deterministic=True)
+
+
+def _header(model: Model, result: Model) -> ModelProto:
+    """The result's opsets, functions and annotations, with the inputs as they were."""
+    header = ModelProto(
+        ir_version=max(model.header.ir_version, result.header.ir_version),
+        opset_import=result.header.opset_import,
+        functions=result.header.functions,
+    )
+    header.graph.input.extend(model.header.graph.input)
+    loaded, wanted = ({info.name: info for info in each.proto.graph.value_info} for each in (model, result))
+    header.graph.value_info.extend(info for name, info in wanted.items() if loaded.get(name) != info)
+    header.graph.value_info.extend(ValueInfoProto(name=name) for name in loaded if name not in wanted)
+    return header
+
+
+def _nodes(model: Model, result: Model, ids: Iterator[int]) -> tuple[list[Node], list[Node]]:
+    """The records to take out and to put in. A node that is written as before keeps its id, and if it can its place."""
+    main = model.main
+    old = {_fingerprint(node): node for node in main.ordered()}
+    removed, added = [], []
+    #: The position of each value's producer, and the part of it that stems from a node of the old graph.
+    places: dict[Value, tuple[tuple[int, ...], tuple[int, ...]]] = {}
+    for theirs in result.main.ordered():
+        reads = (places.get(main.slot(value.name), ((), ())) for value in theirs.reads)
+        after, stem = max(reads, default=((), ()))
+        node = old.pop(_fingerprint(theirs), None)
+        if node is not None and node.position > after:
+            stem = node.position
+        else:
+            former = next(filter(None, (main.slot(value.name).raw_producer for value in theirs.results)), None)
+            stem = former.position if former and former.position > after else stem or (-1,)
+            position = (*stem, _LAST, next(ids))
+            if node is not None:
+                removed.append(node)
+                node = replace(node, position=position)
+            else:
+                origins = former.origins if former else None
+                node = read_node(write_node(theirs, NodeProto()), main, ids, position, main.slot, origins)
+            added.append(node)
+        places |= dict.fromkeys(node.results, (node.position, stem))
+    return sorted([*removed, *old.values()], key=lambda node: node.position), added
+
+
+def _patch(model: Model, result: Model) -> Patch | None:
+    """The patch that turns the model into the result, name for name; None where they are the same."""
+    main, ids = model.main, itertools.count(model.next_id)
+    removed, added = _nodes(model, result, ids)
+
+    def data(item: Initializer | None) -> object:
+        return item and (item.tensor.identity if item.tensor else "sparse")
+
+    mine, theirs = main.initializers, result.main.initializers
+    dropped = [item for name, item in mine.items() if data(item) != data(theirs.get(name))]
+    stored = [
+        Initializer(main.slot(name), item.tensor, next(ids))
+        for name, item in theirs.items()
+        if data(item) != data(mine.get(name))
+    ]
+    if any(item.tensor is None for item in stored):
+        raise RuleError("it adds a sparse initializer, which a step cannot")
+    header = _header(model, result)
+    if not (removed or added or dropped or stored) and header == model.header:
+        return None
+    facts: dict[Value, Fact] = {item.value: constant_fact(item.tensor) for item in stored if item.tensor}
+    facts |= {value: result.main.values[value.name].raw_fact for node in added for value in node.results}
+    # With a header and no claim about single values, the step is checked by a run of the whole model.
+    headers, numbers = (model.header, header), (model.next_id, next(ids))
+    return Patch(tuple(removed), tuple(added), tuple(dropped), tuple(stored), headers, numbers, (), facts)
+
+
+class _Function(Pass):
+    whole_model = True
+
+    def __init__(self, function: Callable[[ModelProto], ModelProto | None], name: str) -> None:
+        super().__init__(function, False, name)
+        self.doc = f"Apply {name} to the whole model, as one step."
+        self._patches: weakref.WeakSet[Patch] = weakref.WeakSet()
+
+    def _result(self, model: Model) -> Model:
+        given = to_proto(model)
+        answer = self.function(given)
+        if answer is not None and not isinstance(answer, ModelProto):
+            raise RuleError(f"it returned {type(answer).__name__}, and must return an onnx.ModelProto")
+        try:
+            return load(given if answer is None else answer)
+        except ModelError as error:
+            raise RuleError(f"its result is no valid model: {error}") from None
+
+    def look(self, node: Node | None, context: Context) -> Finding | None:
+        model = context.model
+        # Few tools leave their own result alone, so a second turn would never be the last.
+        if any(patch in self._patches for patch in model.patches):
+            return None
+        with self.blamed(None):
+            result = self._result(model)
+            texts = [c.text for c in interface_changes(model, result) if c.breaking or c.of_default]
+            if texts:
+                blockers = (Blocker(Kind.GUARD, None, "the same inputs and outputs", f"that {text}") for text in texts)
+                return Finding(self.name, None, (), blockers=tuple(blockers))
+            patch = _patch(model, result)
+        if patch is None:
+            return None
+        self._patches.add(patch)
+        note = (
+            exchange(count_operators(patch.deleted), count_operators(patch.created))
+            or "the same operators, written otherwise"
+        )
+        nodes = tuple(old for old in patch.deleted if old.op != "Constant")
+        return Finding(
+            self.name, None, nodes, Proposal(self.name, None, nodes, patch, False, note=note, state=model.state)
+        )
+
+
+def from_function(function: Callable[[ModelProto], ModelProto | None], name: str | None = None) -> Pass:
+    """Make a pass of a function that optimises a whole model, such as `onnxslim.slim`.
+
+    The function gets a copy, and returns a model or changes the copy. Its result is one step, which is drawn, checked
+    and undone like any other. It is blocked where the result has other inputs or outputs.
+    """
+    if not callable(function):
+        raise RuleError(
+            f"Expected a function that takes and returns an onnx.ModelProto, not {type(function).__name__}."
+        )
+    own = getattr(getattr(function, "func", function), "__name__", "")
+    return _Function(function, name or (own if own.isidentifier() else "function"))

@@ -1,0 +1,105 @@
+"""A constant's data: shared between states of a model, read on demand, and never edited."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Hashable
+from functools import cached_property
+
+import numpy as np
+from onnx import TensorProto, numpy_helper
+
+from workbench.errors import ModelError
+from workbench.graph.data.dtypes import NATIVE, Array, element_type, numpy_type
+from workbench.graph.data.external import DataFolder, Extent
+
+#: Up to this many elements a tensor is kept decoded. A larger one is a weight.
+SMALL = 64
+
+
+class Tensor:
+    """One tensor, held as the proto that it was loaded from, as an extent of a data file, or as an array."""
+
+    def __init__(self, source: TensorProto | Array, folder: DataFolder | None = None) -> None:
+        self.proto: TensorProto | None = None
+        self.extent: Extent | None = None
+        self._array: Array | None = None
+        self.element: int
+        self.shape: tuple[int, ...]
+        if isinstance(source, TensorProto):
+            self.proto, self.element, self.shape = source, source.data_type, tuple(source.dims)
+            if not 0 < self.element <= max(TensorProto.DataType.values()) or min(self.shape, default=0) < 0:
+                raise ModelError(f"Tensor {source.name!r} has no valid element type and shape.")
+        else:
+            self._array = np.array(source, order="C")
+            self._array.flags.writeable = False
+            self.element, self.shape = element_type(source.dtype), source.shape
+        self.size = math.prod(self.shape)
+        if self.proto is not None and self.proto.data_location == TensorProto.EXTERNAL:
+            self.extent = (folder or DataFolder(None)).locate(self.proto, self.nbytes)
+
+    @property
+    def nbytes(self) -> int:
+        name = TensorProto.DataType.Name(self.element)
+        packed = next((bits for bits in (2, 4, 6) if name.endswith(f"INT{bits}") or f"FLOAT{bits}E" in name), 0)
+        return (self.size * (packed or numpy_type(self.element).itemsize * 8) + 7) // 8
+
+    @property
+    def array(self) -> Array:
+        """The data, read-only."""
+        if self._array is not None:
+            return self._array
+        assert self.proto is not None
+        try:
+            if self.extent and self.element in NATIVE:
+                array = np.frombuffer(self.extent.read(), numpy_type(self.element)).reshape(self.shape)
+            else:
+                array = numpy_helper.to_array(self.inline() if self.extent else self.proto)
+        except ValueError as error:
+            raise ModelError(f"The data of tensor {self.proto.name!r} does not fit its shape: {error}.") from None
+        if self.size <= SMALL:
+            array = self._array = array.copy()
+        array.flags.writeable = False
+        return array
+
+    def data(self) -> bytes | memoryview:
+        """The bytes, as ONNX lays them out. For strings, some bytes that tell different data apart."""
+        if self.extent:
+            return self.extent.read()
+        if self.proto is not None and self.proto.HasField("raw_data"):
+            return self.proto.raw_data
+        if self.element == TensorProto.STRING:
+            return repr(self.array.tolist()).encode()
+        return self.array.tobytes() if self.element in NATIVE else numpy_helper.from_array(self.array).raw_data
+
+    def checked_data(self) -> bytes | memoryview:
+        """The bytes of a numeric tensor, which must be as many as its shape says."""
+        data = self.data()
+        if len(data) != self.nbytes:
+            name = self.proto.name if self.proto else ""
+            raise ModelError(f"Tensor {name!r} has {len(data)} bytes of data, and its shape needs {self.nbytes}.")
+        return data
+
+    def inline(self) -> TensorProto:
+        """A proto that holds the data itself. It may be shared: copy it before changing it."""
+        if self.proto is None:
+            return numpy_helper.from_array(self.array)
+        if self.extent is None:
+            return self.proto
+        proto = TensorProto()
+        proto.CopyFrom(self.proto)
+        proto.ClearField("external_data")
+        proto.ClearField("data_location")
+        proto.raw_data = bytes(self.extent.read())
+        return proto
+
+    @cached_property
+    def sketch(self) -> Hashable:
+        """Equal for equal tensors, and cheap: it does not read a weight."""
+        return self.element, self.shape, bytes(self.data()) if self.size <= SMALL else None
+
+    @cached_property
+    def identity(self) -> Hashable:
+        """Equal exactly for tensors of the same dtype, shape and bits."""
+        return self.sketch if self.size <= SMALL else (self.sketch, hashlib.sha256(self.data()).digest())

@@ -1,0 +1,203 @@
+"""The facts of a node's outputs, from those of its inputs.
+
+onnx's own inference serves most operators. `shapes` has those whose sizes it cannot follow symbolically, and
+`contents` follows the elements of shape tensors. Declared shapes of inner values are often stale, so they count only
+for operators that nothing else is known about.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from onnx import NodeProto, TensorProto, TypeProto, checker, helper, numpy_helper, shape_inference
+
+from workbench.graph import operators
+from workbench.graph.data import sizes
+from workbench.graph.data.dtypes import numpy_type
+from workbench.graph.data.facts import Fact, constant_fact, from_type, merged, shapeless, to_type
+from workbench.graph.data.sizes import Size
+from workbench.graph.data.tensors import SMALL, Tensor
+from workbench.graph.inference import contents
+from workbench.graph.inference.shapes import RULES
+from workbench.graph.inference.shapes.registry import owner
+from workbench.graph.nodes import Graph, Node, Value
+
+#: Constant folding computes no tensor of more elements than this, even on the way to a small one.
+MAX_COMPUTED = 2**28
+
+_NOTHING = Fact()
+_LIST_TYPES = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.float32, "value_floats": np.float32}
+
+
+def outputs(node: Node, given: Sequence[Fact] | None = None) -> Sequence[Fact]:
+    """One fact an output. `given` stands in for the inputs' facts, for a node that is not yet in the model."""
+    if given is None:
+        given = [value.raw_fact if value else _NOTHING for value in node.inputs]
+    if node.op == "Constant":
+        node.memo.fact = node.memo.fact or _constant(node)
+        return [node.memo.fact]
+    facts = _inferred(node, given)
+    fixed = all(fact.fixed or not value for value, fact in zip(node.inputs, given)) and _foldable(node, facts)
+    return [fact._replace(fixed=True) for fact in facts] if fixed else facts
+
+
+def _foldable(node: Node, facts: Sequence[Fact]) -> bool:
+    # A quantised model's weights have to reach the runtime as they are.
+    if node.op in operators.QUANTISERS or not node.is_pure:
+        return False
+    small = all(math.prod(sizes.static(fact.shape) or ()) <= MAX_COMPUTED for fact in facts)
+    return small and (not node.bodies or all(value.raw_fact.fixed for value in node.reads))
+
+
+def _inferred(node: Node, given: Sequence[Fact]) -> Sequence[Fact]:
+    if node.bodies:
+        return _through_bodies(node, given) if node.alive else [declared_fact(value) for value in node.outputs]
+    if node.signature is None and node.op not in RULES:
+        return [declared_fact(value) for value in node.outputs]
+    try:
+        rule = RULES.get(node.op) if len(node.outputs) == 1 or node.op == "MaxPool" else None
+        fact = rule(node, given) if rule else None
+        if fact is None:
+            return _by_onnx(node, given)
+        # A MaxPool's indices have the shape of its result.
+        return [contents.followed(node, given, fact), *(Fact(TensorProto.INT64, fact.shape) for _ in node.outputs[1:])]
+    except (ArithmeticError, IndexError, TypeError, ValueError):
+        # Such a node fails when it runs, if it ever does: it may stand in a branch that is never taken.
+        return [_NOTHING] * len(node.outputs)
+
+
+def _constant(node: Node) -> Fact:
+    for attribute in node.proto.attribute:
+        if attribute.name == "value":
+            return constant_fact(Tensor(attribute.t))
+        if attribute.name in _LIST_TYPES:
+            return constant_fact(Tensor(np.array(operators.decode(attribute), _LIST_TYPES[attribute.name])))
+        if attribute.name == "sparse_value":
+            return Fact(attribute.sparse_tensor.values.data_type, tuple(attribute.sparse_tensor.dims))
+        if attribute.name.startswith("value_string"):
+            return Fact(TensorProto.STRING)
+    return _NOTHING
+
+
+@lru_cache(maxsize=8)
+def _declarations(graph: Graph) -> dict[str, TypeProto]:
+    return {info.name: info.type for info in (*graph.proto.value_info, *graph.proto.input, *graph.proto.output)}
+
+
+def declared_fact(value: Value | None) -> Fact:
+    """What the file says about a value, which nothing has verified."""
+    declared = _declarations(value.graph).get(value.name) if value else None
+    return from_type(declared, owner(value), lambda _: None) if value and declared else _NOTHING
+
+
+def _by_onnx(node: Node, given: Sequence[Fact]) -> list[Fact]:
+    operands = tuple(_question(fact) if value else None for value, fact in zip(node.inputs, given))
+    answers = _ask_onnx(node.bare, tuple(node.graph.model.opsets.items()), operands, len(node.outputs))
+    known = {size.text: size for fact in given for size in fact.shape or () if isinstance(size, Size)}
+    return [
+        from_type(answer, owner(value), known.get) if value else _NOTHING
+        for value, answer in zip(node.outputs, answers)
+    ]
+
+
+def _question(fact: Fact) -> tuple[Fact, bytes | None]:
+    """An operand as onnx needs it, in a form that is equal for all the layers of a model."""
+    data = None
+    if fact.content is not None and all(isinstance(item, int) for item in fact.content):
+        data = np.array(fact.content, numpy_type(fact.element)).tobytes()
+    elif fact.tensor is not None and fact.tensor.size <= SMALL and fact.element == TensorProto.FLOAT:
+        data = bytes(fact.tensor.data())
+    return Fact(fact.element, fact.shape, container=fact.container), data
+
+
+@lru_cache(maxsize=4096)
+def _ask_onnx(
+    bare: bytes, opsets: tuple[tuple[str, int], ...], operands: tuple[tuple[Fact, bytes | None] | None, ...], count: int
+) -> list[TypeProto]:
+    proto = NodeProto.FromString(bare)
+    proto.input.extend(f"i{index}" if operand else "" for index, operand in enumerate(operands))
+    proto.output.extend(f"o{index}" for index in range(count))
+    types, data = {}, {}
+    for name, operand in zip(proto.input, operands):
+        if operand:
+            fact, raw = operand
+            types[name] = to_type(fact)
+            if raw is not None:
+                array = np.frombuffer(raw, numpy_type(fact.element)).reshape(sizes.static(fact.shape) or ())
+                data[name] = numpy_helper.from_array(array, name)
+    spec = operators.signature(proto.domain, proto.op_type, dict(opsets).get(proto.domain, 0))
+    found: dict[str, TypeProto] = {}
+    if spec and all(kind.WhichOneof("value") for kind in types.values()):
+        imports = [helper.make_opsetid(*entry) for entry in opsets]
+        try:
+            found = shape_inference.infer_node_outputs(spec.schema, proto, types, data, opset_imports=imports)
+        except (shape_inference.InferenceError, checker.ValidationError, RuntimeError, ValueError):
+            found = {}
+    return [found.get(name, TypeProto()) for name in proto.output]
+
+
+def _run_body(body: Graph, inputs: Sequence[Fact]) -> list[Fact]:
+    for value, fact in zip(body.inputs, inputs):
+        if value.raw_fact != fact:
+            value.raw_fact = fact
+            body.model.touched.add(value)
+    for node in body.ordered():
+        body.model.settle(node)
+    return [value.raw_fact for value in body.outputs]
+
+
+def _type_alone(value: Value | None) -> Fact:
+    declared = declared_fact(value)
+    return Fact(declared.element, container=shapeless(declared.container))
+
+
+def _through_bodies(node: Node, given: Sequence[Fact]) -> list[Fact]:
+    names = [owner(value) if value else "" for value in node.outputs]
+    found: list[Fact] = []
+    if node.op == "If" and len(node.bodies) == 2:
+        found = list(map(merged, _run_body(node.bodies[0], ()), _run_body(node.bodies[1], ()), names))
+    elif node.op == "Loop" and len(node.bodies[0].inputs) == len(given):
+        # The trip number and the condition keep the rank that the body declares.
+        first = [declared_fact(value) for value in node.bodies[0].inputs[:2]]
+        found = _through_turns(node.bodies[0], first, given[2:], [], names)
+    elif node.op == "Scan" and node.graph.model.opset > 8 and len(node.bodies[0].inputs) == len(given):
+        count = len(given) - node.attributes.get("num_scan_inputs", 0)
+        axes = node.attributes.get("scan_input_axes", (0,) * len(given))
+        slices = [
+            Fact(fact.element, fact.shape and tuple(np.delete(np.array(fact.shape, object), axis)))
+            for fact, axis in zip(given[count:], axes)
+        ]
+        found = _through_turns(node.bodies[0], [], given[:count], slices, names)
+        if any(node.attributes.get("scan_output_axes", ())):
+            found[count:] = [Fact(fact.element) for fact in found[count:]]
+    else:
+        for body in node.bodies:
+            _run_body(body, [_type_alone(value) for value in body.inputs])
+    return found if len(found) == len(names) else [_type_alone(value) for value in node.outputs]
+
+
+def _through_turns(
+    body: Graph, first: list[Fact], start: Sequence[Fact], slices: list[Fact], names: list[str]
+) -> list[Fact]:
+    """Carried values may change shape from turn to turn, so forget what does until nothing more does."""
+    owners = [owner(value) for value in body.inputs[len(first) :]]
+    carried = list(map(merged, start, start, owners))
+    while True:
+        results = _run_body(body, [*first, *carried, *slices])[1 if first else 0 :]
+        widened = list(map(merged, carried, results, owners))
+        if widened == carried or len(widened) < len(carried):
+            break
+        carried = widened
+    # A size that may vary inside the body says nothing about the last turn's, and no turn may run at all.
+    final = list(map(merged, start, carried, names))
+    stacked = [
+        Fact(
+            fact.element,
+            None if fact.shape is None else tuple(sizes.unknown(name, i) for i in range(len(fact.shape) + 1)),
+        )
+        for fact, name in zip(results[len(carried) :], names[len(carried) :])
+    ]
+    return final + stacked

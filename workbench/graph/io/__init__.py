@@ -1,0 +1,1 @@
+"""Loads models from files, bytes or text, and saves them safely."""

@@ -1,0 +1,163 @@
+"""Reads a model in any of the forms that people have, and says what a file is when it is none of them."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import onnx
+from google.protobuf import json_format, text_format
+from google.protobuf.message import DecodeError
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+
+from workbench.errors import ModelError
+from workbench.graph.data.external import DataFolder
+from workbench.graph.data.tensors import Tensor
+from workbench.graph.from_proto import MAX_DEPTH, body_protos
+from workbench.graph.io.files import expanded
+from workbench.graph.model import Model
+from workbench.graph.operators import opsets, standard
+
+ModelSource: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
+
+OLDEST_OPSET = 7
+_IMPOSTORS = {
+    rb"version https://git-lfs": "a Git LFS pointer, not the model. Fetch the model with `git lfs pull`",
+    rb"(?i)\s*<(!doctype|html|head|body|\?xml)": "a web page. Download the raw file instead",
+    rb"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint. Export the model with torch.onnx.export",
+    rb"\x80[\x02-\x05]": "a pickle, such as a PyTorch checkpoint. Export the model with torch.onnx.export",
+    rb"(?s)....ORTM": "in onnxruntime's .ort format. Use the .onnx file that it was made from",
+    rb"(?s)....TFL3": "a TensorFlow Lite model. Convert it to ONNX first",
+    rb"\x89HDF": "an HDF5 file, such as a Keras model. Convert it to ONNX first",
+    rb"GGUF": "a GGUF model, not an ONNX one",
+    rb'(?s).{4}\0{4}\{"': "a safetensors file, which has weights and no graph",
+    rb"\x1f\x8b": "compressed with gzip. Unpack it first",
+}
+
+
+def load(source: ModelSource) -> Model:
+    """The model at a path, or in a proto, bytes or ONNX text. The caller's object is never changed."""
+    path = None
+    if isinstance(source, ModelProto):
+        proto, name = ModelProto(), "The model"
+        proto.CopyFrom(source)
+    elif isinstance(source, bytes | bytearray | memoryview):
+        name = "The data"
+        proto = _parse(bytes(source), name)
+    elif isinstance(source, str) and ("=>" in source or "\n" in source or source.startswith('{"')):
+        name = "The text"
+        proto = _parse(source.encode(), name)
+    elif isinstance(source, str | os.PathLike):
+        path = expanded(source)
+        name = str(path)
+        try:
+            proto = _parse(path.read_bytes(), name)
+        except OSError as error:
+            raise ModelError(f"Cannot read {path}: {error.strerror}.") from None
+    else:
+        raise ModelError(f"A model is a path, an onnx.ModelProto, bytes or ONNX text, not {type(source).__name__}.")
+    _require_model(proto, name)
+    folder = DataFolder(path)
+    _inline_attributes(proto.graph, folder)
+    for function in proto.functions:
+        _inline_node_attributes(function.node, folder)
+    return Model(proto, folder)
+
+
+def _parse(data: bytes, name: str) -> ModelProto:
+    if not data or (len(data) < 1024 and data.isspace()):
+        raise ModelError(f"{name} is empty.")
+    text = _as_text(data)
+    head = data[:256] if text is None else text[:256].encode()
+    for magic, what in _IMPOSTORS.items():
+        if re.match(magic, head):
+            raise ModelError(f"{name} is {what}.")
+    if text is not None:
+        return _parse_text(text, name)
+    try:
+        return ModelProto.FromString(data)
+    except DecodeError:
+        raise ModelError(
+            f"{name} is not a whole ONNX model: it is truncated, damaged, nested too deeply or another kind of file. "
+            "Copy or export it again."
+        ) from None
+
+
+def _as_text(data: bytes) -> str | None:
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if not wide and re.search(rb"[\x00-\x08\x0e-\x1f]", data[:4096]):
+        return None
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def _parse_text(text: str, name: str) -> ModelProto:
+    try:
+        if text.lstrip().startswith("{"):
+            return json_format.Parse(text, ModelProto())
+        if re.match(r"(\s|#.*\n)*\w+\s*[:{]", text):
+            return text_format.Parse(text, ModelProto())
+        _require_shallow(text, name)
+        return onnx.parser.parse_model(text)
+    except (
+        json_format.ParseError,
+        text_format.ParseError,
+        onnx.parser.ParseError,
+        DecodeError,
+        RuntimeError,
+        ValueError,
+        IndexError,
+    ) as error:
+        cause = (
+            error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else str(error)
+        )
+        raise ModelError(f"{name} is text, but no ONNX model: {' '.join(cause.split())[:400]}") from None
+
+
+def _require_shallow(text: str, name: str) -> None:
+    """onnx's parser recurses, and would overflow the stack."""
+    depth = 0
+    for bracket in re.findall(r"[{}()]", re.sub(r'"(?:\\.|[^"\\])*"|#.*', "", text)):
+        depth += 1 if bracket in "{(" else -1
+        if depth > 2 * MAX_DEPTH:
+            raise ModelError(f"{name} nests bodies more than {MAX_DEPTH} deep, which is the limit.")
+
+
+def _require_model(proto: ModelProto, name: str) -> None:
+    if not proto.HasField("graph") or not proto.ir_version:
+        raise ModelError(f"{name} has no graph or no IR version: it is truncated, or no ONNX model.")
+    if not proto.opset_import:
+        raise ModelError(f"{name} names no opset: it is truncated, or older than IR version 3. Export it again.")
+    opset = opsets(proto).get("", OLDEST_OPSET)
+    if opset < OLDEST_OPSET and any(not standard(node.domain) for node in proto.graph.node):
+        raise ModelError(
+            f"{name} has opset {opset}, and the oldest that onnxruntime and the workbench take is {OLDEST_OPSET}. "
+            "Raise it with onnx.version_converter."
+        )
+
+
+def _inline_attributes(graph: GraphProto, folder: DataFolder) -> None:
+    """Read in the external data of attributes and sparse tensors. Only initializers stay on disk."""
+    for sparse in graph.sparse_initializer:
+        _inline([sparse.values, sparse.indices], folder)
+    _inline_node_attributes(graph.node, folder)
+
+
+def _inline_node_attributes(nodes: Iterable[NodeProto], folder: DataFolder) -> None:
+    for node in nodes:
+        if node.attribute:
+            _inline([tensor for attribute in node.attribute for tensor in (attribute.t, *attribute.tensors)], folder)
+            for body in body_protos(node):
+                _inline_attributes(body, folder)
+
+
+def _inline(tensors: Iterable[TensorProto], folder: DataFolder) -> None:
+    for tensor in tensors:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            tensor.CopyFrom(Tensor(tensor, folder).inline())

@@ -1,0 +1,138 @@
+"""Runs onnxruntime's optimizer on a model for a report, and on request the search for a repair."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from workbench.check.feeds import FeedSource
+from workbench.check.trial_setup import model_tolerance
+from workbench.check.verdict import Check, Verdict
+from workbench.compare.agreement import Reference
+from workbench.compare.operator_counts import count_operators
+from workbench.errors import WorkbenchError
+from workbench.graph import operators
+from workbench.graph.io.load import ModelSource
+from workbench.ort import optimizer
+from workbench.ort.experiments import Experiments, Outcome
+from workbench.ort.latency import latency_with
+from workbench.ort.model_files import obstacle_to_running
+from workbench.ort.optimizer import Optimized
+from workbench.ort.repair.search import Search
+from workbench.ort.results import Repair, RuntimeReport
+from workbench.ort.transformers import culprits, timeline
+from workbench.ort.unfused import unfused
+from workbench.passes.opset import raise_opset
+from workbench.session.engine import Engine
+from workbench.session.progress import progress_bar
+from workbench.session.session import Session, engine_of
+from workbench.worker.process import TIME_LIMIT
+
+#: Seconds that the search for a repair may take, unless the user says otherwise.
+BUDGET = 60.0
+#: The tolerance for a quantised model. Integer kernels round otherwise than the floats that they stand for.
+_QUANTISED = 0.1
+
+
+def _operators(outcome: Outcome) -> dict[str, int]:
+    return dict(count_operators(outcome.model.nodes.values()).most_common()) if outcome.model else {}
+
+
+def _observe(engine: Engine, lab: Experiments, verify: Callable[[Optimized], Check]) -> tuple[RuntimeReport, Outcome]:
+    graph = engine.model
+    path = lab.files.put(graph)
+    outcome, check = lab.optimize(path), verify(lab.side(path))
+    failed = check.verdict is Verdict.FAIL
+    if outcome.failure and check.verdict is Verdict.PASS:
+        check = replace(check, reason=f"{check.reason}, but the optimised graph cannot be read: {outcome.failure}")
+    report = RuntimeReport(
+        lab.version,
+        lab.settings.level,
+        lab.settings.provider,
+        graph.node_count,
+        outcome.model.node_count if outcome.model else None,
+        _operators(outcome),
+        tuple(timeline(lab, path, graph, outcome)),
+        check,
+        culprits(lab, path, lambda side: verify(side).verdict is Verdict.FAIL) if failed else (),
+        unfused(engine, outcome.model) if outcome.model else (),
+    )
+    return report, outcome
+
+
+def _conclude(
+    session: Session, lab: Experiments, search: Search, report: RuntimeReport, verify: Callable[[Optimized], Check]
+) -> Repair:
+    engine = engine_of(session)
+    model, check, left, measured = search.outcome.model, report.check, report.unfused, None
+    if model is not None and search.causes:
+        check, left = verify(lab.side(lab.files.put(engine.model))), unfused(engine, model)
+        if engine.checker and engine.checker.feeds and not obstacle_to_running(engine.model):
+            measured = latency_with(engine, lab.settings)
+    return Repair(
+        session,
+        tuple(search.causes),
+        model.node_count if model else report.nodes_before,
+        _operators(search.outcome),
+        left,
+        check,
+        measured,
+        tuple(search.tried),
+        tuple(search.refused),
+        search.experiments,
+        search.finished,
+    )
+
+
+def runtime(
+    model: ModelSource,
+    *,
+    repair: bool = False,
+    level: str = "extended",
+    provider: str = optimizer.CPU,
+    feeds: FeedSource | None = None,
+    opset: int | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    budget: float = BUDGET,
+    progress: bool = True,
+    custom_ops: Sequence[str | os.PathLike[str]] = (),
+    time_limit: float = TIME_LIMIT,
+) -> RuntimeReport:
+    """Run onnxruntime's optimizer on a model: what each transformer changes, whether it is right, and what it leaves.
+
+    repair: also search for respellings after which it fuses more. They are the steps of `result.repair.session`.
+    level: "basic", "extended" or "all".
+    opset: the repair may raise the opset to this, where that helps.
+    budget: seconds after which the search starts no further experiment.
+    The other options are those of `Session`.
+    """
+    if not (isinstance(budget, int | float) and 0 < budget < math.inf):
+        raise WorkbenchError(f"The budget is a number of seconds above 0, not {budget!r}.")
+    if opset is not None:
+        # An opset that does not exist is refused now, and not after the experiments.
+        raise_opset(opset)
+    session = Session(model, [], feeds=feeds, shapes=shapes, custom_ops=custom_ops, time_limit=time_limit)
+    engine = engine_of(session)
+    lab = Experiments(engine.runtime, level, provider)
+    try:
+        reference = Reference(engine.model, engine.runtime, engine.given)
+        quantised = any(engine.model.by_op[op] for op in operators.QUANTISERS)
+        relative = _QUANTISED if quantised else model_tolerance(engine.model)
+
+        def verify(side: Optimized) -> Check:
+            obstacle = obstacle_to_running(engine.model)
+            return Check(Verdict.UNCHECKED, obstacle) if obstacle else reference.against(side, relative)
+
+        report, outcome = _observe(engine, lab, verify)
+        if not repair:
+            session.close()
+            return report
+        # Where the optimizer breaks the model as it is, that failure is no reason to refuse a respelling.
+        search = Search(engine, lab, outcome, None if report.culprits else verify, opset)
+        with progress_bar("experiments", progress) as tick:
+            search.run(budget, tick)
+        return replace(report, repair=_conclude(session, lab, search, report, verify))
+    finally:
+        lab.files.close()

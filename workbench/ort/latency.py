@@ -1,0 +1,52 @@
+"""How long a run takes in onnxruntime, before and after a session's steps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from workbench.check.checker import Checker
+from workbench.errors import WorkbenchError
+from workbench.graph.model import Model
+from workbench.ort import optimizer
+from workbench.ort.model_files import ModelFiles, obstacle_to_running
+from workbench.session.engine import Engine
+from workbench.session.session import Session, engine_of
+from workbench.worker.execute import cause
+from workbench.worker.process import RunError
+
+
+@dataclass(frozen=True, repr=False)
+class Latency:
+    """Median seconds a run, on one thread, with onnxruntime's optimizer on."""
+
+    before: float
+    after: float
+
+    def __repr__(self) -> str:
+        return f"{self.before * 1e3:.3g} ms → {self.after * 1e3:.3g} ms a run"
+
+
+def latency(session: Session) -> Latency:
+    """The model as it was loaded against the model as it stands, on the session's first feed."""
+    return latency_with(engine_of(session), optimizer.Settings())
+
+
+def latency_with(engine: Engine, settings: optimizer.Settings) -> Latency:
+    engine.require_open()
+    runtime, model = engine.runtime, engine.model
+    if obstacle := obstacle_to_running(model):
+        raise WorkbenchError(f"The latency cannot be measured: {obstacle}.")
+    stage = ModelFiles(runtime)
+    settings = replace(settings, libraries=runtime.programs.libraries)
+    try:
+        with engine.lock:
+            checker = engine.checker or Checker(model, runtime, engine.given)
+            if not (feeds := checker.feeds):
+                raise WorkbenchError(f"The latency cannot be measured: {checker.why_no_feeds}")
+            # The loaded proto is never changed, so it gives the original without moving the history.
+            paths = [str(stage.put(each)) for each in (Model(model.proto, model.folder), model)]
+        return Latency(*runtime.call(optimizer.race, paths, settings, feeds[0]))
+    except RunError as error:
+        raise WorkbenchError(f"The latency cannot be measured: {cause(error)}") from None
+    finally:
+        stage.close()

@@ -1,0 +1,1 @@
+"""Rewrites a model into equal spellings until onnxruntime's optimizer fuses more of it."""

@@ -1,0 +1,95 @@
+"""The sites that the workbench's own patterns recognise, and that onnxruntime's optimizer leaves as they are."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from workbench import display
+from workbench.graph.model import Model
+from workbench.graph.nodes import Node
+from workbench.passes import catalogue
+from workbench.rules.blockers import Kind
+from workbench.rules.protocol import Pass
+from workbench.session.agenda import Agenda
+from workbench.session.engine import Engine
+from workbench.session.history import Decision
+from workbench.session.stepper import NOT_CHECKED
+
+#: Each pattern, and the operator that no fusion of it leaves standing.
+KEY_OPERATORS = {
+    "gelu_tanh": "Tanh",
+    "gelu_erf": "Erf",
+    "layer_norm": "Sqrt",
+    "rms_norm": "Sqrt",
+    "attention": "Softmax",
+    "conv_bn": "BatchNormalization",
+}
+#: The passes that clear away what exporters leave in and around a pattern, and what each brings about.
+TIDYING = {
+    "inline_functions": "local functions are inlined",
+    "dead_code": "unused nodes are removed",
+    "reshape_target": "Reshape's target is a constant",
+    "fold_shapes": "sizes that are known are constants",
+    "fold_constants": "constant expressions are folded",
+    "remove_identity": "Identity and Dropout are removed",
+    "remove_cast": "Casts that change nothing are removed",
+    "merge_casts": "lossless Casts are merged",
+    "remove_no_op": "nodes that change nothing are removed",
+    "merge_duplicates": "equal nodes are merged",
+    "sum_to_add": "Sum is written as Add",
+}
+#: Blockers that hold back our replacement, at a site that is the pattern all the same.
+_INCIDENTAL = (Kind.OPSET, Kind.ESCAPES, Kind.DTYPE)
+#: Passes that take more steps than this undo each other.
+_STEPS_A_NODE = 4
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Unfused(display.Shown):
+    pattern: str
+    #: The label of the node that the site is known by.
+    at: str
+    nodes: tuple[Node, ...]
+
+    def __repr__(self) -> str:
+        return f"<Unfused {self.pattern} at {self.at}>"
+
+
+def apply_unchecked(engine: Engine, passes: Sequence[Pass]) -> bool:
+    """Accept what these passes propose, within an excursion of the session's history. True if they come to an end."""
+    history = engine.history
+    agenda = Agenda(history, engine.runtime, passes)
+    for _ in range(_STEPS_A_NODE * len(engine.model.nodes) + 16):
+        if (proposal := agenda.next()) is None:
+            return True
+        history.record(Decision.ACCEPT, proposal, True, NOT_CHECKED)
+    return False
+
+
+def unfused(engine: Engine, optimised: Model) -> tuple[Unfused, ...]:
+    """The sites of the session's model that are still there in what onnxruntime made of it."""
+    model, left = engine.model, optimised.nodes.values()
+    names = {(node.op, name) for node in left for name in (node.label, *(value.name for value in node.results))}
+    staged = set(model.nodes)
+
+    def stands(node: Node) -> bool:
+        if node.id not in staged:
+            # It comes out of a local function, so onnxruntime has a name of its own for it.
+            return len(optimised.by_op[node.op]) >= len(model.by_op[node.op])
+        return (node.op, node.label) in names or (node.op, node.output.name) in names
+
+    sites: dict[Node, Unfused] = {}
+    with engine.history.temporary_steps():
+        apply_unchecked(engine, catalogue.resolve(list(TIDYING)))
+        context = engine.agenda.context
+        for owner in catalogue.resolve(list(KEY_OPERATORS)):
+            for node in model.ordered():
+                finding = owner.look(node, context) if node.op in (owner.ops or ()) else None
+                if not finding or not finding.near or any(b.kind not in _INCIDENTAL for b in finding.blockers):
+                    continue
+                mark = next((n for n in finding.nodes if n.op == KEY_OPERATORS[owner.name]), node)
+                # Where onnxruntime lacks a kernel it expands an operator, which is no fusion either.
+                if stands(mark) or 2 * sum(map(stands, finding.nodes)) > len(finding.nodes):
+                    sites.setdefault(mark, Unfused(owner.name, mark.label, finding.nodes))
+    return tuple(sites.values())

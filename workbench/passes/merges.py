@@ -1,0 +1,176 @@
+"""Two like operators in a row, made one."""
+
+from __future__ import annotations
+
+from onnx import TensorProto
+
+from workbench.graph import operators
+from workbench.graph.data import sizes
+from workbench.graph.data.dtypes import FLOATS, INTEGERS, holds_all, type_name
+from workbench.graph.data.facts import show
+from workbench.graph.nodes import Node, Value
+from workbench.graph.operands import operand_orders
+from workbench.passes.reshapes import reshaped
+from workbench.rules.blockers import Blocker, Kind, computed, escape, standing
+from workbench.rules.terms import like, op
+from workbench.rules.visit import Answer, visit
+
+_CLIPS = ("Relu", "Clip", "Min", "Max")
+
+
+@visit(*operators.RESHAPES, exact=True)
+def merge_reshapes(node: Node) -> Answer:
+    """Make one node, or none, of two in a row among Reshape, Flatten, Squeeze and Unsqueeze.
+
+    None of them reorders elements, so only the last shape matters. It holds back where that shape depends on the one
+    between, as a 0 in a target does, and cannot be had otherwise.
+    """
+    first = node.input.source(*operators.RESHAPES)
+    if first is None or node.output.fact.fixed:
+        return None
+    if (merged := reshaped(first.input, first.input.shape, node.output.shape)) is not None:
+        return merged
+    if node.op == "Reshape":
+        target = node.operands[1].fact.content
+        if node.attribute("allowzero"):
+            return like(node, first.input)
+        if target is not None and None not in target and 0 not in target:
+            # A computed size that is 0 at run time would copy from another tensor now, unless it can mean itself.
+            literal = node.graph.model.opset >= 14 and -1 not in target
+            return like(node, first.input, allowzero=1) if literal else like(node, first.input)
+    found = f"{show(first.input.shape)} to {show(node.input.shape)} to {show(node.output.shape)}"
+    return Blocker(Kind.SHAPE, node, "a last shape that can be named without the one between", found, node.input)
+
+
+@visit("Cast", exact=True)
+def merge_casts(node: Node) -> Answer:
+    """Skip a Cast that loses nothing when another Cast follows it.
+
+    A Cast to a type that cannot hold every value rounds, wraps or truncates, and stays.
+    """
+    first = node.input.source("Cast")
+    if first is None or node.output.fact.fixed:
+        return None
+    source, middle, target = first.input.element, node.input.element, node.output.element
+    if not holds_all(middle, source):
+        return Blocker(Kind.DTYPE, first, f"a type that holds every {type_name(source)}", type_name(middle))
+    # Text depends on the type that is printed, and an integer wraps where the same number as a float does not.
+    ordinary = target in FLOATS | INTEGERS | {TensorProto.BOOL}
+    may_wrap = source in INTEGERS and middle in FLOATS and target in INTEGERS and not holds_all(target, source)
+    if not ordinary or may_wrap:
+        expected = f"a type to which {type_name(source)} and {type_name(middle)} convert alike"
+        return Blocker(Kind.DTYPE, node, expected, type_name(target))
+    return first.input if source == target else like(node, first.input)
+
+
+def _cuts(node: Node) -> dict[int, tuple[int, int, int]]:
+    starts, ends = node.attribute("starts"), node.attribute("ends")
+    axes, steps = node.attribute("axes") or range(len(starts)), node.attribute("steps") or [1] * len(starts)
+    return dict(zip(axes, zip(starts, ends, steps)))
+
+
+@visit("Slice", exact=True)
+def merge_slices(node: Node) -> Answer:
+    """Make one Slice of two with constant bounds.
+
+    Cuts along different axes are independent. Along one axis they combine when both go forward, by single steps, and
+    count from the front.
+    """
+    first = node.input.source("Slice")
+    if first is None or node.output.fact.fixed:
+        return None
+    names = ("starts", "ends", "axes", "steps")
+    if blockers := standing(escape(first.output, [node]), *computed(first, *names), *computed(node, *names)):
+        return blockers
+    cuts, further = _cuts(first), _cuts(node)
+    if min([*cuts, *further], default=0) < 0:
+        return Blocker(Kind.SHAPE, node, "a known rank, to compare negative axes", show(node.input.shape), node.input)
+    for axis, (start, end, step) in further.items():
+        offset, limit, stride = cuts.get(axis, (0, 0, 1))
+        if axis in cuts and (min(start, end, offset, limit) < 0 or (step, stride) != (1, 1)):
+            return Blocker(
+                Kind.ATTRIBUTE, node, f"plain forward cuts along axis {axis}", "steps or bounds from the end"
+            )
+        cuts[axis] = (min(offset + start, limit), min(offset + end, limit), 1) if axis in cuts else (start, end, step)
+    starts, ends, steps = zip(*cuts.values())
+    return op.Slice(first.input, starts=starts, ends=ends, axes=list(cuts), steps=steps if set(steps) != {1} else None)
+
+
+@visit("Concat", exact=True)
+def merge_concats(node: Node) -> Answer:
+    """Let a Concat take over the operands of another along the same axis that only it reads.
+
+    Joining is associative, so the elements keep their order. One with another reader stays, since it would be computed
+    twice.
+    """
+    axis = node.attribute("axis")
+
+    def opened(value: Value) -> list[Value]:
+        inner = value.source("Concat")
+        return inner.operands if inner and inner.attribute("axis") == axis and value.uses == 1 else [value]
+
+    operands = [part for value in node.operands for part in opened(value)]
+    return op.Concat(*operands, axis=axis) if operands != node.operands else None
+
+
+@visit("Expand", exact=True)
+def merge_expands(node: Node) -> Answer:
+    """Skip an Expand before another that reaches the same shape without it.
+
+    Both only repeat elements, so the last shape decides. It holds back where the second target is not known, or leaves
+    a size to the first.
+    """
+    first, target = node.input.source("Expand"), node.operands[1].fact.content
+    if first is None or node.output.fact.fixed or node.output.shape is None:
+        return None
+    known = tuple(size for size in target or () if size is not None)
+    if known == target and sizes.broadcast(first.input.shape, known) == node.output.shape:
+        return like(node, first.input)
+    return Blocker(Kind.SHAPE, node, "a target that gives the result by itself", "one that may not", node.operands[1])
+
+
+def _bounds(node: Node | None) -> tuple[Value, float | None, float | None] | None:
+    """The data, and the bounds that a node holds it to. UNKNOWN stands for a computed one."""
+    if node is None:
+        return None
+    if node.op in ("Min", "Max"):
+        for x, bound in operand_orders(node):
+            if bound.scalar is not None and bound.rank is not None and bound.rank <= (x.rank or 0):
+                return (x, bound.scalar, None) if node.op == "Max" else (x, None, bound.scalar)
+        return None
+    found = (0, None) if node.op == "Relu" else (node.attribute("min"), node.attribute("max"))
+    low, high = (bound[0] if isinstance(bound, tuple) else bound for bound in found)
+    return node.input, low, high
+
+
+def _clipped(bound: float, least: float | None, most: float | None) -> float:
+    bound = bound if least is None else max(bound, least)
+    return bound if most is None else min(bound, most)
+
+
+@visit(*_CLIPS, exact=True)
+def merge_clips(node: Node) -> Answer:
+    """Make one node of two in a row among Relu, Clip, and Min or Max with a number.
+
+    The first one's bounds are clipped by the second's, so ranges that do not overlap come out right too. An absent
+    bound stays absent.
+    """
+    outer = _bounds(node)
+    first = outer and outer[0].source(*_CLIPS)
+    inner = _bounds(first)
+    if not (outer and first and inner) or node.output.fact.fixed or node.output.fact.content:
+        return None
+    unknown = (blocker for each in (first, node) if each.op == "Clip" for blocker in computed(each, "min", "max"))
+    if blockers := standing(escape(first.output, [node]), *unknown):
+        return blockers
+    (x, low, high), (_, floor, ceiling) = inner, outer
+    if any(bound != bound for bound in (low, high, floor, ceiling)):
+        return Blocker(Kind.CONSTANT, node, "bounds that are numbers", "NaN")
+    least = floor if low is None else _clipped(_clipped(low, None, high), floor, ceiling)
+    most = ceiling if high is None else _clipped(high, floor, ceiling)
+    # A Clip takes an absent bound for the largest finite number, where the others let an infinity through.
+    if "Clip" in (first.op, node.op) or None not in (least, most):
+        return op.Clip(x, min=least, max=most)
+    if least == 0 and "Relu" in (first.op, node.op):
+        return op.Relu(x)
+    return op.Min(x, most) if least is None else op.Max(x, least)

@@ -1,0 +1,1 @@
+"""Shows records as HTML: static notebook displays, the report, and parts that the widget shares."""

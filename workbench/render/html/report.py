@@ -1,0 +1,125 @@
+"""A session as one HTML file that needs neither Python nor a network."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+
+from workbench.render.html.legend import change_legend, legend
+from workbench.render.html.plots import error_plot, node_plot, operator_table
+from workbench.render.html.site_details import site_details
+from workbench.render.html.verdicts import check_section, step_pill, step_sections
+from workbench.render.markup import Child, Markup, asset, grid, join, prose, tag
+from workbench.render.pictures.records import proposal_svgs, site_svg
+from workbench.render.pictures.scene import Mark
+from workbench.session.engine import Engine
+from workbench.session.history import Decision, Step
+from workbench.session.session import Session, engine_of
+from workbench.words import count
+
+#: Bytes of pictures for the steps, and as many again for the blocked sites. What comes later has its text alone.
+_BUDGET = 2_000_000
+_LISTED = 200
+#: Near misses take milliseconds a node to find, so a larger model gets only the sites that match and are held back.
+_SEARCHED = 5000
+
+
+def _alike(steps: Sequence[Step]) -> list[list[Step]]:
+    """Steps that do the same to the same operators, with the same outcome."""
+    groups: dict[Hashable, list[Step]] = {}
+    for step in steps:
+        patch = step.proposal.patch
+        ops = [tuple(sorted(n.op for n in nodes if n.op != "Constant")) for nodes in (patch.deleted, patch.created)]
+        groups.setdefault((step.pass_name, step.outcome, step.check.verdict, *ops), []).append(step)
+    return list(groups.values())
+
+
+def _page(key: str, entry: Child, *content: Child) -> tuple[Markup, Markup]:
+    return tag("a.wb-row", entry, href=f"#{key}"), tag("article", content, id=key)
+
+
+def _step_row(step: Step) -> list[Child]:
+    error, anchor = step.check.error, step.proposal.anchor
+    place = tag("code", anchor.label if anchor else "(model)")
+    return [step.number, place, step_pill(step), "" if error is None else f"{error:.2g}", f"{step.node_count:,}"]
+
+
+def _step_pages(engine: Engine) -> list[tuple[Markup, Markup]]:
+    pages, spent = [], 0
+    docs = {name: owner.summary for name, owner in engine.explainer.known_passes.items()}
+    with engine.history.restoring_position():
+        for steps in _alike(engine.history.steps):
+            first, pictures = steps[0], join()
+            if spent < _BUDGET and first.decision is not Decision.RETARGET:
+                engine.history.goto(first.number)
+                sides = zip(("Before", "After"), proposal_svgs(first.proposal, alone=False))
+                figures = (tag("figure", tag("figcaption", name), svg) for name, svg in sides)
+                pictures = join(tag("div.wb-sides", figures), change_legend())
+                spent += len(pictures)
+            times = bool(steps[1:]) and tag("span.wb-count", f"×{len(steps)}")
+            summary = tag("span.wb-grow", tag("b", first.pass_name), tag("small", first.proposal.summary))
+            rows = grid(("Step", "At", "Check", "Error", "Nodes after"), map(_step_row, steps[:_LISTED]))
+            pages.append(
+                _page(
+                    f"step-{first.number}",
+                    [tag("span.wb-index", first.number), summary, times, step_pill(first)],
+                    tag("h2", f"Step {first.number}, {first.outcome}: {first.pass_name}"),
+                    tag("p", prose(docs.get(first.pass_name, "")), " ", tag("b", first.proposal.summary)),
+                    pictures,
+                    first.decision is Decision.ACCEPT and step_sections(first),
+                    bool(steps[1:]) and [tag("h4", f"{len(steps):,} steps like this one"), rows],
+                    len(steps) > _LISTED and tag("p.wb-faint", f"and {len(steps) - _LISTED:,} more"),
+                )
+            )
+    return pages
+
+
+def _blocked_pages(engine: Engine) -> Iterator[tuple[Markup, Markup]]:
+    thorough = engine.model.node_count <= _SEARCHED
+    explanation, spent = engine.explainer.explain(remedied=False) if thorough else engine.explainer.held_back(), 0
+    for number, sites in enumerate((g for name in explanation.pass_names for g in explanation.groups(name)), 1):
+        first = engine.explainer.with_remedy(sites[0])
+        picture = site_svg(first.finding, alone=False) if spent < _BUDGET else ""
+        spent += len(picture)
+        kinds = ", ".join(dict.fromkeys(blocker.kind for blocker in first.blockers))
+        places = [site.anchor.label for site in sites[:_LISTED] if site.anchor]
+        yield _page(
+            f"blocked-{number}",
+            [tag("span.wb-grow", tag("b", first.pass_name), tag("small", kinds)), tag("span.wb-count", len(sites))],
+            tag("h2", f"{first.pass_name}: {count(len(sites), 'site')} blocked"),
+            site_details(first),
+            picture and [tag("div.wb-sides", tag("figure", picture)), legend(Mark.MATCHED, Mark.BLOCKED, Mark.CONTEXT)],
+            bool(places) and tag("p.wb-faint", "At ", ", ".join(places)),
+        )
+
+
+def to_report(session: Session) -> str:
+    engine = engine_of(session)
+    with engine.lock:
+        steps = session.history
+        sizes = f"{session.nodes_before:,} → {session.node_count:,} nodes in {count(len(steps), 'step')}"
+        summary = _page(
+            "summary",
+            tag("b.wb-grow", "Summary"),
+            tag("h2", sizes),
+            check_section("The model against the original", session.check()),
+            tag("div.wb-plots", node_plot(session.nodes_before, steps, len(steps)), error_plot(steps, len(steps))),
+            operator_table(engine.model),
+            session.node_count > _SEARCHED
+            and tag("p.wb-faint", prose("At this size near misses are left out. `workbench explain` finds them.")),
+        )
+        sections = {"": [summary], "Steps": _step_pages(engine), "Blocked sites": list(_blocked_pages(engine))}
+    entries = ([name and tag("h4", name), [entry for entry, _ in pages]] for name, pages in sections.items() if pages)
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", f"{session.name}: {sizes}"),
+        tag("style", map(asset, ("colours.css", "picture.css", "page.css", "report.css"))),
+    )
+    body = tag(
+        "body.wb-app",
+        tag("nav", tag("h1", session.name), tag("p.wb-faint", "← and → go through the pages."), entries),
+        tag("main", (page for pages in sections.values() for _, page in pages)),
+        tag("script", asset("report.js")),
+    )
+    return "<!doctype html>\n" + tag("html", head, body, lang="en")

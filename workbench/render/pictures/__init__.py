@@ -1,0 +1,1 @@
+"""Draws graphs, proposals and patterns as SVG, with Graphviz for the layout."""

@@ -1,0 +1,144 @@
+"""The scene of a pattern, alone or beside the site that it nearly fits."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from workbench.graph.nodes import Node
+from workbench.render.labels import clip
+from workbench.render.pictures.neighbourhood import neighbourhood, node_key
+from workbench.render.pictures.scene import Box, Form, Link, Mark, Scene
+from workbench.rules.blockers import Kind
+from workbench.rules.findings import Finding
+from workbench.rules.pattern import PRODUCT_OPS, SUM_OPS
+from workbench.rules.terms import Call, Either, Named, Operand, Role, Shared, Term, Variable, formula, is_optional, walk
+
+
+def _keys(terms: Iterable[Term]) -> dict[Term, str]:
+    return {term: f"term:{index}" for index, term in enumerate(terms)}
+
+
+def _bare(term: Operand, choose: Callable[[Either], Operand] | None) -> Operand:
+    while isinstance(term, Named | Shared) or (choose and isinstance(term, Either)):
+        term = choose(term) if choose and isinstance(term, Either) else term.parts[0]
+    return term
+
+
+def _terms(root: Operand, choose: Callable[[Either], Operand] | None) -> dict[Term, list[Operand]]:
+    """Each term that gets a box and its operands, operands first."""
+    found: dict[Term, list[Operand]] = {}
+
+    def visit(term: Operand) -> None:
+        if isinstance(term, Term) and term not in found:
+            parts = [_bare(part, choose) for part in term.parts]
+            for part in parts:
+                visit(part)
+            found[term] = parts
+
+    visit(_bare(root, choose))
+    return found
+
+
+def _is_inline(term: Operand) -> bool:
+    return not isinstance(term, Term) or (isinstance(term, Variable) and term.role is not Role.ANY)
+
+
+def _may_be_absent(term: Term, operands: Sequence[Operand], ops: Collection[str]) -> bool:
+    """Whether the site need not have a node for a term, which must then not be drawn as matched."""
+    if not isinstance(term, Call):
+        return False
+    family = next((family for family in (PRODUCT_OPS, SUM_OPS) if term.op in family), None)
+    return any(map(is_optional, operands)) or family.isdisjoint(ops) if family else term.op not in ops
+
+
+def _scene(
+    terms: Mapping[Term, list[Operand]], mark: Mark, badges: Mapping[Term, str], optional: Collection[Term] = ()
+) -> Scene:
+    boxes, links, keys = [], {}, _keys(terms)
+    for term, parts in terms.items():
+        own = Mark.BLOCKED if term in badges else Mark.PLAIN if term in optional else mark
+        if isinstance(term, Call | Either):
+            lines = [
+                formula(part) for part in parts if part is not None and _is_inline(part) and not _has(badges, part)
+            ]
+            lines += [f"{k} = {formula(v)}" for k, v in term.attributes.items()] if isinstance(term, Call) else []
+            title = term.op.rpartition(".")[2] if isinstance(term, Call) else "either"
+            shown, tooltip = tuple(clip(line, 32) for line in lines), clip(formula(term), 300)
+            boxes.append(Box(keys[term], title, "", shown, own, Form.NODE, tooltip, badges.get(term, "")))
+        elif term in badges or not _is_inline(term):
+            note = "optional" if is_optional(term) else ""
+            own = own if term in badges else Mark.PLAIN
+            boxes.append(Box(keys[term], formula(term), note, (), own, Form.VALUE, "", badges.get(term, "")))
+        for part in parts:
+            if isinstance(part, Term) and (part in badges or not _is_inline(part)):
+                links[part, term] = Link(keys[part], keys[term])
+    return Scene(tuple(boxes), tuple(links.values()))
+
+
+def _has(badges: Mapping[Term, str], part: Operand) -> bool:
+    return isinstance(part, Term) and part in badges
+
+
+def pattern_scene(root: Term, mark: Mark = Mark.PLAIN) -> Scene:
+    return _scene(_terms(root, None), mark, {})
+
+
+@dataclass(frozen=True)
+class SiteScenes:
+    #: None for a pass without a pattern.
+    pattern: Scene | None
+    graph: Scene
+    #: The keys of boxes that stand for each other.
+    pairs: tuple[tuple[str, str], ...] = ()
+
+
+def _graph_scene(finding: Finding, opened: Sequence[str]) -> Scene:
+    numbers: defaultdict[Node, list[str]] = defaultdict(list)
+    for number, blocker in enumerate(finding.blockers, 1):
+        if blocker.at is not None:
+            numbers[blocker.at].append(str(number))
+    marks = {node: Mark.MATCHED for node in finding.nodes if node.op != "Constant"}
+    marks |= dict.fromkeys(numbers, Mark.BLOCKED)
+    if not marks:
+        box = Box("header", "Model", mark=Mark.BLOCKED if finding.blockers else Mark.MATCHED)
+        return Scene((replace(box, badge="1" if finding.blockers else ""),))
+    return neighbourhood(marks, opened=opened, badges={node: ",".join(found) for node, found in numbers.items()})
+
+
+def site_scenes(finding: Finding, opened: Sequence[str] = ()) -> SiteScenes:
+    """The site with its blockers numbered, and the spelling of the pattern that comes closest to it."""
+    graph = _graph_scene(finding, opened)
+    if finding.pattern is None:
+        return SiteScenes(None, graph)
+    ops, faulty = {node.op for node in finding.nodes}, {blocker.term for blocker in finding.blockers}
+
+    def fit(choice: Operand) -> tuple[bool, int]:
+        inside = list(walk(choice))
+        calls = {term.op for term in inside if isinstance(term, Call)}
+        return not faulty.isdisjoint(inside), len(calls & ops) - 2 * len(calls - ops)
+
+    def choose(term: Either) -> Operand:
+        return max(term.choices, key=fit)
+
+    terms = _terms(finding.pattern, choose)
+    numbers: defaultdict[Term, list[str]] = defaultdict(list)
+    pairs: dict[Term, Node] = {}
+    for number, blocker in enumerate(finding.blockers, 1):
+        term = _bare(blocker.term, choose)
+        if isinstance(term, Term) and term in terms:
+            numbers[term].append(str(number))
+            if blocker.at is not None and blocker.kind is not Kind.INTERPOSED and isinstance(term, Call):
+                pairs.setdefault(term, blocker.at)
+    # Sums and products match in any grouping, so only the root and the other operators have one counterpart.
+    calls = [term for term in terms if isinstance(term, Call)]
+    for op in {call.op for call in calls} - PRODUCT_OPS - SUM_OPS:
+        ours, theirs = [call for call in calls if call.op == op], [node for node in finding.nodes if node.op == op]
+        pairs = dict(zip(ours, theirs)) | pairs if len(ours) == len(theirs) else pairs
+    if calls and finding.nodes:
+        pairs.setdefault(calls[-1], finding.nodes[-1])
+    absent = {term for term, operands in terms.items() if _may_be_absent(term, operands, ops)}
+    pattern = _scene(terms, Mark.MATCHED, {term: ",".join(found) for term, found in numbers.items()}, absent)
+    keys = _keys(terms)
+    return SiteScenes(pattern, graph, tuple((keys[term], node_key(node)) for term, node in pairs.items()))

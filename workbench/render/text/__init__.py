@@ -1,0 +1,1 @@
+"""Shows records as aligned text, for terminals and for `repr`."""

@@ -1,0 +1,110 @@
+"""Diffs and reports on onnxruntime's optimizer, as aligned text."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from workbench.compare.diff import Diff
+from workbench.compare.operator_counts import listed
+from workbench.compare.regions import Region
+from workbench.ort.results import Cause, Repair, RuntimeReport
+from workbench.ort.transformers import LOADING
+from workbench.ort.unfused import Unfused
+from workbench.render.text.records import printable, table, to_text
+from workbench.words import count
+
+_GROUPS = 20
+
+
+def alike(regions: Sequence[Region]) -> list[list[Region]]:
+    """Regions with the same summary, as those of repeated layers have."""
+    groups: dict[str, list[Region]] = {}
+    for region in regions:
+        groups.setdefault(region.summary, []).append(region)
+    return list(groups.values())
+
+
+def by_pattern(sites: Sequence[Unfused]) -> list[list[Unfused]]:
+    return [[site for site in sites if site.pattern == name] for name in dict.fromkeys(s.pattern for s in sites)]
+
+
+def places(names: Sequence[str]) -> str:
+    return f"at {names[0]}" + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
+
+
+def diff_headline(diff: Diff) -> str:
+    graphs = f"{count(len(diff.regions), 'region')} changed" if diff.regions else "the graphs are the same"
+    return f"{diff.nodes_before:,} → {diff.nodes_after:,} nodes; {graphs}."
+
+
+def runtime_headline(report: RuntimeReport) -> str:
+    after = "no optimised model" if report.nodes_after is None else count(report.nodes_after, "node")
+    where = f"onnxruntime {report.version}, level {report.level}, {report.provider}"
+    return f"{where}: {report.nodes_before:,} → {after}."
+
+
+def blame(report: RuntimeReport) -> str:
+    if LOADING in report.culprits:
+        return "It goes wrong with every transformer off that can be turned off."
+    names = list(report.culprits)
+    return f"It is broken by {' and '.join(names)}. Give InferenceSession disabled_optimizers={names!r}."
+
+
+def cause_summary(cause: Cause) -> str:
+    return f"{count(len(cause.steps), 'step')}; {cause.nodes_before:,} → {cause.nodes_after:,} nodes: {cause.effect}"
+
+
+def search_summary(repair: Repair) -> str:
+    ended = "" if repair.finished else ", until the time ran out (a larger budget goes further)"
+    found = count(len(repair.causes), "cause") if repair.causes else "nothing that makes onnxruntime fuse more"
+    return f"The search found {found} in {count(repair.experiments, 'experiment')}{ended}."
+
+
+def _unfused(sites: Sequence[Unfused], title: str) -> Iterator[str]:
+    rows = [(g[0].pattern, count(len(g), "site"), places([site.at for site in g])) for g in by_pattern(sites)]
+    yield f"{title}:" if rows else f"{title}: none of the patterns that the workbench knows"
+    yield from table(rows, "  ")
+
+
+@to_text.register
+def _diff(diff: Diff) -> str:
+    groups = alike(diff.regions)
+    rows = [(f"{len(g)} x", g[0].summary, places([region.place for region in g])) for g in groups[:_GROUPS]]
+    lines = [diff_headline(diff), *table(rows, "  ")]
+    if len(groups) > _GROUPS:
+        lines.append(f"  and {count(sum(map(len, groups[_GROUPS:])), 'other region')}")
+    lines.append("Interface:" if diff.interface else "Interface: the same")
+    lines += [f"  {c.text}" if c.breaking else f"  {c.text} (callers are not affected)" for c in diff.interface]
+    lines.append(f"Outputs: {diff.check!r}")
+    if diff.first_difference:
+        lines.append(f"First value that differs: {diff.first_difference}")
+    return printable("\n".join(lines))
+
+
+@to_text.register
+def _repair(repair: Repair) -> str:
+    lines = [search_summary(repair)]
+    for cause in repair.causes:
+        lines += [f"  {cause.text}.", f"    {cause_summary(cause)}"]
+    lines += [f"  Not kept: {text}" for text in repair.refused]
+    if repair.causes:
+        lines.append(
+            f"onnxruntime now leaves {count(repair.nodes_after, 'node')}: {listed(Counter(repair.operators))}."
+        )
+        lines += _unfused(repair.unfused, "Still unfused")
+        lines.append(f"Repaired and optimised, against the original: {repair.check!r}")
+        lines.append(f"Latency: {repair.latency or 'not measured, since the model does not run'}")
+    if repair.tried and (repair.unfused or not repair.causes):
+        lines += ["It tried whether onnxruntime fuses more once:", *(f"  {text}" for text in repair.tried)]
+    return printable("\n".join(lines))
+
+
+@to_text.register
+def _runtime(report: RuntimeReport) -> str:
+    rows = [(t.transformer, f"{t.nodes_before:,} → {t.nodes_after:,}", t.summary) for t in report.timeline]
+    lines = [runtime_headline(report), *table(rows, "  "), f"Against the unoptimised run: {report.check!r}"]
+    if report.culprits:
+        lines.append(blame(report))
+    lines += _unfused(report.unfused, "Left unfused") if report.nodes_after is not None else []
+    return "\n".join([printable("\n".join(lines)), *([to_text(report.repair)] if report.repair else [])])

@@ -1,0 +1,53 @@
+"""From a pattern's key operator down to the nodes where its root may lie."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from workbench.graph import operators
+from workbench.graph.nodes import Node
+from workbench.rules.alignment import Alignment
+from workbench.rules.flattening import INTERPOSERS
+from workbench.rules.matcher import Matcher
+from workbench.rules.pattern import Pattern
+
+_MAX_NODES = 48
+_MAY_STRAY = operators.BROADCASTING | operators.UNARY | set(INTERPOSERS)
+
+
+def alignments(pattern: Pattern, anchor: Node, budget: int) -> Iterator[tuple[Node, Alignment]]:
+    """Each way in which the pattern lies with its key on the anchor, and the node under its root."""
+    if not anchor.results:
+        return
+    reserved = 0
+    is_inner = pattern.reach and anchor.op not in pattern.root_ops
+    if is_inner and not budget and pattern.key_readers.isdisjoint(reader.op for reader in anchor.output.readers):
+        return
+    if pattern.reach:
+        # The part above the key is matched alone first. What it costs is not there to spend on the rest.
+        costs = (n for n in range(budget + 1) if any(Matcher(pattern, anchor, n).align(pattern.key, anchor.output)))
+        reserved = next(costs, budget + 1)
+    if reserved > budget:
+        return
+    below = _below(pattern, anchor, budget - reserved)
+    matcher = Matcher(pattern, anchor, budget, below, reserved)
+    for node in below:
+        if node.op in pattern.root_ops or (budget > reserved and (node is not anchor or not pattern.reach)):
+            yield from ((node, found) for found in matcher.align(pattern.root, node.output) if anchor in found.nodes)
+
+
+def _below(pattern: Pattern, anchor: Node, budget: int) -> dict[Node, tuple[int, int]]:
+    """The nodes that can lie between the key and the root, with their depth and how many strays lead to them."""
+    found = {anchor: (0, 0)}
+    for node in (todo := [anchor] if pattern.reach else []):
+        depth, strays = found[node]
+        if depth >= pattern.reach + budget:
+            continue
+        for reader in node.output.readers:
+            stray = reader.op not in pattern.ops
+            fits = not stray or (reader.op in _MAY_STRAY and strays < budget)
+            is_new = reader not in found and len(found) < _MAX_NODES
+            if fits and is_new and reader.graph is anchor.graph and reader.results:
+                found[reader] = (depth + 1, strays + stray)
+                todo.append(reader)
+    return found

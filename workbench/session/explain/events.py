@@ -1,0 +1,84 @@
+"""Which earlier step enabled, broke or took a site. Found by walking back through the history and looking."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from workbench.graph.nodes import Node
+from workbench.rules.blockers import Kind
+from workbench.rules.findings import Finding
+from workbench.rules.protocol import Pass
+from workbench.session.agenda import Agenda
+from workbench.session.explain.explanation import Event
+from workbench.session.explain.sites import again, around
+from workbench.session.history import SiteKey, Step, site_keys
+
+
+def find_events(
+    agenda: Agenda, sites: Sequence[tuple[Pass, Finding]], asked: Sequence[Pass], at: str | None = None
+) -> tuple[list[tuple[Event, ...]], dict[str, tuple[Event, ...]]]:
+    """For each site, the step that gave it its present status; and for each asked pass, the sites that are gone.
+
+    With `at`, a name that the graph no longer has, only what became of that node or value.
+    """
+    history = agenda.history
+    events: list[tuple[Event, ...]] = [() for _ in sites]
+    gone: defaultdict[str, list[Event]] = defaultdict(list)
+    open_cases: defaultdict[int, list[int]] = defaultdict(list)
+    for index, (_, finding) in enumerate(sites):
+        for node in [*finding.nodes, *_producers(finding.nodes)]:
+            for origin in node.origins:
+                open_cases[origin].append(index)
+    present = {key for owner, finding in sites for key in site_keys(owner.name, finding.anchor)}
+    steps = [step for step in history.steps if step.applied] if sites or asked or at else []
+    with history.restoring_position():
+        for step in reversed(steps):
+            patch = step.proposal.patch
+            history.goto(step.number)
+            if at is not None and any(at in (node.label, *(v.name for v in node.results)) for node in patch.deleted):
+                taken = Event(step.number, f"`{step.pass_name}` took {at} at step {step.number}")
+                return events, {step.pass_name: (taken,)}
+            changed = [*patch.removed, *patch.added, *_producers(patch.deleted)]
+            changed += [reader for item in patch.added_initializers for reader in item.value.raw_readers.values()]
+            affected = {i for node in changed for origin in node.origins for i in open_cases.get(origin, ())}
+            indices = [i for i in (range(len(sites)) if patch.header else sorted(affected)) if not events[i]]
+            if not indices and not asked:
+                continue
+            history.goto(step.number - 1)
+            for index in indices:
+                events[index] = _turn(step, sites[index][1], again(agenda, *sites[index]))
+            for owner in asked:
+                gone[owner.name] += _lost(agenda, owner, step, present)
+    return events, {name: tuple(reversed(found)) for name, found in gone.items() if found}
+
+
+def _producers(nodes: Sequence[Node]) -> list[Node]:
+    return [value.raw_producer for node in nodes for value in node.operands if value.raw_producer]
+
+
+def _turn(step: Step, now: Finding, before: Finding | None) -> tuple[Event, ...]:
+    was_ready = before is not None and not before.blockers
+    # A rejection is no step's doing.
+    if was_ready == (not now.blockers) or any(blocker.kind is Kind.REJECTED for blocker in now.blockers):
+        return ()
+    what = "broke this match" if was_ready else "enabled it"
+    return (Event(step.number, f"step {step.number} (`{step.pass_name}`) {what}"),)
+
+
+def _lost(agenda: Agenda, owner: Pass, step: Step, present: set[SiteKey]) -> list[Event]:
+    """The sites of a pass that were there just before a step that changed them, and are not there today."""
+    if step.pass_name == owner.name:
+        present.update(site_keys(owner.name, step.proposal.anchor))
+        return [Event(step.number, f"it fired at step {step.number}")]
+    deleted: set[Node] = set(step.proposal.patch.deleted)
+    found = []
+    for node in around(() if owner.whole_model else deleted, 6, 60):
+        keys = set(site_keys(owner.name, node))
+        if (owner.ops is None or node.op in owner.ops) and node.results and not keys & present:
+            finding = owner.look(node, agenda.context)
+            if finding and finding.near and (taken := [n.label for n in finding.nodes if n in deleted]):
+                present |= keys
+                names = ", ".join(taken[:3]) + (", …" if taken[3:] else "")
+                found.append(Event(step.number, f"`{step.pass_name}` took these nodes at step {step.number}: {names}"))
+    return found

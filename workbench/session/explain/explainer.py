@@ -1,0 +1,115 @@
+"""Puts an explanation together: the sites, their remedies, and what earlier steps did to them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from workbench.check import samples
+from workbench.check.feeds import Feed
+from workbench.errors import RuleError, StaleError, WorkbenchError
+from workbench.graph.data import sizes
+from workbench.graph.nodes import Node
+from workbench.passes import catalogue
+from workbench.rules.blockers import Blocker, Kind
+from workbench.rules.findings import Finding, Proposal
+from workbench.rules.protocol import Pass
+from workbench.session.agenda import Agenda
+from workbench.session.explain.events import find_events
+from workbench.session.explain.explanation import Explanation, Move, Remedy, Site
+from workbench.session.explain.remedies import RemedySearch
+from workbench.session.explain.site_search import find_sites, matches
+from workbench.session.explain.sites import again
+from workbench.session.history import Decision
+from workbench.words import did_you_mean
+
+_MAX_SUGGESTIONS = 20_000
+
+
+class Explainer:
+    def __init__(self, agenda: Agenda, given: Sequence[Feed]) -> None:
+        self.agenda, self.model, self.given = agenda, agenda.model, given
+
+    @property
+    def known_passes(self) -> dict[str, Pass]:
+        """The session's passes and the shipped ones, any of which may be a rival or a remedy."""
+        return {owner.name: owner for owner in (*catalogue.PASSES, *self.agenda.passes)}
+
+    def explain(
+        self, named: Sequence[Pass] = (), at: str | None = None, node: Node | None = None, remedied: bool = True
+    ) -> Explanation:
+        """The sites of these passes, or of all. `at` is the name that was asked about, and `node` its live node.
+
+        Remedies take most of the time, so a view that shows one site leaves them out and asks `with_remedy`.
+        """
+        rivals = list(self.known_passes.values())
+        found = find_sites(self.agenda, named or self.agenda.passes, rivals, node) if node or at is None else []
+        remedies = self.remedies(found) if remedied else [None] * len(found)
+        events, gone = find_events(self.agenda, found, named if at is None else (), None if node else at)
+        sites = (Site(*pair, self.model.state, remedy, past) for pair, remedy, past in zip(found, remedies, events))
+        return Explanation(tuple(sites), tuple(owner.name for owner in named), at, gone)
+
+    def held_back(self) -> Explanation:
+        """The sites that match and are blocked all the same. It looks for no near misses, and so is quick."""
+        found = matches(self.agenda)
+        return Explanation(tuple(Site(*pair, self.model.state) for pair in found if pair[1].blockers))
+
+    def remedies(self, found: Sequence[tuple[Pass, Finding]]) -> list[Remedy | None]:
+        return RemedySearch(self.agenda, list(self.known_passes.values()), self._sample_shapes).remedies(found)
+
+    def with_remedy(self, site: Site) -> Site:
+        return replace(site, remedy=self.remedies([(site.owner, site.finding)])[0])
+
+    def _sample_shapes(self) -> dict[str, tuple[int, ...]]:
+        inputs = [v for v in self.model.main.inputs if v.shape is not None and sizes.static(v.shape) is None]
+        size_of = samples.sizing(inputs, 1, 8, self.given[0] if self.given else None, spread=0)
+        return {v.name: tuple(sizes.evaluate(size, size_of) for size in v.shape or ()) for v in inputs}
+
+    def now(self, site: Site) -> Finding:
+        """A site as it is in the present graph."""
+        ours = site.anchor is None or site.anchor.graph.model is self.model
+        finding = again(self.agenda, site.owner, site.finding) if ours else None
+        if finding is None:
+            raise StaleError("This site is gone, or is in another session. Call `explain` again.")
+        return finding
+
+    def moves(self, site: Site) -> Sequence[Move]:
+        """What makes a site ready in the present graph; nothing if it is."""
+        now, remedy = self.now(site), site.remedy
+        if not now.blockers:
+            return ()
+        # Decisions other than steps leave the model's state as it is, so theirs says nothing about being current.
+        if site.state is not self.model.state or remedy is None or remedy.moves[0].decision is not Decision.ACCEPT:
+            remedy = self.remedies([(site.owner, now)])[0]
+        if remedy is None:
+            raise WorkbenchError(f"This site has no remedy. {replace(site, finding=now, remedy=None).advice}")
+        return remedy.moves
+
+    def despite(self, site: Site, blocker: Blocker | None) -> Proposal:
+        """What a site's rule proposes once this blocker is overlooked, or all of them."""
+        now = self.now(site)
+        if not now.blockers:
+            raise WorkbenchError("This site is ready, so there is nothing to waive. Accept its proposal.")
+        chosen = [b for b in now.blockers if blocker is None or (b.kind, b.node) == (blocker.kind, blocker.node)]
+        if others := [b for b in now.blockers if b not in chosen]:
+            raise WorkbenchError(f"The site has a further blocker. Lift it or waive all: {others[0].message}")
+        own = [b for b in chosen if b.kind is not Kind.REJECTED]
+        try:
+            finding = site.owner.examine(now.anchor, self.agenda.context, own)
+        except RuleError:
+            finding = None
+        if finding is None or finding.proposal is None:
+            raise WorkbenchError(f"No replacement can be built despite this blocker: {chosen[0].message}")
+        return replace(finding.proposal, waived=tuple(chosen))
+
+    def node_named(self, name: str) -> Node | None:
+        """The node with this label or output, else the first that reads it. None where a step has removed it."""
+        nodes = self.model.ordered()[::-1]
+        names = {value.name: node for node in nodes for value in node.operands}
+        names |= {value.name: node for node in nodes for value in node.results}
+        names |= {node.label: node for node in nodes}
+        gone = (node for step in self.agenda.history.steps if step.applied for node in step.proposal.patch.deleted)
+        if name in names or any(name in (node.label, *(value.name for value in node.results)) for node in gone):
+            return names.get(name)
+        nearest = did_you_mean(name, list(names)[:_MAX_SUGGESTIONS])
+        raise WorkbenchError(f"The model has no node or value {name!r}.{nearest}")

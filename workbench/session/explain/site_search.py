@@ -1,0 +1,137 @@
+"""Finds every site of some passes, ready or blocked, and gives each to the rule that it is closest to."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+from workbench.graph.nodes import Node
+from workbench.rules.findings import Finding
+from workbench.rules.pattern import commonness
+from workbench.rules.protocol import Pass
+from workbench.rules.rewrite import Rule
+from workbench.session.agenda import Agenda
+from workbench.session.explain.sites import around, examine
+
+
+class _Search:
+    """Collects the findings of the asked passes among some nodes."""
+
+    def __init__(self, agenda: Agenda, asked: Sequence[Pass], at: Node | None = None) -> None:
+        self.agenda, self.asked, self.at = agenda, asked, at
+        self._nodes = around([at]) if at else agenda.model.ordered()
+        self._by_op: defaultdict[str, list[Node]] = defaultdict(list)
+        for node in self._nodes:
+            self._by_op[node.op].append(node)
+        self._found: list[tuple[Pass, Finding]] = []
+        #: For each node, the rules that have a place for it; and the nodes that have one in a whole pattern.
+        self._claimed: defaultdict[Node | None, set[Pass]] = defaultdict(set)
+        self._placed: set[Node] = set()
+        self._ops_around = cache(lambda node: {other.op for other in around([node], 2)})
+
+    @property
+    def found(self) -> list[tuple[Pass, Finding]]:
+        """By the order of passes, and then of nodes."""
+        return sorted(self._found, key=lambda p: (self.asked.index(p[0]), p[1].anchor.order if p[1].anchor else ()))
+
+    def at_own_operators(self, owner: Pass, near_misses: bool) -> None:
+        if owner.whole_model:
+            self._look(owner, [] if self.at else [None], near_misses)
+        else:
+            self._look(owner, self._nodes if owner.ops is None else self._having(owner.ops), near_misses)
+
+    def at_lookalikes(self, rule: Rule) -> None:
+        """Where another operator may stand in the place of the one that the rule is known by."""
+        nodes = self._having(rule.suspects - (rule.ops or set()))
+        # A node with none of the pattern's operators around it is no near miss, and is quick to rule out.
+        wanted = frozenset().union(*(pattern.ops for pattern in rule.patterns))
+        unplaced = (node for node in nodes if node not in self._placed)
+        self._look(rule, [node for node in unplaced if node is self.at or wanted & self._ops_around(node)], True)
+
+    def _having(self, ops: Iterable[str]) -> list[Node]:
+        return [node for op in sorted(ops, key=lambda op: (commonness(op), op)) for node in self._by_op[op]]
+
+    def _look(self, owner: Pass, places: Iterable[Node | None], near_misses: bool) -> None:
+        for place in places:
+            if near_misses and owner in self._claimed[place]:
+                continue
+            finding = examine(self.agenda, owner, place, near_misses)
+            if finding is None or not (finding.near or (self.at and finding.anchor is self.at)):
+                continue
+            if owner in self.asked:
+                self._found.append((owner, finding))
+            for node in _pattern_nodes(finding):
+                self._claimed[node].add(owner)
+                if not finding.distance:
+                    self._placed.add(node)
+
+
+def _pattern_nodes(finding: Finding) -> Sequence[Node]:
+    return () if finding.pattern is None else finding.nodes
+
+
+def matches(agenda: Agenda) -> list[tuple[Pass, Finding]]:
+    """The findings of the agenda's passes that are no near misses."""
+    search = _Search(agenda, agenda.passes)
+    for owner in agenda.passes:
+        search.at_own_operators(owner, near_misses=False)
+    return search.found
+
+
+def find_sites(
+    agenda: Agenda, asked: Sequence[Pass], rivals: Sequence[Pass], at: Node | None = None
+) -> list[tuple[Pass, Finding]]:
+    """The findings of the asked passes, everywhere or at one node. `rivals` may take near misses from them."""
+    rules = [owner for owner in asked if isinstance(owner, Rule)]
+    others = [rival for rival in rivals if rules and isinstance(rival, Rule) and rival not in asked]
+    search = _Search(agenda, asked, at)
+    # Whole matches are quick to find, and spare the search for near misses most of its work.
+    for owner in (*asked, *others):
+        search.at_own_operators(owner, near_misses=not isinstance(owner, Rule))
+    for rule in rules:
+        search.at_own_operators(rule, near_misses=True)
+        search.at_lookalikes(rule)
+    found = _closest(agenda, search.found, others)
+    return [(owner, f) for owner, f in found if at is None or at in f.nodes or _concerns(f, at)]
+
+
+def _closest(
+    agenda: Agenda, found: Sequence[tuple[Pass, Finding]], rivals: Sequence[Pass]
+) -> list[tuple[Pass, Finding]]:
+    """The findings, less the near misses that another of them, or a rival's, accounts for better."""
+    findings = [finding for _, finding in found]
+    doubtful = dict.fromkeys(node for finding in findings if finding.distance for node in finding.nodes)
+    findings += [f for rival in rivals for node in doubtful if (f := examine(agenda, rival, node)) and f.near]
+    covering: defaultdict[Node, set[Finding]] = defaultdict(set)
+    for finding in findings:
+        for node in _pattern_nodes(finding):
+            covering[node].add(finding)
+
+    def outdone(finding: Finding) -> bool:
+        contenders = {other for node in finding.nodes for other in covering[node]} - {finding}
+        return any(_closer(other, finding) for other in contenders)
+
+    return [(owner, finding) for owner, finding in found if not (finding.distance and outdone(finding))]
+
+
+def _concerns(finding: Finding, node: Node) -> bool:
+    return any(b.value is not None and b.value.raw_producer is node for b in finding.blockers)
+
+
+def _closer(other: Finding, finding: Finding) -> bool:
+    """Whether the other finding accounts better for most of this one's nodes, or for all that do not fit it."""
+    wrong = {blocker.at for blocker in finding.faults}
+    if not other.distance and other.evidence > finding.evidence and wrong <= set(other.nodes):
+        return True
+    shared = len(set(other.nodes) & set(finding.nodes))
+    same_pass = other.pass_name == finding.pass_name
+    if shared < len(finding.nodes) * (0.5 if same_pass else 0.75):
+        return False
+    if not same_pass and other.evidence < finding.evidence:
+        return False
+
+    def rank(f: Finding) -> tuple[object, ...]:
+        return f.distance, -f.evidence, f.anchor.order if same_pass and f.anchor else ()
+
+    return rank(other) < rank(finding)

@@ -1,0 +1,35 @@
+"""What a notebook is given for a session."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from workbench.errors import WorkbenchError
+from workbench.render.html.static import to_html
+from workbench.render.pictures import dot
+from workbench.session.session import Session, engine_of
+
+
+def _in_kernel() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+def bundle(session: Session) -> dict[str, Any]:
+    """The widget, with HTML for readers of the saved notebook and text for terminals."""
+    data: dict[str, Any] = {"text/plain": repr(session)}
+    if not _in_kernel():
+        return data
+    dot.warm_up()
+    from workbench.widgets.widget import Workbench
+
+    owners = (getattr(observer, "__self__", None) for observer in engine_of(session).observers)
+    widget = next((owner for owner in owners if isinstance(owner, Workbench)), None) or Workbench(session)
+    try:
+        data["text/html"] = str(to_html(session))
+    except WorkbenchError as error:
+        # The widget shows it too, and is where a pass that raises can be switched off.
+        data["text/plain"] += f"\n{error}"
+    view = {"version_major": 2, "version_minor": 1, "model_id": widget.model_id}
+    return data | {"application/vnd.jupyter.widget-view+json": view}

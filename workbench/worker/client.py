@@ -1,0 +1,139 @@
+"""One session's way to onnxruntime: its programs, its time limit, and the questions that passes ask."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from onnx import TensorProto
+
+from workbench.errors import WorkbenchError
+from workbench.graph import operators
+from workbench.graph.data import sizes
+from workbench.graph.data.dtypes import Array, numpy_type
+from workbench.graph.data.facts import Fact
+from workbench.graph.nodes import Node, Value
+from workbench.worker import execute, serve
+from workbench.worker.process import TIME_LIMIT, RunError, Worker
+from workbench.worker.programs import Programs, opset_probes
+
+T = TypeVar("T")
+
+_kernels: dict[Hashable, bool | None] = {}
+
+
+@cache
+def _newest_opset() -> int:
+    worker, probes = Worker.shared(), opset_probes()
+    return next((opset for opset, probe in probes.items() if worker.call(execute.refusal, probe) is None), min(probes))
+
+
+class Runtime:
+    def __init__(self, libraries: Sequence[str | os.PathLike[str]] = (), seconds: float = TIME_LIMIT) -> None:
+        paths = [
+            Path(path).resolve() for path in ([libraries] if isinstance(libraries, str | os.PathLike) else libraries)
+        ]
+        for path in paths:
+            if not path.is_file():
+                raise WorkbenchError(f"The custom operator library {path} does not exist.")
+        if not seconds > 0:
+            raise WorkbenchError(f"The time limit is a number of seconds above 0, not {seconds!r}.")
+        self.programs, self.seconds = Programs([str(path) for path in paths], _newest_opset), seconds
+        self._worker: Worker | None = None
+        self._life: object = None
+        self._failures: dict[Hashable, str] = {}
+        if paths:
+            try:
+                self.call(execute.register, self.programs.libraries)
+            except RunError as error:
+                raise WorkbenchError(
+                    f"onnxruntime cannot load a custom operator library: {execute.cause(error)}"
+                ) from None
+
+    @property
+    def worker(self) -> Worker:
+        self.programs.require_open()
+        self._worker = self._worker or Worker.shared()
+        return self._worker
+
+    def life(self) -> object:
+        """Stands for the running process, which is started if need be."""
+        life = self.worker.start()
+        if life is not self._life:
+            self._life = life
+            self.worker.submit(serve.adopt, self.programs.folder)
+        return life
+
+    def close(self) -> None:
+        self.programs.close()
+        self._worker = self._life = None
+
+    @contextmanager
+    def hurried(self, seconds: float) -> Iterator[None]:
+        """A shorter time limit, for the length of a `with` block."""
+        usual, self.seconds = self.seconds, min(self.seconds, seconds)
+        try:
+            yield
+        finally:
+            self.seconds = usual
+
+    def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
+        self.life()
+        return self.worker.submit(function, *arguments, seconds=self.seconds)
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        self.life()
+        return self.worker.call(function, *arguments, seconds=self.seconds)
+
+    def knows(self, opset: int) -> bool:
+        return not self.programs.too_new(opset)
+
+    def has_kernel(self, node: Node, given: Sequence[Fact], opset: int | None = None) -> bool | None:
+        """Whether onnxruntime can run the node on such inputs; None where it cannot tell."""
+        if node.bodies or any(
+            value and not (fact.element or fact.container) for value, fact in zip(node.inputs, given)
+        ):
+            return None
+        domain = operators.standard(node.proto.domain)
+        opsets = {domain: 1, **node.graph.model.opsets, **({"": opset} if opset else {})}
+        typing = tuple(node.attributes.get(name) for name in ("to", "dtype"))
+        key = (node.op, opsets[domain], typing, len(node.results), *((fact.element, fact.container) for fact in given))
+        if key not in _kernels:
+            try:
+                refusal = self.call(execute.refusal, self.programs.probe(node, given, opsets))
+            except RunError:
+                return None
+            lacking = refusal is not None and ("NOT_IMPLEMENTED" in refusal or "Type Error" in refusal)
+            _kernels[key] = True if refusal is None else False if lacking else None
+        return _kernels[key]
+
+    def evaluate(self, nodes: Sequence[Node], wanted: Sequence[Value]) -> list[Array]:
+        """The values of a constant expression. What it reads must be constant, or have known elements."""
+        made = {value for node in nodes for value in node.results}
+        inputs = {value: value.fact for node in nodes for value in node.reads if value not in made}
+        names = {v: v.name if any(node.bodies for node in nodes) else f"i{index}" for index, v in enumerate(inputs)}
+        feed = {
+            names[value]: np.array(fact.content, numpy_type(fact.element)).reshape(sizes.static(fact.shape) or ())
+            for value, fact in inputs.items()
+            if not fact.tensor
+        }
+        key = (*nodes, *inputs.values())
+        if key in self._failures:
+            raise RunError(self._failures[key])
+        program = self.programs.part(nodes[0].graph.model.header, nodes, names, inputs, [(v, v.fact) for v in wanted])
+        try:
+            results = self.call(execute.run, program, feed)
+        except RunError as error:
+            self._failures[key] = execute.cause(error)
+            raise RunError(self._failures[key]) from None
+        if not all(isinstance(result, np.ndarray) for result in results):
+            raise RunError("a result that is no tensor")
+        return [
+            r.astype(numpy_type(v.element)) if v.element == TensorProto.BFLOAT16 else r for v, r in zip(wanted, results)
+        ]
