@@ -29,6 +29,32 @@ def test_text_forms_open_however_they_were_saved(form, encoding, newline, tmp_pa
         assert wb.Session(source, check="off").propose().pass_name == "gelu_tanh"
 
 
+CITY = """<ir_version: 10, opset_import: ["": 18]>
+# a note
+g () => (string y) { y = Constant<value_string = "Zürich">() }"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_string_constant_keeps_its_letters(encoding):
+    model = wb.Session(CITY.encode(encoding), check="off").model
+    assert model.graph.node[0].attribute[0].s.decode() == "Zürich"
+
+
+@pytest.mark.parametrize(
+    ("data", "place"),
+    [
+        (CITY.encode().replace(b"a note", b"a n\xe9te"), "0xe9 at line 2, column 6"),
+        (CITY.encode("utf-8-sig").replace(b"a note", b"a n\xe9te"), "0xe9 at line 2, column 6"),
+        (CITY.replace("\n", "\r\n").encode("cp1252"), "0xfc at line 3, column 52"),
+        (CITY.encode("utf-16")[:-1], "line 3, column 62"),
+        *((CITY.encode(wide), "line 1") for wide in ("utf-16-le", "utf-16-be", "utf-32", "utf-32-be")),
+    ],
+)
+def test_text_in_another_encoding_is_refused_with_the_place(data, place):
+    with pytest.raises(wb.ModelError, match=f"{place}.*as UTF-8"):
+        wb.Session(data, check="off")
+
+
 def checkpoint():
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:

@@ -24,7 +24,8 @@ from workbench.graph.operators import opsets, standard
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
 
 OLDEST_OPSET = 7
-_IMPOSTORS = {
+#: How files start that are often mistaken for a model, and what to tell the user about each.
+_OTHER_FORMATS = {
     rb"version https://git-lfs": "a Git LFS pointer, not the model. Fetch the model with `git lfs pull`",
     rb"(?i)\s*<(!doctype|html|head|body|\?xml)": "a web page. Download the raw file instead",
     rb"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint. Export the model with torch.onnx.export",
@@ -35,6 +36,9 @@ _IMPOSTORS = {
     rb"GGUF": "a GGUF model, not an ONNX one",
     rb'(?s).{4}\0{4}\{"': "a safetensors file, which has weights and no graph",
     rb"\x1f\x8b": "compressed with gzip. Unpack it first",
+    rb"(\0\0\xfe\xff|\xff\xfe\0\0)?\0{0,3}([\t-~]\0{1,3}){4}": (
+        "text with zero bytes from line 1 on, as in UTF-32 or in UTF-16 without a byte order mark. Save it as UTF-8"
+    ),
 }
 
 
@@ -49,7 +53,7 @@ def load(source: ModelSource) -> Model:
         proto = _parse(bytes(source), name)
     elif isinstance(source, str) and ("=>" in source or "\n" in source or source.startswith('{"')):
         name = "The text"
-        proto = _parse(source.encode(), name)
+        proto = _parse(source.encode(errors="surrogatepass"), name)
     elif isinstance(source, str | os.PathLike):
         path = expanded(source)
         name = str(path)
@@ -70,12 +74,12 @@ def load(source: ModelSource) -> Model:
 def _parse(data: bytes, name: str) -> ModelProto:
     if not data or (len(data) < 1024 and data.isspace()):
         raise ModelError(f"{name} is empty.")
-    text = _as_text(data)
-    head = data[:256] if text is None else text[:256].encode()
-    for magic, what in _IMPOSTORS.items():
-        if re.match(magic, head):
-            raise ModelError(f"{name} is {what}.")
-    if text is not None:
+    _refuse_other_formats(data, name)
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    # A binary model has control bytes among its first fields, and text has none.
+    if is_utf16 or not re.search(rb"[\x00-\x08\x0e-\x1f]", data[:4096]):
+        text = _decode(data, "utf-16" if is_utf16 else "utf-8-sig", name)
+        _refuse_other_formats(text[:256].encode(), name)
         return _parse_text(text, name)
     try:
         return ModelProto.FromString(data)
@@ -86,15 +90,21 @@ def _parse(data: bytes, name: str) -> ModelProto:
         ) from None
 
 
-def _as_text(data: bytes) -> str | None:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if not wide and re.search(rb"[\x00-\x08\x0e-\x1f]", data[:4096]):
-        return None
+def _refuse_other_formats(data: bytes, name: str) -> None:
+    for start, what in _OTHER_FORMATS.items():
+        if re.match(start, data[:256]):
+            raise ModelError(f"{name} is {what}.")
+
+
+def _decode(data: bytes, encoding: str, name: str) -> str:
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return re.sub(r"\r\n?", "\n", text)
+        return re.sub(r"\r\n?", "\n", data.decode(encoding))
+    except UnicodeDecodeError as error:
+        lines = re.split(r"\r\n?|\n", error.object[: error.start].decode(encoding))
+        raise ModelError(
+            f"{name} has the byte 0x{error.object[error.start]:02x} at line {len(lines)}, column {len(lines[-1]) + 1}, "
+            f"which is not {encoding.removesuffix('-sig').upper()}. Save the file as UTF-8."
+        ) from None
 
 
 def _parse_text(text: str, name: str) -> ModelProto:
