@@ -1,4 +1,4 @@
-"""A convolutional network whose padding and batch normalisation are still nodes of their own."""
+"""Builds a small convolutional network whose padding and batch normalisation are still separate nodes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A transformer in the style of GPT-2, with every GELU, LayerNorm and attention spelled out."""
+"""Builds a small transformer in the style of GPT-2, with no GELU, LayerNorm or attention fused yet."""
 
 from __future__ import annotations
 

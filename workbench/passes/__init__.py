@@ -1,1 +1,1 @@
-"""The shipped passes, one family a file. `catalogue` has their order."""
+"""The shipped passes. Each file holds one family, and `catalogue` lists them in the order in which they run."""

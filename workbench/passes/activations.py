@@ -1,4 +1,4 @@
-"""Activations that exporters spell out."""
+"""Rules that fuse an activation function, which an exporter wrote as several nodes, into one operator."""
 
 from __future__ import annotations
 
@@ -18,14 +18,15 @@ microsoft = op["com.microsoft"]
 def gelu_tanh(x: Term) -> Rewrite:
     """Fuse the tanh approximation of GELU into one node.
 
-    Any order and grouping of the operands will do, and x may have any number of other readers. The constants may be
-    rounded, but the exponent is 3 exactly, and no inner value may be read from outside.
+    The formula is the operator's definition. Its operands may come in any order and grouping, its constants may be
+    rounded, and x may have other readers. The rule holds back if the exponent is not exactly 3, or if a value inside
+    the pattern is read from outside.
     """
     c, k = math.sqrt(2 / math.pi), 0.044715
     arguments = [c * (x + k * x**3), c * x * (1 + k * x**2), c * x + c * k * x**3, x * (c + c * k * x**2)]
 
     def fast(x: Value) -> Term:
-        """FastGelu takes no scalar, and has constants of 32 bits."""
+        """Use FastGelu where possible. It rejects a scalar input, and its constants have only 32 bits."""
         return microsoft.FastGelu(x) if x.rank and x.element != TensorProto.DOUBLE else op.Gelu(x, approximate="tanh")
 
     return Rewrite(
@@ -39,8 +40,8 @@ def gelu_tanh(x: Term) -> Rewrite:
 def gelu_erf(x: Term) -> Rewrite:
     """Fuse the exact GELU into one node.
 
-    x may be divided by the root of 2 or multiplied by its inverse, and the factors may be grouped in any way. It holds
-    back where an inner value is read from outside.
+    The formula is the operator's definition. x may be divided by the square root of 2 or multiplied by its inverse, and
+    the factors may be grouped in any way. The rule holds back if a value inside the pattern is read from outside.
     """
     return Rewrite(
         find=0.5 * x * (1 + op.Erf(x / math.sqrt(2))),
@@ -51,9 +52,10 @@ def gelu_erf(x: Term) -> Rewrite:
 
 @rule
 def bias_gelu(x: Term, bias: Constant) -> Rewrite:
-    """With target="onnxruntime", let its Gelu or FastGelu add the bias that comes before it.
+    """With target="onnxruntime", fuse a bias Add into the com.microsoft Gelu or FastGelu that follows it.
 
-    The bias must be a constant vector as long as the last axis.
+    BiasGelu and FastGelu add the bias themselves. The rule holds back unless the bias is a constant vector as long as
+    the last axis.
     """
 
     def fits(x: Value, bias: Array) -> bool | None:
@@ -70,7 +72,7 @@ def bias_gelu(x: Term, bias: Constant) -> Rewrite:
 def hard_swish(x: Term) -> Rewrite:
     """Fuse `x * HardSigmoid(x)` or `x * Clip(x + 3, 0, 6) / 6` into HardSwish.
 
-    Both are the operator's definition. It holds back for any other slope, offset or bounds.
+    Both formulas are the operator's definition. The rule holds back for any other slope, offset or bounds.
     """
     return Rewrite(
         find=[x * op.HardSigmoid(x, alpha=1 / 6, beta=0.5), x * op.Clip(x + 3, min=0.0, max=6.0) / 6],
@@ -82,8 +84,8 @@ def hard_swish(x: Term) -> Rewrite:
 def hard_sigmoid(x: Term, alpha: Scalar, beta: Scalar, factor: Term = ABSENT) -> Rewrite:
     """Fuse `Clip(x + 3, 0, 6) / 6` or `Clip(alpha * x + beta, 0, 1)` into HardSigmoid.
 
-    Another factor may stand in the product, as x does in a HardSwish at an opset that has none. It holds back in
-    float64, since the attributes have 32 bits.
+    Both formulas are the operator's definition. The product may have one more factor, such as the x of a HardSwish at
+    an opset without that operator. The rule holds back in float64, because the operator's attributes have only 32 bits.
     """
 
     def fused(x: Value, alpha: float | None, beta: float | None, factor: Value | None) -> Term:
@@ -91,7 +93,7 @@ def hard_sigmoid(x: Term, alpha: Scalar, beta: Scalar, factor: Term = ABSENT) ->
         return result if factor is None else factor * result
 
     def single_precision(x: Value) -> bool:
-        """Data of at most 32 bits, which is all that the attributes have."""
+        """Data of at most 32 bits, because the operator's attributes are float32."""
         return x.element != TensorProto.DOUBLE
 
     return Rewrite(

@@ -1,4 +1,4 @@
-"""Elementwise arithmetic that can be written with fewer nodes."""
+"""Passes that rewrite elementwise arithmetic with fewer nodes."""
 
 from __future__ import annotations
 
@@ -19,16 +19,16 @@ from workbench.rules.protocol import Context
 from workbench.rules.terms import Operand, formula, like, op
 from workbench.rules.visit import Answer, Remote, visit
 
-#: Scales this far from 1 may be there to overflow or underflow.
+#: A factor beyond this, or below its inverse, may be meant to overflow or underflow.
 _LARGEST_SCALE = 2.0**20
-#: Adding a large number and taking it away again is a way to round.
+#: Models add a large constant and subtract it again in order to round, so constants beyond this are not merged.
 _LARGEST_SHIFT = 16
-#: A shift this many times smaller than its neighbour is an epsilon, which their sum would lose.
+#: A constant this many times smaller than the other one is an epsilon, which would be lost in their sum.
 _SHIFT_RATIO = 64
 
 
 class _WithConstant(NamedTuple):
-    """A node that is `x * k` or `x + k` for a constant k, or with a sign of -1 `x / k` or `x - k`."""
+    """A node that computes `x * k` or `x + k` for a constant k. A sign of -1 means `x / k` or `x - k`."""
 
     x: Value
     k: Array
@@ -44,13 +44,13 @@ def _with_constant(node: Node | None, direct: str, inverse: str) -> _WithConstan
     return None
 
 
-def _unmergeable(node: Node, first: _WithConstant, second: _WithConstant) -> Blocker | None:
+def _merge_blocker(node: Node, first: _WithConstant, second: _WithConstant) -> Blocker | None:
     element = node.output.element
     if element not in (TensorProto.FLOAT, TensorProto.DOUBLE) and (element not in INTEGERS or _divides(node, second)):
         return Blocker(Kind.DTYPE, node, "float32, float64, or integers that are not divided", type_name(element))
     if not (sizes.fits(first.k.shape, second.k.shape) or sizes.fits(second.k.shape, first.k.shape)):
         found = f"{show(first.k.shape)} and {show(second.k.shape)}"
-        return Blocker(Kind.SHAPE, node, "one constant that fits inside the other", found)
+        return Blocker(Kind.SHAPE, node, "two constants of which one broadcasts to the shape of the other", found)
     return escape(second.x, [node])
 
 
@@ -60,50 +60,52 @@ def _divides(node: Node, link: _WithConstant) -> bool:
 
 @visit("Mul", "Div")
 def merge_scales(node: Node) -> Answer:
-    """Make one Mul of two multiplications or divisions by constants.
+    """Merge two consecutive multiplications or divisions by constants into one Mul.
 
-    It holds back for integer division, which truncates, for float16, which rounds after each node, and for
-    constants so large or small that the first product might overflow or vanish.
+    Multiplication is associative up to rounding. The pass holds back for integer division, which truncates, for
+    float16, which rounds after each node, and for constants so large or small that the first product might overflow or
+    underflow.
     """
     second = _with_constant(node, "Mul", "Div")
     first = second and _with_constant(second.x.producer, "Mul", "Div")
     if not (first and second):
         return None
-    if blocker := _unmergeable(node, first, second):
+    if blocker := _merge_blocker(node, first, second):
         return blocker
     if node.output.element in INTEGERS:
         return op.Mul(first.x, np.asarray(np.multiply(first.k, second.k)))
     for link in (first, second):
         if not ((abs(link.k) >= 1 / _LARGEST_SCALE) & (abs(link.k) <= _LARGEST_SCALE)).all():
-            return Blocker(Kind.CONSTANT, node, "constants of moderate size", formula(link.k))
+            return Blocker(Kind.CONSTANT, node, "constants with a magnitude between 2**-20 and 2**20", formula(link.k))
     a, b = (link.k.astype(np.float64) ** link.sign for link in (first, second))
     return op.Mul(first.x, np.asarray(a * b))
 
 
 @visit("Add", "Sub")
 def merge_shifts(node: Node) -> Answer:
-    """Make one Add of two additions or subtractions of constants.
+    """Merge two consecutive additions or subtractions of constants into one Add.
 
-    With floats it holds back where the order matters: for large constants, as in rounding by `x + 2**23 - 2**23`,
-    for constants that nearly cancel, and for a tiny one beside a larger, as in `x - 1 + 1e-9`.
+    Addition is associative up to rounding. With floats the pass holds back where the order matters: for large
+    constants, as in rounding by `x + 2**23 - 2**23`, for constants that nearly cancel, and for a tiny constant next to
+    a larger one, as in `x - 1 + 1e-9`.
     """
     second = _with_constant(node, "Add", "Sub")
     first = second and _with_constant(second.x.producer, "Add", "Sub")
     if not (first and second):
         return None
-    if blocker := _unmergeable(node, first, second):
+    if blocker := _merge_blocker(node, first, second):
         return blocker
     total = np.asarray(np.add(*(link.k if link.sign > 0 else np.negative(link.k) for link in (first, second))))
     if node.output.element in FLOATS:
         largest = np.array([abs(part).max() for part in (first.k, second.k, total)])
         if not largest.max() <= min(_LARGEST_SHIFT, largest.min() * _SHIFT_RATIO):
             found = f"{formula(first.k)} and {formula(second.k)}"
-            return Blocker(Kind.CONSTANT, node, "small constants of like size that do not cancel", found)
+            return Blocker(Kind.CONSTANT, node, "small constants of similar size that do not cancel", found)
     return op.Add(first.x, total)
 
 
 def _inverted(value: Value) -> Value | None:
-    """y, for `1 / y` in floats."""
+    """Return y if the value is the float `1 / y`."""
     node = value.source("Reciprocal", "Div")
     if node is None or value.element not in FLOATS:
         return None
@@ -118,10 +120,10 @@ def _negated(value: Value, negation: str) -> Value | None:
 
 @visit("Mul", "Add", "Sub", "Where", "Neg", "Not")
 def absorb_inverse(node: Node) -> Answer:
-    """Let an operator take up the Reciprocal, Neg or Not before it.
+    """Fold a Reciprocal, Neg or Not into the operator that reads it.
 
     `x * (1 / y)` is `x / y`, `x + (-y)` is `x - y`, a Where on `Not(c)` swaps its choices, and two Neg or two Not
-    cancel. It holds back where something else needs the inverse too.
+    cancel. The pass holds back if another node also reads the inverted value.
     """
     if node.op in ("Neg", "Not"):
         return _negated(node.input, node.op)
@@ -139,8 +141,8 @@ def absorb_inverse(node: Node) -> Answer:
     return None
 
 
-def _unbroadcast(value: Value) -> tuple[Operand, sizes.Shape | None] | None:
-    """What a value is a broadcast copy of, and the shape of that."""
+def _before_broadcast(value: Value) -> tuple[Operand, sizes.Shape | None] | None:
+    """If the value only broadcasts a smaller operand, return that operand and its shape."""
     node = value.source("Expand", "Unsqueeze", "ConstantOfShape")
     if node is None or value.fact.fixed:
         return None
@@ -155,13 +157,14 @@ def _unbroadcast(value: Value) -> tuple[Operand, sizes.Shape | None] | None:
 def remove_broadcast(node: Node, context: Context) -> Answer:
     """Skip an Expand, or an Unsqueeze of leading axes, before an operator that broadcasts by itself.
 
-    The other operands must give the result its shape without it.
+    The operator then does the same broadcast. The pass holds back unless the remaining operands still give the result
+    its full shape.
     """
     # Before opset 8 some of these operators do not broadcast.
     if context.model.opset < 8 or node.output.shape is None:
         return None
     for index, value in enumerate(node.operands):
-        if found := _unbroadcast(value):
+        if found := _before_broadcast(value):
             others = [other.shape for place, other in enumerate(node.operands) if place != index]
             if sizes.broadcast(found[1], *others) == node.output.shape:
                 return like(node, *node.operands[:index], found[0])

@@ -1,4 +1,4 @@
-"""Scaled dot-product attention."""
+"""The rule that fuses scaled dot-product attention into the Attention operator, and its guards."""
 
 from __future__ import annotations
 
@@ -10,18 +10,18 @@ from workbench.graph.data.dtypes import FLOATS, holds_all, type_name
 from workbench.graph.data.facts import show
 from workbench.graph.data.sizes import Shape
 from workbench.graph.nodes import Value
-from workbench.passes.masks import SWALLOWING, Masks, mask_operand, scores_shape
+from workbench.passes.masks import DOMINANT_FILL, Masks, mask_operand, scores_shape
 from workbench.passes.transposes import transposed
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Scalar, Term, either, number, op
 
-#: A Where that fills in this or less hides a score as surely as adding it does.
+#: Replacing a score by this value or less has the same effect on the Softmax as adding the value to it.
 _HIDING = -1e9
 
 
 def heads_line_up(q: Value, kt: Value, v: Value) -> Blocker | bool:
-    """The operator does not broadcast over the batch, though one key head may serve all query heads."""
+    """Require equal batch sizes, which Attention does not broadcast. One key head may serve all query heads."""
     shapes = [value.shape or () for value in (q, kt, v)]
     ranks = {len(shape) for shape in shapes}
     heads_fit = ranks == {3} or (ranks == {4} and shapes[1][1] == shapes[2][1] in (shapes[0][1], 1))
@@ -31,12 +31,12 @@ def heads_line_up(q: Value, kt: Value, v: Value) -> Blocker | bool:
     return Blocker(Kind.SHAPE, None, "Q, K and V of rank 3 or 4 with the same batch and heads", found, q)
 
 
-def operator_takes(q: Value, v: Value) -> Blocker | bool:
+def operator_supports_inputs(q: Value, v: Value) -> Blocker | bool:
     if q.element == TensorProto.DOUBLE:
-        return Blocker(Kind.DTYPE, None, "at most 32 bits, which is all that the operator's scale has", "float64", q)
+        return Blocker(Kind.DTYPE, None, "at most 32 bits, because the operator's scale is float32", "float64", q)
     # Without a head axis, onnx infers a size of 0 for a dynamic one.
     if v.shape and len(v.shape) == 3 and not isinstance(v.shape[2], int):
-        return Blocker(Kind.SHAPE, None, "values of a static width", show(v.shape), v)
+        return Blocker(Kind.SHAPE, None, "a static size for the last axis of V", show(v.shape), v)
     return True
 
 
@@ -55,15 +55,19 @@ def masks_fit(
     scores = scores_shape(q, kt)
     for value in filter(None, (bias, mask, keep, hide)):
         if not _fits_scores(value.shape, scores):
-            return Blocker(Kind.SHAPE, None, f"a mask that fits the scores, {show(scores)}", show(value.shape), value)
+            return Blocker(
+                Kind.SHAPE, None, f"a mask that broadcasts to the scores, {show(scores)}", show(value.shape), value
+            )
     return True
 
 
-def fill_hides(fill: float | None, bias: Value | None, mask: Value | None, floor: float | None) -> Blocker | bool:
-    """The operator adds its mask, which is the same as filling it in only if that swallows the score."""
-    for low, limit in ((fill, SWALLOWING if bias or mask else _HIDING), (floor, SWALLOWING)):
+def fill_is_low_enough(
+    fill: float | None, bias: Value | None, mask: Value | None, floor: float | None
+) -> Blocker | bool:
+    """Require a fill value so low that adding it, as Attention does, equals replacing the score by it."""
+    for low, limit in ((fill, DOMINANT_FILL if bias or mask else _HIDING), (floor, DOMINANT_FILL)):
         if low is not None and not low <= limit:
-            return Blocker(Kind.CONSTANT, None, "a fill value that is low enough to swallow any score", number(low))
+            return Blocker(Kind.CONSTANT, None, "a fill value low enough to mask any score", number(low))
     return True
 
 
@@ -77,7 +81,7 @@ def casts_only_widen(q: Value, wide: Value | None, soft: Value) -> Blocker | boo
 
 
 def scale_is_positive(q_scale: float, k_scale: float, scale: float) -> bool:
-    """A positive scale, since the operator takes its root."""
+    """A positive scale, because the operator takes its square root."""
     return 0 < q_scale * k_scale * scale < np.inf
 
 
@@ -127,9 +131,9 @@ def attention(
     """Fuse `Softmax(Q @ Kᵀ * scale + mask) @ V` into the standard Attention operator.
 
     The scale may be on Q, on K, on the scores, or absent; masks and position biases may be added or applied with
-    Where. The mask is adjusted so that wholly masked rows give what they gave. It holds back where the Softmax is
-    not over the keys, the probabilities are read elsewhere, a Where fills in a number that scores may reach, or the
-    data is float64.
+    Where. The mask is adjusted so that wholly masked rows keep their results. The rule holds back if the Softmax is
+    not over the keys, another node reads the probabilities, a Where fills in a number that real scores may reach, or
+    the data is float64.
     """
     scores = op.MatMul(q * q_scale, kt * k_scale) * scale
     filled = either(op.Where(keep, scores + bias, fill), op.Where(hide, fill, scores + bias))
@@ -139,6 +143,13 @@ def attention(
     cleaned = either(op.Where(op.IsNaN(soft).named("nan"), 0, soft), soft)
     return Rewrite(
         find=op.MatMul(either(op.Cast(cleaned), cleaned), v),
-        where=[heads_line_up, operator_takes, masks_fit, fill_hides, casts_only_widen, scale_is_positive],
+        where=[
+            heads_line_up,
+            operator_supports_inputs,
+            masks_fit,
+            fill_is_low_enough,
+            casts_only_widen,
+            scale_is_positive,
+        ],
         replace=_fused,
     )

@@ -1,4 +1,4 @@
-"""Batch and head axes that were joined for `torch.bmm`, which MatMul does not need."""
+"""A pass that removes the Reshapes which merge the batch and head axes for `torch.bmm`. MatMul does not need them."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ _MAX_DEPTH = 8
 _WITH_FOUR_AXES: dict[str, dict[str, object]] = {"Transpose": {"perm": [0, 1, 3, 2]}, "Softmax": {"axis": -1}}
 
 
-def _treats_matrices_alike(node: Node) -> bool:
-    """Whether it does the same to each matrix of a stack, and nothing across them."""
+def _works_per_matrix(node: Node) -> bool:
+    """Return True if the node processes each matrix of a stack separately, and all in the same way."""
     if node.op == "Transpose":
         return bool(node.attribute("perm") == (0, 2, 1))
     if node.op == "Softmax":
@@ -25,54 +25,54 @@ def _treats_matrices_alike(node: Node) -> bool:
     return node.op in operators.BROADCASTING or node.op in operators.UNARY
 
 
-class _Parting:
-    """Rebuilds the nodes above a Reshape from [batch * heads, m, n] to [batch, heads, m, n] in the second form."""
+class _Unflattener:
+    """Rebuilds the nodes before a Reshape from [batch * heads, m, n] to [batch, heads, m, n] to work on four axes."""
 
-    def __init__(self, reshape: Node, joined: Shape, parted: Shape) -> None:
-        self.reshape, self.joined, self.leading = reshape, joined, parted[:2]
+    def __init__(self, reshape: Node, merged: Shape, split: Shape) -> None:
+        self.reshape, self.merged, self.leading = reshape, merged, split[:2]
 
-    def opened(self, value: Value, depth: int = _MAX_DEPTH) -> tuple[Operand, int] | None:
-        """The value from its own operands, if some were joined just before, and the Reshapes that this saves."""
+    def rebuilt(self, value: Value, depth: int = _MAX_DEPTH) -> tuple[Operand, int] | None:
+        """Return the value rebuilt with four axes and the Reshapes saved, if an earlier Reshape merged the two."""
         node, shape = value.producer, value.shape
-        if node is None or not shape or len(shape) != 3 or shape[0] != self.joined[0]:
+        if node is None or not shape or len(shape) != 3 or shape[0] != self.merged[0]:
             return None
         if node.op in operators.RESHAPES:
             term = reshaped(node.input, node.input.shape, self.leading + shape[1:])
             return None if term is None else (term, int(value.uses == 1) - int(term is not node.input))
-        if not depth or value.uses > 1 or node.graph is not self.reshape.graph or not _treats_matrices_alike(node):
+        if not depth or value.uses > 1 or node.graph is not self.reshape.graph or not _works_per_matrix(node):
             return None
-        inner = [self.opened(operand, depth - 1) for operand in node.operands]
-        found = [pair or self._as_it_is(operand) for pair, operand in zip(inner, node.operands)]
+        inner = [self.rebuilt(operand, depth - 1) for operand in node.operands]
+        found = [pair or self._as_leaf(operand) for pair, operand in zip(inner, node.operands)]
         pairs = list(filter(None, found))
         if not any(inner) or len(pairs) < len(found):
             return None
         settings = _WITH_FOUR_AXES.get(node.op, {})
         return like(node, *(term for term, _ in pairs), **settings), sum(saved for _, saved in pairs)
 
-    def _as_it_is(self, value: Value) -> tuple[Operand, int] | None:
+    def _as_leaf(self, value: Value) -> tuple[Operand, int] | None:
         shape = value.shape
         if shape is not None and (len(shape) < 3 or shape[0] == 1):
             return value, 0
-        if shape == self.joined:
+        if shape == self.merged:
             return like(self.reshape, value), -1
-        fitting = shape is not None and shape[0] == self.joined[0]
+        fitting = shape is not None and shape[0] == self.merged[0]
         term = reshaped(value, shape, self.leading + shape[1:]) if shape and fitting else None
         return None if term is None else (term, -1)
 
 
 @visit("Reshape", exact=True)
 def unflatten_batch(node: Node) -> Answer:
-    """Work on `[batch, heads, m, n]` throughout, where Reshapes join the first two axes and part them again.
+    """Compute on `[batch, heads, m, n]` throughout, where Reshapes merge the first two axes and split them again.
 
-    Matrix products, Softmax and elementwise operators treat each matrix alone, so the joining changes nothing.
-    Without it an attention block shows its usual form. It holds back where it would add Reshapes.
+    Matrix products, Softmax and elementwise operators treat each matrix separately, so merging the axes changes no
+    result. Without the Reshapes, `attention` can match the block. The pass holds back if it would add Reshapes.
     """
-    joined, parted = node.input.shape, node.output.shape
-    if not joined or not parted or (len(joined), len(parted)) != (3, 4) or joined[1:] != parted[2:]:
+    merged, split = node.input.shape, node.output.shape
+    if not merged or not split or (len(merged), len(split)) != (3, 4) or merged[1:] != split[2:]:
         return None
-    if node.input.source(*operators.RESHAPES) or node.output.fact.fixed or joined[0] != parted[0] * parted[1]:
+    if node.input.source(*operators.RESHAPES) or node.output.fact.fixed or merged[0] != split[0] * split[1]:
         return None
-    found = _Parting(node, joined, parted).opened(node.input) if joined[0] != 1 else None
+    found = _Unflattener(node, merged, split).rebuilt(node.input) if merged[0] != 1 else None
     if found and found[1] < -1:
         return Remote([Blocker(Kind.GUARD, node, "no more Reshapes than before", f"{-1 - found[1]} more")])
     return found[0] if found else None

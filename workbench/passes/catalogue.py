@@ -40,14 +40,14 @@ from workbench.words import did_you_mean
 Passes: TypeAlias = str | Pass | Sequence[str | Pass]
 
 PASSES: tuple[Pass, ...] = (
-    # First what hides a pattern, or keeps its inner values in use.
+    # First remove the nodes that hide a pattern, or that read its inner values.
     inlining.inline_functions,
     cleanup.dead_code,
     inlining.constant_if,
     sequences.split_sequence,
     sequences.open_sequence,
     shape_arithmetic.remove_size_limit,
-    # A constant target takes all its arithmetic with it, which would otherwise be folded piece by piece.
+    # A constant Reshape target removes all of its shape arithmetic in one step, so it goes before folding.
     reshapes.reshape_target,
     shape_arithmetic.fold_shapes,
     folding.fold_constants,
@@ -59,7 +59,7 @@ PASSES: tuple[Pass, ...] = (
     merges.merge_casts,
     reductions.keep_dims,
     reductions.sum_to_mean,
-    # Then the fusions, before anything else takes one of their nodes.
+    # Then the fusions, before another pass rewrites one of their nodes.
     activations.gelu_tanh,
     activations.gelu_erf,
     activations.bias_gelu,
@@ -101,7 +101,7 @@ PASSES: tuple[Pass, ...] = (
     gemm.scale_matmul,
     gemm.matmul_add,
     gemm.transpose_gemm,
-    # Then what would hide a pattern from the passes above.
+    # Then the passes whose results would hide a pattern from those above.
     fills.zero_state,
     fills.fold_fills,
     arithmetic.remove_broadcast,
@@ -110,7 +110,7 @@ PASSES: tuple[Pass, ...] = (
     arithmetic.merge_shifts,
     splits.slices_to_split,
     reshapes.reshape_rest,
-    # Last what saves nothing by itself, and the tidying up.
+    # Last the passes that save no node by themselves, and the clean-up.
     moves.move_cast,
     moves.move_activation,
     shape_arithmetic.simplify_sizes,
@@ -120,7 +120,7 @@ PASSES: tuple[Pass, ...] = (
 
 
 def resolve(passes: Passes | None, own: Sequence[Pass] = ()) -> tuple[Pass, ...]:
-    """The passes for names and for the user's own. A name means one of `own` before a shipped one."""
+    """Turn names and passes into a tuple of passes. A name is looked up in `own` first, then in the shipped ones."""
     if passes is None:
         return PASSES
     known = {owner.name: owner for owner in (*PASSES, *own)}
@@ -131,7 +131,7 @@ def resolve(passes: Passes | None, own: Sequence[Pass] = ()) -> tuple[Pass, ...]
             raise WorkbenchError(f"There is no pass {item!r}.{nearest} `workbench passes` lists them.")
         owner = known[item] if isinstance(item, str) else item
         if not isinstance(owner, Pass):
-            raise WorkbenchError(f"{item!r} is no pass. Decorate a function with @rule or @visit to make one.")
+            raise WorkbenchError(f"{item!r} is not a pass. Decorate a function with @rule or @visit to make one.")
         if chosen.setdefault(owner.name, owner) is not owner:
             raise WorkbenchError(f"Two different passes are named {owner.name!r}. Rename one.")
     return tuple(chosen.values())

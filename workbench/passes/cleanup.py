@@ -1,4 +1,4 @@
-"""Takes out what nothing needs."""
+"""Passes that remove unused nodes and initializers."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from workbench.words import count
 
 @visit(exact=True)
 def dead_code(node: Node, context: Context) -> Answer:
-    """Remove a node whose outputs nothing reads, with whatever only it needed.
+    """Remove a node whose outputs are unused, together with the nodes and constants that only it needed.
 
-    A value that a body captures, or that is an output, counts as read.
+    No output of the model depends on such a node. A value counts as used if it is a graph output or a body reads it.
     """
     if any(value.uses for value in node.results):
         return None
@@ -24,7 +24,7 @@ def dead_code(node: Node, context: Context) -> Answer:
 
 @visit_model(restless=True)
 def unused_initializers(context: Context) -> Answer:
-    """Remove the initializers that nothing reads. One that is also an input stays, since callers may feed it."""
+    """Remove the initializers that no node reads. One that is also an input stays, because callers may feed it."""
     stored = (item.value for graph in context.model.graphs.values() for item in graph.initializers.values())
     unused = [value for value in stored if not value.uses and not value.is_input]
     edit = Edit(context.model)

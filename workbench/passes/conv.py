@@ -1,4 +1,4 @@
-"""Folds what follows a convolution or a Gemm into its weights and bias."""
+"""Passes that fold a per-channel scale or shift into the weights and bias of the Conv or Gemm before it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from workbench.graph.data.dtypes import Array
 from workbench.graph.data.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.operands import maker, operand_orders
-from workbench.passes.weights import stored
+from workbench.passes.weights import cast_weights
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Constant, Term, either, like, op
@@ -32,7 +32,7 @@ def _channels(linear: Value, w: Array) -> int:
 def _folded(
     linear: Value, w: Array, b: Array | None, scale: Array | None, shift: Array | None
 ) -> tuple[Array | None, Array | None]:
-    """The weights and bias that give `linear * scale + shift`, for one scale and shift a channel. None is no change."""
+    """Return the weights and bias that compute `linear * scale + shift` per channel. None means unchanged."""
     node, weights = maker(linear), None
     bias = None if b is None else b.astype(np.float64) * (node.attribute("beta") if node.op == "Gemm" else 1)
     if scale is not None:
@@ -53,7 +53,7 @@ def _folded(
 
 def _absorb(linear: Value, w: Array, b: Array | None, scale: Array | None, shift: Array | None) -> Term | Blocker:
     node = maker(linear)
-    folded = stored(*_folded(linear, w, b, scale, shift), linear.element, node)
+    folded = cast_weights(*_folded(linear, w, b, scale, shift), linear.element, node)
     if isinstance(folded, Blocker):
         return folded
     weights, bias = folded
@@ -76,8 +76,9 @@ def conv_bn(
 ) -> Rewrite:
     """Fold a BatchNormalization into the Conv, ConvTranspose, Gemm or MatMul of matrices before it.
 
-    At inference it is one scale and shift a channel. The weights are copied, so others that share them are not
-    affected. It holds back in training mode, and where the convolution's result has another reader.
+    At inference a BatchNormalization is one scale and one shift per channel. The weights are copied, so other nodes
+    that share them are not affected. The rule holds back in training mode, and if the convolution's result has another
+    reader.
     """
 
     def inference(root: Value) -> Blocker | bool:
@@ -89,7 +90,7 @@ def conv_bn(
         return True
 
     def matrices(linear: Value, x: Value, w: Array) -> Blocker | bool:
-        """The channels are axis 1, which in a product of more axes is not the one that the weights make."""
+        """Require rank 2: BatchNormalization scales axis 1, which at a higher rank is not the weights' column axis."""
         if linear.source("MatMul") and (x.rank, w.ndim) != (2, 2):
             return Blocker(Kind.SHAPE, linear.producer, "two matrices", f"{show(x.shape)} and {show(w.shape)}", x)
         return True
@@ -114,7 +115,7 @@ def conv_bn(
 
 
 def per_channel(linear: Value, w: Array, k: Array) -> Blocker | bool:
-    """A constant lines up from the last axis, so a plain vector after a Conv runs along the width."""
+    """Require one number per channel. Broadcasting aligns last axes, so a plain vector varies along the width."""
     rank = 2 if maker(linear).op == "Gemm" else w.ndim
     room = (1, _channels(linear, w), *[1] * (rank - 2))
     if sizes.fits(k.shape, room):
@@ -128,10 +129,10 @@ def _vector(linear: Value, w: Array, k: Array) -> Array:
 
 @rule
 def conv_mul(x: Term, w: Constant, k: Constant, b: Constant = ABSENT) -> Rewrite:
-    """Fold a Mul or Div by one constant a channel into the Conv, ConvTranspose or Gemm before it.
+    """Fold a Mul or Div by a per-channel constant into the Conv, ConvTranspose or Gemm before it.
 
-    Each output channel is linear in its own weights and bias. It holds back where the constant varies along another
-    axis, and where the type cannot hold the new weights.
+    Each output channel is linear in its own weights and bias. The rule holds back if the constant varies along another
+    axis, or if the element type cannot hold the new weights.
     """
 
     def fold(linear: Value, w: Array, b: Array | None, k: Array, root: Value) -> Term | Blocker:
@@ -147,10 +148,10 @@ def conv_mul(x: Term, w: Constant, k: Constant, b: Constant = ABSENT) -> Rewrite
 
 @rule
 def conv_add(x: Term, w: Constant, k: Constant, b: Constant = ABSENT) -> Rewrite:
-    """Fold an Add or Sub of one constant a channel into the bias of the Conv, ConvTranspose or Gemm before it.
+    """Fold an Add or Sub of a per-channel constant into the bias of the Conv, ConvTranspose or Gemm before it.
 
-    The bias is one number a channel too. It holds back where the constant varies along another axis, as a plain vector
-    after a Conv does.
+    The bias also adds one number per channel. The rule holds back if the constant varies along another axis, as a plain
+    vector after a Conv does.
     """
 
     def fold(linear: Value, w: Array, b: Array | None, k: Array, root: Value) -> Term | Blocker:
@@ -162,10 +163,11 @@ def conv_add(x: Term, w: Constant, k: Constant, b: Constant = ABSENT) -> Rewrite
 
 @visit("Add", "Sub", "Mul", "Div", exact=True)
 def lift_bias(node: Node) -> Answer:
-    """Move arithmetic with one constant a channel above the Squeeze that parts it from a Conv, which can then fold it.
+    """Move per-channel arithmetic above the Squeeze that separates it from a Conv, so that it can be folded.
 
-    TensorFlow exports a one-dimensional convolution as a two-dimensional one between an Unsqueeze and a Squeeze. It
-    stays where the Squeeze drops the batch or channel axis, or where something else reads the values between.
+    TensorFlow exports a one-dimensional convolution as a two-dimensional one between an Unsqueeze and a Squeeze. Each
+    element still meets the same constant. The pass holds back if the Squeeze drops the batch or channel axis, or if
+    another node reads the values in between.
     """
     for x, other in operand_orders(node):
         squeeze, k = x.source("Squeeze"), other.constant

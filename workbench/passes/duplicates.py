@@ -1,4 +1,4 @@
-"""What is computed or stored twice."""
+"""Passes that merge duplicate nodes (common subexpression elimination) and duplicate constants."""
 
 from __future__ import annotations
 
@@ -22,26 +22,29 @@ from workbench.words import count
 
 
 def _bits(setting: Any) -> Hashable:
-    """Tells 0.0 from -0.0, and finds NaN equal to itself."""
+    """Return a key that compares attributes bit for bit: 0.0 differs from -0.0, and NaN equals itself."""
     return (setting.dtype, setting.shape, setting.tobytes()) if isinstance(setting, np.ndarray) else repr(setting)
 
 
-def _identity_takes(value: Value) -> bool:
-    """Identity takes sequences and optionals from opset 16, and a model of other domains alone has no Identity."""
+def _identity_supports(value: Value) -> bool:
+    """Return True if the model can pass this value through an Identity.
+
+    Identity takes sequences and optionals from opset 16 on. A model that imports no standard opset has no Identity.
+    """
     return value.graph.model.opset >= (16 if value.fact.container else 1)
 
 
 def _difference(first: Node, other: Node) -> Blocker | None:
-    """What keeps two nodes with the same operator and operands apart."""
+    """Return the blocker, if any, against merging two nodes that have the same operator and operands."""
     if not first.is_pure:
-        return Blocker(Kind.GUARD, other, "an operator that always gives the same", f"{other.op}, which may not")
+        return Blocker(Kind.GUARD, other, "a deterministic operator", f"{other.op}, which may not be one")
     if len(first.outputs) != len(other.outputs):
         return Blocker(
             Kind.ATTRIBUTE, other, f"{len(first.outputs)} outputs, like {first.label}", str(len(other.outputs))
         )
     if any(theirs and theirs.uses and not ours for ours, theirs in zip(first.outputs, other.outputs)):
         return Blocker(Kind.WIRING, other, f"only outputs that {first.label} has too", "another one")
-    if any(value.is_output and not _identity_takes(value) for value in other.results):
+    if any(value.is_output and not _identity_supports(value) for value in other.results):
         return Blocker(Kind.OPSET, other, "an Identity that can give this output its name", "none at this opset")
     names = set() if first.bare == other.bare else {*first.attributes, *other.attributes}
     for name in sorted(names):
@@ -55,28 +58,28 @@ def _difference(first: Node, other: Node) -> Blocker | None:
     return None
 
 
-def _twins(a: Node, b: Node) -> bool:
+def _same_op_and_inputs(a: Node, b: Node) -> bool:
     alike = a.op == b.op and a.graph is b.graph and len(a.inputs) == len(b.inputs)
     return alike and all(map(same_operand, a.inputs, b.inputs))
 
 
 @visit(exact=True)
 def merge_duplicates(node: Node, context: Context) -> Answer:
-    """Make one node of those that compute the same thing, so that common sequences merge.
+    """Merge nodes that apply the same operator to the same inputs (common subexpression elimination).
 
-    Constants are the same when their dtype, shape and bits are, whatever their names; attributes count by value,
-    defaults included. Random operators, training Dropout and unknown operators are never merged. Where both results
-    are outputs, an Identity keeps the second name.
+    Constants are the same if their dtype, shape and bits are, whatever their names. Attributes are compared by value,
+    defaults included. Random operators, training Dropout and unknown operators are never merged, because two runs of
+    them may differ. If both results are graph outputs, an Identity keeps the second name.
     """
     group = context.model.alike(node)
     if len(group) < 2:
         return None
-    earlier = (other for other in group if other.position < node.position and _twins(node, other))
+    earlier = (other for other in group if other.position < node.position and _same_op_and_inputs(node, other))
     unlike = None
     for other in earlier:
         if (unlike := _difference(other, node)) is None:
             return None
-    later = [other for other in group if other.position > node.position and _twins(node, other)]
+    later = [other for other in group if other.position > node.position and _same_op_and_inputs(node, other)]
     copies = [o for o in later if _difference(node, o) is None and not (o.op == "Identity" and o.output.is_output)]
     if not copies:
         return unlike
@@ -91,10 +94,10 @@ def merge_duplicates(node: Node, context: Context) -> Answer:
 
 @visit_model(restless=True)
 def merge_constants(context: Context) -> Answer:
-    """Store equal constants once, be they initializers or Constant nodes.
+    """Store equal constants once, whether they are initializers or Constant nodes.
 
-    Equal means the same dtype, shape and bits. An initializer that callers can override is never shared, and the
-    weights of a DequantizeLinear stay its own, as runtimes expect.
+    Equal means the same dtype, shape and bits. An initializer that callers can override is never shared. Neither are
+    the weights of a DequantizeLinear, because runtimes expect each to have its own.
     """
     edit, merged = Edit(context.model), 0
     for graph in context.model.graphs.values():

@@ -1,4 +1,4 @@
-"""Einsum nodes that are matrix products."""
+"""A pass that rewrites an Einsum as MatMul where it is a matrix product."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from workbench.rules.protocol import Context
 from workbench.rules.terms import Operand, op
 from workbench.rules.visit import Answer, Remote, visit
 
-#: What may stand between the scores of an attention block and its Softmax.
+#: The operators that may stand between the scores of an attention block and its Softmax.
 _MASKING = ("Add", "Mul", "Div", "Where")
 
 
@@ -40,7 +40,7 @@ def _spellings(operands: list[tuple[Value, str]], result: str) -> Iterator[_Spel
 
 
 def _beside_softmax(node: Node) -> bool:
-    """Whether it makes the scores of a Softmax, or reads the probabilities."""
+    """Return True if the node computes the input of a Softmax, or reads its output."""
     readers = node.output.readers
     for _ in range(3):
         if len(readers) == 1 and readers[0].op in _MASKING:
@@ -52,8 +52,8 @@ def _beside_softmax(node: Node) -> bool:
 def einsum_to_matmul(node: Node, context: Context) -> Answer:
     """Write an Einsum that is a matrix product as MatMul.
 
-    It holds back where that needs Transposes, unless a Softmax is beside it and the opset has Attention, which then
-    takes them up. That is how Keras and JAX write attention.
+    Both sum the same products. The pass holds back if the MatMul would need Transposes, unless the Einsum is next to a
+    Softmax and the opset has Attention, which then absorbs them. Keras and JAX write attention that way.
     """
     given, arrow, result = node.attribute("equation").replace(" ", "").partition("->")
     labels = given.split(",")
@@ -63,6 +63,10 @@ def einsum_to_matmul(node: Node, context: Context) -> Answer:
     best = min(_spellings(list(zip(node.operands, labels)), result), key=lambda found: found.transposes, default=None)
     if best and best.transposes and not (context.model.opset >= 23 and _beside_softmax(node)):
         return Remote(
-            [Blocker(Kind.GUARD, node, "axes in the order of MatMul", f"a need for {best.transposes} Transposes")]
+            [
+                Blocker(
+                    Kind.GUARD, node, "axes in the order of MatMul", f"an order that needs {best.transposes} Transposes"
+                )
+            ]
         )
     return best.term if best else None

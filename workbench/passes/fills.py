@@ -1,4 +1,4 @@
-"""Tensors that hold one number throughout, whatever their shape at run time."""
+"""Finds tensors whose elements all have one value, even if their shape is dynamic, and simplifies their readers."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from workbench.rules.terms import like, op
 from workbench.rules.visit import Answer, visit
 
 _MAX_DEPTH = 8
-#: Each element of the result is an element of the first input.
+#: Operators whose result holds only elements of their first input.
 _PICKING = operators.RESHAPES | {"Expand", "Gather", "Identity", "Slice", "Tile", "Transpose"}
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "Add": np.add,
@@ -29,7 +29,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 
 
 def fill_of(value: Value, depth: int = _MAX_DEPTH) -> Array | None:
-    """The number that every element of a value provably is, as an array of rank 0."""
+    """Return the number that every element of the value provably equals, as an array of rank 0, or None."""
     if value.element not in NATIVE:
         return None
     if (data := value.constant) is not None:
@@ -37,7 +37,7 @@ def fill_of(value: Value, depth: int = _MAX_DEPTH) -> Array | None:
         return np.array(data.flat[0]) if uniform else None
     node = value.producer
     fill = _filled_by(node, depth - 1) if node and depth else None
-    # Naming the source tells the check that the result rests on it.
+    # Calling `source` tells the check that the result depends on this producer.
     return np.asarray(fill) if node and fill is not None and value.source(node.op) else None
 
 
@@ -47,7 +47,7 @@ def _filled_by(node: Node, depth: int) -> Any:
     if node.op in _PICKING:
         return fill_of(node.input, depth)
     if node.op == "GreaterOrEqual":
-        return _positions_reach(node) or None
+        return _range_is_at_least(node) or None
     if node.op not in ("Cast", "Concat", "Where", *_ARITHMETIC) or (first := fill_of(node.input, depth)) is None:
         return None
     if node.op == "Where":
@@ -63,8 +63,8 @@ def _filled_by(node: Node, depth: int) -> Any:
         return None if any(other is None for other in others) else _ARITHMETIC[node.op](first, *others)
 
 
-def _positions_reach(node: Node) -> bool:
-    """`arange(n) >= 0` is how exporters write a mask that hides nothing."""
+def _range_is_at_least(node: Node) -> bool:
+    """Return True for `arange(n) >= 0`, which is how exporters write a mask that hides nothing."""
     positions, bound = node.input, node.operands[1].scalar
     for _ in range(_MAX_DEPTH):
         positions = above.input if (above := positions.source(*_PICKING)) else positions
@@ -75,7 +75,7 @@ def _positions_reach(node: Node) -> bool:
 
 
 def _shape_operand(node: Node) -> Value | None:
-    """The operand that spells out the shape of a node's result."""
+    """Return the operand that holds the full shape of the node's result, if there is one."""
     if node.op == "ConstantOfShape":
         return node.input
     spelled = node.op == "Expand" and (node.input.rank == 0 or node.operands[1].fact.content == node.output.shape)
@@ -84,10 +84,10 @@ def _shape_operand(node: Node) -> Value | None:
 
 @visit("Cast", "Where", *_ARITHMETIC, exact=True)
 def fold_fills(node: Node) -> Answer:
-    """Make one ConstantOfShape of arithmetic on a tensor that holds one number throughout.
+    """Replace arithmetic on a tensor whose elements are all equal by one ConstantOfShape.
 
-    It is constant folding for tensors whose shape is only known at run time. It holds back where something else
-    needs that tensor too, since no node would be saved.
+    This is constant folding for tensors whose shape is known only at run time. The pass holds back if another node also
+    reads that tensor, because no node would be saved.
     """
     if node.output.fact.fixed or node.output.shape is None:
         return None

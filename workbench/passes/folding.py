@@ -1,4 +1,4 @@
-"""Computes ahead of time what does not depend on the inputs."""
+"""Constant folding: computes ahead of time the values that do not depend on the model's inputs."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _STORABLE = NATIVE | {TensorProto.STRING, TensorProto.BFLOAT16}
 
 
 def known_tensor(value: Value) -> Tensor | None:
-    """The value's data, where inference alone has found it."""
+    """Return the value's data if inference has found it without running anything."""
     fact, shape = value.fact, sizes.static(value.shape)
     numbers = fact.content is not None and all(isinstance(n, int) for n in fact.content)
     if fact.tensor is None and shape is not None and numbers:
@@ -35,7 +35,7 @@ def known_tensor(value: Value) -> Tensor | None:
     return fact.tensor
 
 
-def _folds(node: Node | None) -> bool:
+def _is_foldable(node: Node | None) -> bool:
     if node is None or node.op == "Constant" or not node.results:
         return False
     # Before opset 9 a Constant holds only floats, and an Identity of an initializer stands in for it.
@@ -44,13 +44,13 @@ def _folds(node: Node | None) -> bool:
 
 
 def _expression(node: Node) -> list[Node]:
-    """The constant nodes that are connected to this one through computed values."""
+    """Return the foldable nodes that are connected to this one, in graph order."""
     found = {node}
     for member in (todo := [node]):
         above = [value.producer for value in member.reads]
         below = [reader for value in member.results for reader in value.readers]
         for other in (*above, *below):
-            if other is not None and other not in found and other.graph is node.graph and _folds(other):
+            if other is not None and other not in found and other.graph is node.graph and _is_foldable(other):
                 found.add(other)
                 todo.append(other)
     return sorted(found, key=lambda member: member.position)
@@ -62,8 +62,8 @@ def _why_not(node: Node) -> Answer:
     loose = [value for value in node.reads if not value.fact.fixed]
     if not loose:
         draws = node.op in operators.RANDOM or node.op == "Dropout"
-        found = "a random one" if draws else "one that may not, or a vast result"
-        return Blocker(Kind.GUARD, node, "an operator that always gives the same", found)
+        found = "a random one" if draws else "one that may not be, or a result too large to compute"
+        return Blocker(Kind.GUARD, node, "a deterministic operator", found)
     blockers = [not_constant(node, value) for value in loose]
     return blockers if all(value.initializer for value in loose) else Remote(blockers)
 
@@ -77,7 +77,10 @@ def _too_large(value: Value, size: int, limit: int) -> Blocker:
 
 
 def _results(members: Sequence[Node], limit: int) -> tuple[list[Value], list[Blocker]]:
-    """The values to store: those read from outside or, where one cannot be stored, those that it is computed from."""
+    """Return the values to store, which are those read outside the expression, and the blockers met.
+
+    Where a value cannot be stored, its node stays and that node's inputs are stored instead.
+    """
     inside, wanted, blockers = set(members), [], []
     for node in reversed(members):
         used = [value for value in node.results if value.is_output or any(r not in inside for r in value.readers)]
@@ -106,12 +109,12 @@ def fold_constants(node: Node, context: Context) -> Answer:
     """Compute a whole constant expression with onnxruntime, and store its results.
 
     It never folds random or unknown operators, an initializer that callers can override, or QuantizeLinear and
-    DequantizeLinear. It holds back where a result would outgrow its sources by more than 1 MiB, and where
-    onnxruntime fails or crashes.
+    DequantizeLinear. It holds back if a result would be over 1 MiB larger than the constants it is computed from,
+    or if onnxruntime fails or crashes.
     """
-    if not _folds(node):
+    if not _is_foldable(node):
         return _why_not(node)
-    if any(_folds(value.producer) for value in node.reads) or (members := _expression(node))[0] is not node:
+    if any(_is_foldable(value.producer) for value in node.reads) or (members := _expression(node))[0] is not node:
         return None
     made = {value for member in members for value in member.results}
     sources = {value for member in members for value in member.reads if value not in made and value.fact.fixed}

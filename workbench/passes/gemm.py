@@ -1,4 +1,4 @@
-"""Matrix products, in the spelling that takes the fewest nodes."""
+"""Passes that fuse Adds, Transposes, Reshapes and scales into a MatMul or Gemm."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from workbench.graph.data.dtypes import FLOATS, Array, type_name
 from workbench.graph.data.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.operands import maker
-from workbench.passes.weights import stored
+from workbench.passes.weights import cast_weights
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Constant, Term, either, like, op
@@ -20,8 +20,8 @@ from workbench.rules.visit import Answer, visit
 def matmul_add(a: Term, b: Term, c: Term) -> Rewrite:
     """Fuse a product of two matrices and an Add into Gemm.
 
-    The product may be a Gemm that has no addend yet. Gemm broadcasts its addend one way only, so the addend must not
-    enlarge the product.
+    Gemm computes `A @ B + C`. The product may also be a Gemm that has no C yet. The rule holds back for integers, and
+    if the addend would broadcast the product to a larger shape, which Gemm cannot do.
     """
 
     def matrices(a: Value, b: Value) -> bool:
@@ -31,7 +31,7 @@ def matmul_add(a: Term, b: Term, c: Term) -> Rewrite:
         if product.element not in FLOATS:
             return Blocker(Kind.DTYPE, product.producer, "floats", type_name(product.element))
         if not sizes.fits(c.shape, product.shape):
-            return Blocker(Kind.SHAPE, None, f"an addend that fits {show(product.shape)}", show(c.shape), c)
+            return Blocker(Kind.SHAPE, None, f"an addend that broadcasts to {show(product.shape)}", show(c.shape), c)
         return True
 
     def fused(a: Value, b: Value, c: Value, product: Value) -> Term:
@@ -44,7 +44,7 @@ def matmul_add(a: Term, b: Term, c: Term) -> Rewrite:
 
 @visit("Gemm", "MatMul")
 def transpose_gemm(node: Node) -> Answer:
-    """Let Gemm transpose an operand itself. A MatMul of two matrices becomes a Gemm for that.
+    """Fold the Transpose of a matrix into the Gemm that reads it. A MatMul of two matrices becomes a Gemm for that.
 
     `transA` and `transB` swap the two axes, as the Transpose did. Operands of another rank, and integers, are left
     alone.
@@ -64,9 +64,10 @@ def transpose_gemm(node: Node) -> Answer:
 
 @rule
 def unflatten_matmul(x: Term, w: Term, flat: Term, shape: Term, c: Term = ABSENT) -> Rewrite:
-    """Drop the Reshapes that flatten the leading axes for a matrix product and bring them back.
+    """Remove the Reshapes that flatten the leading axes before a matrix product and restore them after it.
 
-    MatMul needs neither. The first must keep the last axis, and the second restore the others.
+    MatMul handles leading axes itself. The rule holds back unless the first Reshape keeps the last axis and the second
+    restores the others.
     """
 
     def restores(x: Value, w: Value, c: Value | None, rows: Value, root: Value) -> bool:
@@ -88,7 +89,7 @@ def unflatten_matmul(x: Term, w: Term, flat: Term, shape: Term, c: Term = ABSENT
 
 @rule
 def scale_matmul(x: Term, w: Constant, k: Constant, b: Constant = ABSENT) -> Rewrite:
-    """Fold a Mul by one constant a column into the weights and bias of the MatMul before it.
+    """Fold a Mul by a per-column constant into the weights and bias of the MatMul before it.
 
     Each column of the product is linear in its own weights. It holds back where other nodes share the weights, which
     would then be stored twice.
@@ -97,14 +98,16 @@ def scale_matmul(x: Term, w: Constant, k: Constant, b: Constant = ABSENT) -> Rew
     def each_column(product: Value, w: Array, k: Array, b: Array | None) -> Blocker | bool:
         odd = [part for part in (k, b) if part is not None and not sizes.fits(part.shape, w.shape[-1:])]
         if w.ndim != 2 or odd:
-            return Blocker(Kind.SHAPE, None, "a matrix, and one number a column", show([*odd, w][0].shape))
+            return Blocker(Kind.SHAPE, None, "a weight matrix, and one number per column", show([*odd, w][0].shape))
         weights = maker(product).operands[1]
-        return weights.uses == 1 or Blocker(Kind.GUARD, None, "weights of its own", "shared ones", weights)
+        return weights.uses == 1 or Blocker(
+            Kind.GUARD, None, "weights that no other node reads", "shared ones", weights
+        )
 
     def fold(x: Value, w: Array, k: Array, b: Array | None) -> Term | Blocker:
         factor = k.astype(np.float64)
         with np.errstate(all="ignore"):
-            folded = stored(w * factor, None if b is None else b * factor, x.element, None)
+            folded = cast_weights(w * factor, None if b is None else b * factor, x.element, None)
         if isinstance(folded, Blocker):
             return folded
         return op.MatMul(x, folded[0]) if b is None else op.MatMul(x, folded[0]) + folded[1]

@@ -1,4 +1,4 @@
-"""The splitting and repeating of heads around an Attention node, which it can do by itself."""
+"""Passes that fold the splitting and repeating of attention heads into the Attention node itself."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _SPLIT_HEADS = (0, 2, 1, 3)
 
 
 def _ungrouped(value: Value) -> Value | None:
-    """K or V as it was before each head was repeated for its group of query heads."""
+    """Return K or V as it was before each head was repeated for its group of query heads, or None."""
     reshape = value.source("Reshape")
     expand = reshape and reshape.input.source("Expand")
     unsqueeze = expand and expand.input.source("Unsqueeze", "Reshape")
@@ -29,25 +29,25 @@ def _ungrouped(value: Value) -> Value | None:
 
 @visit("Attention", exact=True)
 def attention_groups(node: Node) -> Answer:
-    """Let Attention share key and value heads among query heads itself, in place of the Expand that repeats them.
+    """Remove the Expand that repeats key and value heads, because Attention shares them among query heads itself.
 
-    The operator gives each run of query heads one key head, which is the order that the Expand makes. It holds back
-    unless K and V are repeated alike, and where there is a cache.
+    The operator gives each group of consecutive query heads one key head, which is the order that the Expand produces.
+    The pass holds back unless K and V are repeated in the same way, and if the node has a cache.
     """
     q, k, v = node.operands[:3]
     keys, values = _ungrouped(k), _ungrouped(v)
-    if keys and values and keys.shape and values.shape and keys.shape[1] == values.shape[1] and _is_plain(node):
+    if keys and values and keys.shape and values.shape and keys.shape[1] == values.shape[1] and _has_no_cache(node):
         return like(node, q, keys, values)
     return Remote([Blocker(Kind.OPERATOR, node, "K and V whose heads an Expand repeats", "others")])
 
 
-def _is_plain(node: Node) -> bool:
-    """Whether it has no cache going in or out."""
+def _has_no_cache(node: Node) -> bool:
+    """Return True if the Attention node neither reads nor writes a cache."""
     return len(node.results) == 1 and not any(node.inputs[4:])
 
 
-def _unsplit(value: Value) -> tuple[Operand, int]:
-    """[batch, heads, length, size] as [batch, length, heads * size], and how many nodes that saves."""
+def _joined_heads(value: Value) -> tuple[Operand, int]:
+    """Return [batch, heads, length, size] as [batch, length, heads * size], and the number of nodes that this saves."""
     assert value.shape is not None
     batch, heads, length, size = value.shape
     transpose = value.source("Transpose")
@@ -61,12 +61,13 @@ def _unsplit(value: Value) -> tuple[Operand, int]:
 
 @visit("Transpose", exact=True)
 def attention_heads(node: Node) -> Answer:
-    """Let Attention split and join the heads itself, in place of the Reshapes and Transposes around it.
+    """Remove the Reshapes and Transposes that split and join heads, because Attention can do both itself.
 
-    It holds back where that would take more nodes than it saves, as when a rotary embedding needs the heads apart.
+    The operator's form with three axes splits the last axis in the same order. The pass holds back if it would add more
+    nodes than it saves, as when a rotary embedding needs the heads split.
     """
     fused = node.input.source("Attention")
-    if fused is None or node.attribute("perm") != _SPLIT_HEADS or not _is_plain(fused) or node.output.shape is None:
+    if fused is None or node.attribute("perm") != _SPLIT_HEADS or not _has_no_cache(fused) or node.output.shape is None:
         return None
     if node.input.uses > 1:
         return Blocker(Kind.ESCAPES, fused, "a result that only the Transpose reads", "another reader", node.input)
@@ -75,13 +76,13 @@ def attention_heads(node: Node) -> Answer:
         return Blocker(
             Kind.SHAPE, fused, "a static number and size of heads", ", ".join(map(show, shapes)), fused.input
         )
-    operands, savings = zip(*map(_unsplit, fused.operands[:3]))
+    operands, savings = zip(*map(_joined_heads, fused.operands[:3]))
     batch, length, heads, size = node.output.shape
     readers = node.output.readers
     joined = [r for r in readers if r.op == "Reshape" and r.output.shape == (batch, length, heads * size)]
     if sum(savings) + (2 if joined else 0) <= 0:
         return Remote(
-            [Blocker(Kind.GUARD, fused, "Q, K and V that are split from one axis just before", "more work between")]
+            [Blocker(Kind.GUARD, fused, "Q, K and V that come straight from a split into heads", "other nodes between")]
         )
     result = like(fused, *operands, q_num_heads=shapes[0][1], kv_num_heads=shapes[1][1])
     if len(joined) == node.output.uses == 1:

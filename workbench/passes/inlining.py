@@ -1,4 +1,4 @@
-"""Opens up what hides nodes from the other passes: local functions, and branches that are always taken."""
+"""Passes that inline local functions and always-taken If branches, so that other passes can see their nodes."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ from workbench.rules.visit import Answer, Draft, Remote, visit
 def constant_if(node: Node, context: Context) -> Answer:
     """Replace an If whose condition is known by the branch that it takes.
 
-    The branch's nodes and initializers move out under fresh names, so they clash with nothing.
+    The other branch can never run. The branch's nodes and initializers move out under fresh names, so no names clash.
+    The pass holds back if the branch has a sparse initializer.
     """
     condition = node.input.fact.content
     if not condition or not isinstance(condition[0], int):
@@ -42,7 +43,7 @@ def _calls(node: NodeProto, function: FunctionProto) -> bool:
 
 
 def _bind(nodes: Iterable[NodeProto], settings: Mapping[str, AttributeProto]) -> None:
-    """Put the caller's attributes where a function's nodes refer to them."""
+    """Replace attribute references in a function's nodes by the caller's attributes."""
     for node in nested_protos(nodes):
         for attribute in [attribute for attribute in node.attribute if attribute.ref_attr_name]:
             name, setting = attribute.name, settings.get(attribute.ref_attr_name)
@@ -53,8 +54,8 @@ def _bind(nodes: Iterable[NodeProto], settings: Mapping[str, AttributeProto]) ->
                 attribute.name = name
 
 
-def _runnable(nodes: Sequence[NodeProto]) -> list[NodeProto]:
-    """The nodes with each after those that it reads, and otherwise as they are stored. A cycle comes last."""
+def _sorted_topologically(nodes: Sequence[NodeProto]) -> list[NodeProto]:
+    """Sort the nodes topologically, keeping the stored order where possible. Nodes in a cycle come last."""
     makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     reads = ({name for inner in nested_protos([node]) for name in inner.input} for node in nodes)
     needs = [{makers[name] for name in names if name in makers} for names in reads]
@@ -78,7 +79,8 @@ def _recursive(function: FunctionProto, functions: Iterable[FunctionProto]) -> b
 def inline_functions(node: Node, context: Context) -> Answer:
     """Replace a call of a local function by the function's body, and drop the function after its last call.
 
-    It holds back where the function was written for an opset at which one of its operators means something else.
+    A call means exactly its body. The pass holds back if the function is recursive, or was written for an opset at
+    which one of its operators is defined differently.
     """
     model = context.model
     function = next((f for f in model.header.functions if _calls(node.proto, f)), None)
@@ -99,7 +101,7 @@ def inline_functions(node: Node, context: Context) -> Answer:
     body = FunctionProto.FromString(function.SerializeToString())
     _bind(body.node, {attribute.name: attribute for attribute in (*function.attribute_proto, *node.proto.attribute)})
     known: dict[str, Value | None] = {name: node.operand(index) for index, name in enumerate(function.input)}
-    splice(edit, node, _runnable(body.node), known, function.output)
+    splice(edit, node, _sorted_topologically(body.node), known, function.output)
     called = any(_calls(other.proto, function) for other in model.by_op[node.op].values() if other is not node)
     if not called and not any(
         _calls(inner, function) for f in model.header.functions for inner in nested_protos(f.node)

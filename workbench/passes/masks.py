@@ -1,4 +1,4 @@
-"""Turns what an attention block does to its scores into the one mask that the Attention operator adds."""
+"""Combines the biases and masks of an attention block into the single mask that the Attention operator adds."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from workbench.graph.data.sizes import Shape
 from workbench.graph.nodes import Value
 from workbench.rules.terms import Operand, Term, op
 
-#: A fill of this or less swallows any score, and any other mask that is added to it.
-SWALLOWING = -1e30
-#: Operators that make no infinity out of finite inputs of a mask's kind.
-_TAME = operators.RESHAPES | (
+#: Adding any score or any other mask to a fill value this low leaves it unchanged.
+DOMINANT_FILL = -1e30
+#: Operators that give finite results on the finite inputs that masks are built from.
+_STAYS_FINITE = operators.RESHAPES | (
     {"Abs", "Add", "Cast", "CastLike", "Concat", "Expand", "Gather", "Identity", "Max", "Min", "Mul", "Neg", "Pad"}
     | {"Slice", "Sub", "Tile", "Transpose", "Trilu", "Where"}
 )
@@ -30,7 +30,7 @@ def _may_be_infinite(mask: Value) -> bool:
             if value.constant is not None:
                 if not np.isfinite(value.constant).all():
                     return True
-            elif value.producer is None or value.producer.op not in _TAME or len(todo) > 64:
+            elif value.producer is None or value.producer.op not in _STAYS_FINITE or len(todo) > 64:
                 return True
             else:
                 todo += [operand for operand in value.producer.operands if operand not in todo]
@@ -39,7 +39,7 @@ def _may_be_infinite(mask: Value) -> bool:
 
 @dataclass(frozen=True)
 class Masks:
-    """What is done to the scores, in order: a bias is added, a Where fills in, a mask is added, a Max sets a floor."""
+    """The steps applied to the scores, in order: add a bias, fill with Where, add a mask, set a floor with Max."""
 
     bias: Value | None
     keep: Value | None
@@ -57,11 +57,11 @@ class Masks:
         return self.fill == -np.inf or any(_may_be_infinite(value) for value in (self.bias, self.mask) if value)
 
     def added(self, element: int) -> Operand:
-        """All of it as one tensor to add."""
+        """Return one tensor whose addition to the scores has the effect of all the steps."""
         dtype = numpy_type(element)
         total: Operand = self.bias
         if self.fill is not None:
-            low = -np.inf if element == TensorProto.FLOAT16 else min(self.fill, SWALLOWING)
+            low = -np.inf if element == TensorProto.FLOAT16 else min(self.fill, DOMINANT_FILL)
             pair = self.bias or np.array(0, dtype), np.array(low, dtype)
             total = op.Where(self.keep, *pair) if self.keep else op.Where(self.hide, *pair[::-1])
         if self.mask:
@@ -75,10 +75,10 @@ def scores_shape(q: Value, kt: Value) -> Shape:
 
 
 def mask_operand(q: Value, kt: Value, masks: Masks, nan_to_zero: bool) -> Operand:
-    """A mask under which the operator gives what the nodes gave, on wholly masked rows too.
+    """Return a mask with which Attention computes what the original nodes did, even on wholly masked rows.
 
-    The operator gives zeros for a row whose mask is -inf or the type's lowest number throughout. The nodes gave NaN
-    for the first and the mean of V for the second.
+    The operator gives zeros for a row whose mask is -inf or the type's lowest number throughout. The nodes gave NaN for
+    the first and the mean of V for the second.
     """
     mask, shape = masks.added(q.element), masks.shape
     if mask is None:
@@ -101,7 +101,7 @@ def mask_operand(q: Value, kt: Value, masks: Masks, nan_to_zero: bool) -> Operan
 
 
 def _size(value: Value, axis: int) -> Term:
-    """The size of an axis, read from before a Transpose, so that the Transpose can go."""
+    """Return the size of an axis, read from the input of a Transpose if there is one, so that it can be removed."""
     axis %= value.rank or 1
     if node := value.source("Transpose"):
         value, axis = node.input, node.attribute("perm")[axis]

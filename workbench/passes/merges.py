@@ -1,4 +1,4 @@
-"""Two like operators in a row, made one."""
+"""Passes that merge two consecutive nodes of the same kind into one."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from workbench.graph.data.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.operands import operand_orders
 from workbench.passes.reshapes import reshaped
-from workbench.rules.blockers import Blocker, Kind, computed, escape, standing
+from workbench.rules.blockers import Blocker, Kind, collect_blockers, computed_settings, escape
 from workbench.rules.terms import like, op
 from workbench.rules.visit import Answer, visit
 
@@ -20,10 +20,10 @@ _CLIPS = ("Relu", "Clip", "Min", "Max")
 
 @visit(*operators.RESHAPES, exact=True)
 def merge_reshapes(node: Node) -> Answer:
-    """Make one node, or none, of two in a row among Reshape, Flatten, Squeeze and Unsqueeze.
+    """Merge two consecutive nodes among Reshape, Flatten, Squeeze and Unsqueeze into one, or remove both.
 
-    None of them reorders elements, so only the last shape matters. It holds back where that shape depends on the one
-    between, as a 0 in a target does, and cannot be had otherwise.
+    None of them reorders elements, so only the final shape matters. The pass holds back if that shape depends on the
+    intermediate one, as a 0 in a Reshape's target does, and cannot be written without it.
     """
     first = node.input.source(*operators.RESHAPES)
     if first is None or node.output.fact.fixed:
@@ -35,18 +35,19 @@ def merge_reshapes(node: Node) -> Answer:
         if node.attribute("allowzero"):
             return like(node, first.input)
         if target is not None and None not in target and 0 not in target:
-            # A computed size that is 0 at run time would copy from another tensor now, unless it can mean itself.
+            # Without allowzero, a computed size that is 0 at run time would now copy a size from another tensor.
             literal = node.graph.model.opset >= 14 and -1 not in target
             return like(node, first.input, allowzero=1) if literal else like(node, first.input)
     found = f"{show(first.input.shape)} to {show(node.input.shape)} to {show(node.output.shape)}"
-    return Blocker(Kind.SHAPE, node, "a last shape that can be named without the one between", found, node.input)
+    return Blocker(Kind.SHAPE, node, "a final shape that does not depend on the intermediate one", found, node.input)
 
 
 @visit("Cast", exact=True)
 def merge_casts(node: Node) -> Answer:
-    """Skip a Cast that loses nothing when another Cast follows it.
+    """Skip a lossless Cast that is followed by another Cast.
 
-    A Cast to a type that cannot hold every value rounds, wraps or truncates, and stays.
+    The second Cast then sees the same numbers. The pass holds back if the first Cast's type cannot hold every value,
+    because that Cast rounds, wraps or truncates.
     """
     first = node.input.source("Cast")
     if first is None or node.output.fact.fixed:
@@ -54,7 +55,7 @@ def merge_casts(node: Node) -> Answer:
     source, middle, target = first.input.element, node.input.element, node.output.element
     if not holds_all(middle, source):
         return Blocker(Kind.DTYPE, first, f"a type that holds every {type_name(source)}", type_name(middle))
-    # Text depends on the type that is printed, and an integer wraps where the same number as a float does not.
+    # A Cast to string depends on its input type. An integer out of range wraps, but the same number as a float may not.
     ordinary = target in FLOATS | INTEGERS | {TensorProto.BOOL}
     may_wrap = source in INTEGERS and middle in FLOATS and target in INTEGERS and not holds_all(target, source)
     if not ordinary or may_wrap:
@@ -71,16 +72,18 @@ def _cuts(node: Node) -> dict[int, tuple[int, int, int]]:
 
 @visit("Slice", exact=True)
 def merge_slices(node: Node) -> Answer:
-    """Make one Slice of two with constant bounds.
+    """Merge two consecutive Slices with constant bounds into one.
 
-    Cuts along different axes are independent. Along one axis they combine when both go forward, by single steps, and
-    count from the front.
+    Slices along different axes are independent. Along the same axis, the pass holds back unless both have step 1 and no
+    negative bounds.
     """
     first = node.input.source("Slice")
     if first is None or node.output.fact.fixed:
         return None
     names = ("starts", "ends", "axes", "steps")
-    if blockers := standing(escape(first.output, [node]), *computed(first, *names), *computed(node, *names)):
+    if blockers := collect_blockers(
+        escape(first.output, [node]), *computed_settings(first, *names), *computed_settings(node, *names)
+    ):
         return blockers
     cuts, further = _cuts(first), _cuts(node)
     if min([*cuts, *further], default=0) < 0:
@@ -89,7 +92,7 @@ def merge_slices(node: Node) -> Answer:
         offset, limit, stride = cuts.get(axis, (0, 0, 1))
         if axis in cuts and (min(start, end, offset, limit) < 0 or (step, stride) != (1, 1)):
             return Blocker(
-                Kind.ATTRIBUTE, node, f"plain forward cuts along axis {axis}", "steps or bounds from the end"
+                Kind.ATTRIBUTE, node, f"step 1 and no negative bounds along axis {axis}", "other steps or bounds"
             )
         cuts[axis] = (min(offset + start, limit), min(offset + end, limit), 1) if axis in cuts else (start, end, step)
     starts, ends, steps = zip(*cuts.values())
@@ -98,10 +101,10 @@ def merge_slices(node: Node) -> Answer:
 
 @visit("Concat", exact=True)
 def merge_concats(node: Node) -> Answer:
-    """Let a Concat take over the operands of another along the same axis that only it reads.
+    """Merge a Concat into the Concat that reads it, if both join along the same axis.
 
-    Joining is associative, so the elements keep their order. One with another reader stays, since it would be computed
-    twice.
+    Concatenation is associative, so the elements keep their order. An inner Concat with another reader stays, because
+    its work would be done twice.
     """
     axis = node.attribute("axis")
 
@@ -115,10 +118,10 @@ def merge_concats(node: Node) -> Answer:
 
 @visit("Expand", exact=True)
 def merge_expands(node: Node) -> Answer:
-    """Skip an Expand before another that reaches the same shape without it.
+    """Skip an Expand that is followed by another Expand which reaches the same shape without it.
 
-    Both only repeat elements, so the last shape decides. It holds back where the second target is not known, or leaves
-    a size to the first.
+    Both only repeat elements, so only the final shape matters. The pass holds back if the second target is unknown, or
+    relies on the first Expand for a size.
     """
     first, target = node.input.source("Expand"), node.operands[1].fact.content
     if first is None or node.output.fact.fixed or node.output.shape is None:
@@ -126,11 +129,13 @@ def merge_expands(node: Node) -> Answer:
     known = tuple(size for size in target or () if size is not None)
     if known == target and sizes.broadcast(first.input.shape, known) == node.output.shape:
         return like(node, first.input)
-    return Blocker(Kind.SHAPE, node, "a target that gives the result by itself", "one that may not", node.operands[1])
+    return Blocker(
+        Kind.SHAPE, node, "a target that gives the final shape by itself", "one that may not", node.operands[1]
+    )
 
 
 def _bounds(node: Node | None) -> tuple[Value, float | None, float | None] | None:
-    """The data, and the bounds that a node holds it to. UNKNOWN stands for a computed one."""
+    """Return the node's data and the lower and upper bounds that it clips to. A computed bound is UNKNOWN."""
     if node is None:
         return None
     if node.op in ("Min", "Max"):
@@ -150,18 +155,20 @@ def _clipped(bound: float, least: float | None, most: float | None) -> float:
 
 @visit(*_CLIPS, exact=True)
 def merge_clips(node: Node) -> Answer:
-    """Make one node of two in a row among Relu, Clip, and Min or Max with a number.
+    """Merge two consecutive nodes among Relu, Clip, and Min or Max with a number into one.
 
-    The first one's bounds are clipped by the second's, so ranges that do not overlap come out right too. An absent
-    bound stays absent.
+    The first node's bounds are clipped by the second's, which is also right for ranges that do not overlap. An absent
+    bound stays absent. The pass holds back if a bound is computed or NaN, or if the first result has another reader.
     """
     outer = _bounds(node)
     first = outer and outer[0].source(*_CLIPS)
     inner = _bounds(first)
     if not (outer and first and inner) or node.output.fact.fixed or node.output.fact.content:
         return None
-    unknown = (blocker for each in (first, node) if each.op == "Clip" for blocker in computed(each, "min", "max"))
-    if blockers := standing(escape(first.output, [node]), *unknown):
+    unknown = (
+        blocker for each in (first, node) if each.op == "Clip" for blocker in computed_settings(each, "min", "max")
+    )
+    if blockers := collect_blockers(escape(first.output, [node]), *unknown):
         return blockers
     (x, low, high), (_, floor, ceiling) = inner, outer
     if any(bound != bound for bound in (low, high, floor, ceiling)):

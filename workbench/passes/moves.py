@@ -1,4 +1,4 @@
-"""Moves elementwise operators past those that only rearrange, so that like operators meet and cancel."""
+"""Passes that move elementwise operators past reshapes and Slices, so that other passes can merge or cancel them."""
 
 from __future__ import annotations
 
@@ -7,22 +7,22 @@ from workbench.graph.data import sizes
 from workbench.graph.data.dtypes import FLOATS, INTEGERS
 from workbench.graph.data.facts import show
 from workbench.graph.nodes import Node, Value
-from workbench.rules.blockers import Blocker, Kind, computed, escape, origin_of, standing
+from workbench.rules.blockers import Blocker, Kind, collect_blockers, computed_settings, escape, origin_of
 from workbench.rules.terms import Operand, like
 from workbench.rules.visit import Answer, Remote, visit
 
 _REARRANGING = ("Reshape", "Squeeze", "Unsqueeze", "Slice")
-#: Runtimes run an activation as part of one of these, also after a bias or a BatchNormalization.
+#: Runtimes fuse an activation function into one of these, also after a bias or a BatchNormalization.
 _FUSING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "Hardmax")
 
 
 def _swapped(first: Node, second: Node, blockers: list[Blocker | None]) -> Answer:
-    """The two nodes in the other order. Other readers of the value between them must keep seeing it."""
-    return standing(escape(first.output, [second]), *blockers) or like(first, like(second, first.input))
+    """Return the two nodes in the opposite order, or blockers if the value between them has another reader."""
+    return collect_blockers(escape(first.output, [second]), *blockers) or like(first, like(second, first.input))
 
 
-def _above(node: Node, *ops: str) -> Node | None:
+def _producer_among(node: Node, *ops: str) -> Node | None:
     source = node.input.source(*ops)
     return source if source and source.graph is node.graph and not source.output.fact.fixed else None
 
@@ -31,18 +31,18 @@ def _above(node: Node, *ops: str) -> Node | None:
 def move_cast(node: Node) -> Answer:
     """Sink a Cast to a float type below Reshape, Squeeze, Unsqueeze and Slice; lift one to an integer type above them.
 
-    A Cast treats each element alone, so it commutes with them; and each kind moves one way only, so a run ends.
-    It holds back where the value between has another reader, and where rising above a Slice would cast more elements
-    without meeting another Cast.
+    A Cast treats each element separately, so it commutes with these operators. Each kind of Cast moves in one direction
+    only, so a run ends. The pass holds back if the value in between has another reader, or if moving above a Slice
+    would cast more elements without reaching another Cast.
     """
     if node.op != "Cast":
-        cast = _above(node, "Cast")
+        cast = _producer_among(node, "Cast")
         return _swapped(cast, node, []) if cast and cast.output.element in FLOATS else None
-    shaper = _above(node, *_REARRANGING)
+    shaper = _producer_among(node, *_REARRANGING)
     if shaper is None or node.output.element not in INTEGERS:
         return None
     top = shaper
-    while (higher := _above(top, *_REARRANGING)) and higher.output.uses == 1:
+    while (higher := _producer_among(top, *_REARRANGING)) and higher.output.uses == 1:
         top = higher
     wasteful = shaper.op == "Slice" and not top.input.source("Cast")
     guard = Blocker(
@@ -56,7 +56,7 @@ def _along_an_axis(node: Node) -> Blocker:
 
 
 def _one_slope(slope: Value, result: Value) -> bool:
-    """Whether a PRelu's slope is one number that does not raise the result's rank."""
+    """Return True if a PRelu's slope is a single number that does not raise the result's rank."""
     return slope.shape == () or (slope.shape == (1,) and bool(result.rank))
 
 
@@ -71,10 +71,11 @@ def _fuses_with(activation: Node) -> Node | None:
 def move_activation(node: Node) -> Answer:
     """Sink an elementwise activation below Reshape, Squeeze, Unsqueeze and Slice.
 
-    Softmax is not elementwise, and stays. It also holds back where the activation's result has another reader, and
-    where the move would part it from a Conv, Gemm or MatMul that runtimes fuse it with.
+    An elementwise function commutes with these operators; Softmax is not elementwise, and stays. The pass also holds
+    back if the activation function's result has another reader, or if the move would separate it from a Conv, Gemm or
+    MatMul that runtimes fuse it with.
     """
-    activation = _above(node, *operators.ACTIVATIONS, "PRelu", *_ALONG_AN_AXIS)
+    activation = _producer_among(node, *operators.ACTIVATIONS, "PRelu", *_ALONG_AN_AXIS)
     if activation is None:
         return None
     if activation.op in _ALONG_AN_AXIS:
@@ -96,7 +97,7 @@ def _dropped_axes(squeeze: Node) -> object:
 
 
 def _axes_blocker(squeeze: Node, unsqueeze: Node) -> Blocker | None:
-    if unknown := computed(squeeze, "axes") or computed(unsqueeze, "axes"):
+    if unknown := computed_settings(squeeze, "axes") or computed_settings(unsqueeze, "axes"):
         return unknown[0]
     dropped, added = _dropped_axes(squeeze), unsqueeze.attribute("axes")
     if not isinstance(dropped, tuple):
@@ -107,7 +108,7 @@ def _axes_blocker(squeeze: Node, unsqueeze: Node) -> Blocker | None:
 
 
 def _realigns(slope: Value, squeeze: Node) -> bool:
-    """Whether a slope, which lines up from the last axis, reaches past an axis that was squeezed out."""
+    """Return True if a PRelu's slope, aligned at the last axis, would meet other axes once the Squeeze is gone."""
     axes, rank = _dropped_axes(squeeze), squeeze.input.rank
     if slope.shape is None or not isinstance(axes, tuple) or (rank is None and any(axis >= 0 for axis in axes)):
         return slope.shape not in ((), (1,))
@@ -119,13 +120,14 @@ def _realigns(slope: Value, squeeze: Node) -> bool:
 def squeeze_activation(node: Node) -> Answer:
     """Replace `Unsqueeze(act(Squeeze(x)))` by `act(x)`, for any chain of elementwise activations.
 
-    The two must name the same axes, negative or not, as attribute or input. Softmax stays, as does a PRelu whose
-    slope would line up with other axes.
+    The Unsqueeze undoes the Squeeze if both name the same axes, whether negative or not, and whether as an attribute or
+    an input. The pass holds back for other axes, for Softmax, and for a PRelu whose slope would line up with other
+    axes.
     """
     chain, top = [], node
-    while above := _above(top, *operators.UNARY, "PRelu", *_ALONG_AN_AXIS):
+    while above := _producer_among(top, *operators.UNARY, "PRelu", *_ALONG_AN_AXIS):
         chain.append(top := above)
-    squeeze = _above(top, "Squeeze")
+    squeeze = _producer_among(top, "Squeeze")
     if squeeze is None or not chain:
         found = top.input.producer.op if top.input.producer else origin_of(top.input)
         return Remote([Blocker(Kind.OPERATOR, top, "a Squeeze and an activation before it", found)]) if chain else None
@@ -138,4 +140,4 @@ def squeeze_activation(node: Node) -> Answer:
         elif activation.op == "PRelu" and _realigns(slope := activation.operands[1], squeeze):
             blockers.append(Blocker(Kind.SHAPE, activation, "a slope that keeps its axes", show(slope.shape), slope))
         result = like(activation, result)
-    return standing(*blockers) or result
+    return collect_blockers(*blockers) or result

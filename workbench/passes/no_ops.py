@@ -1,4 +1,4 @@
-"""Nodes that give back their input."""
+"""Passes that remove nodes whose output equals their input."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from workbench.rules.terms import op
 from workbench.rules.visit import Answer, Remote, visit
 
 
-def _unless(same: bool, node: Node, kind: Kind, expected: str, found: str) -> Answer:
+def _input_if(same: bool, node: Node, kind: Kind, expected: str, found: str) -> Answer:
     return node.input if same else Remote([Blocker(kind, node, expected, found)])
 
 
@@ -30,12 +30,14 @@ def _unless(same: bool, node: Node, kind: Kind, expected: str, found: str) -> An
 def remove_identity(node: Node, context: Context) -> Answer:
     """Remove an Identity, or a Dropout that is not training.
 
-    It holds back where a Dropout's mask is used or its training flag is no constant, and where an Identity is all
-    that gives an output its name.
+    Both return their input. The pass holds back if a Dropout's mask is used or its training flag is not constant, and
+    if an Identity is needed to give a graph output its name.
     """
     if node.op == "Identity":
         if node.output.is_output and not Edit(context.model).can_rename(node.input, node.output):
-            return Remote([Blocker(Kind.GUARD, node, "an Identity that can go", "one that gives an output its name")])
+            return Remote(
+                [Blocker(Kind.GUARD, node, "an Identity that can be removed", "one that gives an output its name")]
+            )
         return node.input
     flag = node.operand("training_mode")
     if flag is not None and node.attribute("training_mode") is UNKNOWN:
@@ -57,7 +59,7 @@ def remove_cast(node: Node) -> Answer:
     source, target = node.input.element, node.output.element
     if node.op == "CastLike" and target and source != target and not node.output.is_constant:
         return op.Cast(node.input, to=target, **node.attributes)
-    return _unless(source == target != 0, node, Kind.DTYPE, f"an input of {type_name(target)}", type_name(source))
+    return _input_if(source == target != 0, node, Kind.DTYPE, f"an input of {type_name(target)}", type_name(source))
 
 
 def _keeps_shape(node: Node) -> bool:
@@ -85,7 +87,7 @@ def _gathers_all(node: Node) -> bool:
 
 
 def _resize_keeps_all(node: Node) -> bool:
-    """Scales of 1. Others may round to the same shape, and still interpolate."""
+    """Require scales of exactly 1. Other scales may round to the same shape and still interpolate."""
     cropping = node.attribute("coordinate_transformation_mode") in ("tf_crop_and_resize", "tf_half_pixel_for_nn")
     return _keeps_shape(node) and not cropping and _all(node.attribute("scales") or (), 1)
 
@@ -112,22 +114,24 @@ _CHANGES_NOTHING: dict[str, Callable[[Node], bool]] = {
 def remove_no_op(node: Node) -> Answer:
     """Remove a Reshape, Expand, Slice, Pad, Concat, Transpose or the like that leaves every element where it is.
 
-    Equal shapes prove that only for operators that keep the order, so a Transpose or a backward Slice of a square
-    stays. Two unknown sizes never count as equal. A Concat also loses its empty operands.
+    Equal input and output shapes prove this only for operators that keep the order of elements, so a Transpose or a
+    backward Slice of a square tensor stays. Two unknown sizes never count as equal. The pass also drops the empty
+    operands of a Concat.
     """
     if node.op == "Concat" and (axis := node.attribute("axis")) is not None and axis >= 0:
         filled = [value for value in node.operands if not value.shape or value.shape[axis] != 0]
         if 0 < len(filled) < len(node.operands):
             return op.Concat(*filled, axis=axis) if filled[1:] else filled[0]
     found = f"one from {show(node.input.shape)} to {show(node.output.shape)}"
-    return _unless(_CHANGES_NOTHING[node.op](node), node, Kind.SHAPE, f"a {node.op} that moves nothing", found)
+    return _input_if(_CHANGES_NOTHING[node.op](node), node, Kind.SHAPE, f"a {node.op} that moves nothing", found)
 
 
 @visit("ScatterND", exact=True)
 def remove_scatter(node: Node) -> Answer:
     """Replace a ScatterND that overwrites every row, in order, by its updates. PyTorch exports `x[:] = y` so.
 
-    Nothing of the data is then left. It holds back for other indices, and for a reduction, which reads the data.
+    No element of the original data survives. The pass holds back for other indices, and for a reduction, which reads
+    the data.
     """
     data, indices, updates = node.operands
     rows = data.shape[0] if data.shape else None
@@ -149,10 +153,10 @@ _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1, "Or": 0}
 
 @visit(*_NEUTRAL, "Where")
 def neutral_arithmetic(node: Node) -> Answer:
-    """Remove `x + 0`, `x - 0`, `x * 1`, `x / 1`, `x ** 1`, their logical kin, and a Where with a constant condition.
+    """Remove `x + 0`, `x - 0`, `x * 1`, `x / 1`, `x ** 1`, `x and true`, `x or false`, and a Where on a constant.
 
-    The other operand must be exactly neutral throughout, and must not broadcast x to a larger shape. The one change in
-    the numbers is that `-0.0 + 0` stays negative.
+    The pass holds back unless every element of the other operand is exactly neutral, and that operand does not
+    broadcast x to a larger shape. The only change in the numbers is that `-0.0 + 0` stays negative.
     """
     if node.op == "Where":
         condition, *choices = node.operands
@@ -167,7 +171,7 @@ def neutral_arithmetic(node: Node) -> Answer:
     if found:
         kept, others = found[0]
         return Blocker(
-            Kind.SHAPE, node, f"operands that fit inside {show(kept.shape)}", show(others[-1].shape), others[-1]
+            Kind.SHAPE, node, f"operands that broadcast to {show(kept.shape)}", show(others[-1].shape), others[-1]
         )
     return None
 

@@ -1,4 +1,4 @@
-"""Layer and RMS normalisation."""
+"""Passes that fuse layer and RMS normalisation, and fold constants into a normalisation's scale and bias."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from workbench.graph.data.dtypes import Array, holds_all, numpy_type, type_name
 from workbench.graph.data.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.operands import maker, operand_orders
-from workbench.passes.weights import stored
+from workbench.passes.weights import cast_weights
 from workbench.rules.blockers import Blocker, Kind, escape
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Operand, Scalar, Term, either, like, op
@@ -29,7 +29,7 @@ def _over_root(t: Term, radicand: Term) -> list[Term]:
 
 
 def _axes(x: Value, mean: Value) -> tuple[int, ...] | None:
-    """The axes that a mean is taken over, as negative numbers, since those need no rank. None where not known."""
+    """Return the axes of a mean as negative numbers, which need no known rank, or None if they are unknown."""
     node, rank = maker(mean), x.rank
     if node.op == "GlobalAveragePool":
         return None if rank is None else tuple(range(2 - rank, 0))
@@ -40,8 +40,8 @@ def _axes(x: Value, mean: Value) -> tuple[int, ...] | None:
     return tuple(sorted(axis - rank for axis in listed)) if all(0 <= axis < rank for axis in listed) else None
 
 
-def _room(x: Value, axes: tuple[int, ...]) -> tuple[int, ...] | None:
-    """x's shape with 1 for the axes that are not normalised, if the sizes of the others are static."""
+def _affine_shape(x: Value, axes: tuple[int, ...]) -> tuple[int, ...] | None:
+    """Return x's shape with 1 for each axis that is not normalised, or None if a normalised size is dynamic."""
     shape = x.shape
     return sizes.static(shape and tuple(size if axis in axes else 1 for axis, size in enumerate(shape, -len(shape))))
 
@@ -51,7 +51,7 @@ def _are_last(axes: tuple[int, ...]) -> bool:
 
 
 def normalised_axes(x: Value, mean: Value) -> Blocker | bool:
-    """The operators normalise the last axes. One other axis can be transposed there."""
+    """Require the last axes, which the operators normalise, or a single axis, which can be transposed to the end."""
     axes = _axes(x, mean)
     if not x.element:
         return Blocker(Kind.DTYPE, mean.producer, "an input of known type", type_name(x.element), x)
@@ -66,16 +66,22 @@ def normalised_axes(x: Value, mean: Value) -> Blocker | bool:
 
 
 def affine_fits(x: Value, mean: Value, scale: Value | None, bias: Value | None) -> Blocker | bool:
-    """Scale and bias vary along the normalised axes alone, and do not enlarge the result."""
+    """Require a scale and bias that vary only along the normalised axes, and do not enlarge the result."""
     axes = _axes(x, mean)
     if not axes or normalised_axes(x, mean) is not True:
         return True
-    room = _room(x, axes)
+    room = _affine_shape(x, axes)
     if room is None:
-        # The operators refuse an empty axis. One that broadcasts against several scales is not empty.
+        # The operators refuse an empty axis. An axis that broadcasts against a scale longer than 1 is not empty.
         scales = sizes.static(scale.shape) if scale else None
         filled = scales is not None and all(sizes.padded(scales, -axes[0])[axis] not in (0, 1) for axis in axes)
-        return filled or Blocker(Kind.SHAPE, mean.producer, "static sizes, or a scale that has them", show(x.shape), x)
+        return filled or Blocker(
+            Kind.SHAPE,
+            mean.producer,
+            "static sizes for the normalised axes, or a scale that shows them",
+            show(x.shape),
+            x,
+        )
     for value in filter(None, (scale, bias)):
         as_it_is = _are_last(axes) and value.shape == room[axes[0] :]
         if not as_it_is and not (value.is_constant and sizes.fits(value.shape, room)):
@@ -83,8 +89,8 @@ def affine_fits(x: Value, mean: Value, scale: Value | None, bias: Value | None) 
     return True
 
 
-def computed_wider(x: Value, wide: Value | None) -> Blocker | bool:
-    """Casts inside the pattern only raise the precision, which the operators do by themselves."""
+def casts_only_widen(x: Value, wide: Value | None) -> Blocker | bool:
+    """Require that Casts inside the pattern only raise the precision, which the operators do themselves."""
     if wide is None or holds_all(wide.element, x.element):
         return True
     return Blocker(
@@ -95,7 +101,7 @@ def computed_wider(x: Value, wide: Value | None) -> Blocker | bool:
 def _norm(kind: str, x: Value, mean: Value, epsilon: float, scale: Value | None, bias: Value | None = None) -> Term:
     axes = _axes(x, mean)
     assert axes is not None
-    room = _room(x, axes)
+    room = _affine_shape(x, axes)
     if room is None and scale is not None:
         # An axis of unknown size may be 1, which the scale would enlarge, so scale and bias stay outside.
         scaled = _norm(kind, x, mean, epsilon, None) * scale
@@ -141,9 +147,10 @@ def _layer_norms(x: Term, axes: Term, epsilon: Term, scale: Term, bias: Term) ->
 def layer_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT, bias: Term = ABSENT) -> Rewrite:
     """Fuse a layer normalisation into one node.
 
-    It knows PyTorch's form, also with Casts to a wider type, the variance as `E[d*d] - E[d]^2` that Keras and Flax
-    write, the mean as GlobalAveragePool, and a single axis that is not the last, which it wraps in Transposes.
-    The means must keep their axes. A scale or bias that may enlarge the result stays outside.
+    The formula is the definition of LayerNormalization. The rule knows PyTorch's spelling, also with Casts to a wider
+    type, the variance as `E[d*d] - E[d]^2` that Keras and Flax write, the mean as GlobalAveragePool, and a single axis
+    that is not the last, which it wraps in Transposes. It holds back unless the means keep their axes. A scale or bias
+    that may enlarge the result stays outside the new node.
     """
 
     def fused(x: Value, mean: Value, epsilon: float, scale: Value | None, bias: Value | None) -> Term:
@@ -151,7 +158,7 @@ def layer_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT, bias:
 
     return Rewrite(
         find=_layer_norms(x, axes, epsilon, scale, bias),
-        where=[normalised_axes, affine_fits, computed_wider],
+        where=[normalised_axes, affine_fits, casts_only_widen],
         replace=fused,
     )
 
@@ -160,15 +167,16 @@ def layer_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT, bias:
 def rms_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT) -> Rewrite:
     """Fuse a root-mean-square normalisation into one node.
 
-    The root may divide or be inverted, and float16 data may be cast to float32 and back. The mean must keep its
-    axes. A scale that may enlarge the result stays outside.
+    The formula is the definition of RMSNormalization. The model may divide by the square root or multiply by its
+    inverse, and may cast float16 data to float32 and back. The rule holds back unless the mean keeps its axes. A scale
+    that may enlarge the result stays outside the new node.
     """
 
     def normed(top: Term, t: Term) -> list[Term]:
         return _over_root(top, op.ReduceMean(t**2, axes=axes, keepdims=1).named("mean") + epsilon)
 
     def uncentred(x: Value) -> bool:
-        """Centred data makes it a layer normalisation."""
+        """Data whose mean was not subtracted, since that would make it a layer normalisation."""
         difference = (cast.input if (cast := x.source("Cast")) else x).source("Sub")
         mean = difference and difference.operands[1].source("ReduceMean", "GlobalAveragePool")
         return not (difference and mean and mean.input is difference.input)
@@ -186,7 +194,7 @@ def rms_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT) -> Rewr
             op.Cast(either(*normed(either(wide, op.Cast(x)), wide))) * scale,
         ],
         only=uncentred,
-        where=[normalised_axes, scale_fits, computed_wider],
+        where=[normalised_axes, scale_fits, casts_only_widen],
         replace=fused,
     )
 
@@ -195,7 +203,8 @@ def rms_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT) -> Rewr
 def skip_layer_norm(x: Term, skip: Term, axes: Term, epsilon: Scalar, scale: Term, bias: Term = ABSENT) -> Rewrite:
     """With target="onnxruntime", fuse a residual Add and the layer normalisation after it into SkipLayerNormalization.
 
-    Both addends must have the same shape, of rank 3, and nothing else may read the sum.
+    The operator computes the same sum and normalisation. The rule holds back unless both addends have the same shape,
+    of rank 3, only the last axis is normalised, and no other node reads the sum.
     """
 
     def last_axis_of_equals(
@@ -228,7 +237,7 @@ def skip_layer_norm(x: Term, skip: Term, axes: Term, epsilon: Scalar, scale: Ter
 
 
 def _absorb(norm: Node, node: Node, k: Array) -> Answer:
-    """The normalisation with `node`, a Mul or an Add by k, folded into its scale and bias."""
+    """Return the normalisation with `node`, a Mul or an Add by k, folded into its scale and bias."""
     scale, given, rank = norm.operands[1].constant, norm.operand(2), norm.output.rank
     if scale is None or not rank or len(norm.results) > 1 or norm.attribute("spatial") == 0:
         return None
@@ -243,7 +252,7 @@ def _absorb(norm: Node, node: Node, k: Array) -> Answer:
     k = np.broadcast_to(k, room).reshape(scale.shape).astype(np.float64)
     with np.errstate(all="ignore"):
         weights, shift = (scale * k, bias * k) if node.op == "Mul" else (scale, bias + k)
-    if isinstance(folded := stored(weights, shift, norm.operands[1].element, node), Blocker):
+    if isinstance(folded := cast_weights(weights, shift, norm.operands[1].element, node), Blocker):
         return folded
     return escape(norm.output, [node]) or like(norm, norm.input, *folded)
 
@@ -252,7 +261,8 @@ def _absorb(norm: Node, node: Node, k: Array) -> Answer:
 def norm_affine(node: Node) -> Answer:
     """Fold a Mul or Add by a constant into the scale and bias of the batch, instance or layer normalisation before it.
 
-    The constant may vary only along the axes that they do. It holds back where the result has another reader.
+    The normalisation ends in a Mul and an Add of its own. The pass holds back if the constant varies along an axis that
+    the scale does not, or if the normalisation's result has another reader.
     """
     for normed, other in operand_orders(node):
         norm = normed.source("BatchNormalization", "InstanceNormalization", "LayerNormalization")

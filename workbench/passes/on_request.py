@@ -1,4 +1,4 @@
-"""Steps that run only when asked for: they change what callers may feed, or add work."""
+"""Passes that run only when the user asks for them, because they change the model's interface or add work."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from workbench.rules.visit import Answer, Draft, ModelVisitor
 
 
 def fitting(shapes: Mapping[str, Sequence[int]], model: Model) -> dict[str, tuple[int, ...]]:
-    """The shapes that the user gave, once they are known to fit the model's inputs."""
+    """Return the shapes that the user gave, after checking that they fit the model's inputs."""
     inputs = {value.name: value for value in model.main.inputs}
     named: dict[sizes.Dim, int] = {}
     for name, shape in shapes.items():
@@ -61,7 +61,7 @@ def depends_on_sizes(nodes: Sequence[Node]) -> bool:
 
 
 def overridable_sources(value: Value) -> list[Value]:
-    """The overridable initializers that a value is computed from, if nothing else keeps it from being constant."""
+    """Return the overridable initializers that a value depends on, if they alone keep it from being constant."""
     found, todo = [], [value]
     for current in todo:
         if current.is_input and current.initializer and current.graph.parent is None:
@@ -89,7 +89,7 @@ def freeze(values: Sequence[Value]) -> Pass:
 def copy_for_outside_readers(value: Value, site: Sequence[Node]) -> Pass:
     def copy_for_reader(context: Context) -> Answer:
         """Compute a value twice, once for a pattern and once for whatever else reads it."""
-        # The outside keeps the old nodes, and so its names; the site, from the value on, reads the copies.
+        # Outside readers keep the old nodes and their names. The rest of the site reads the copies.
         edit, needed = Edit(context.model), {value}
         for node in reversed(site):
             if needed & set(node.results):

@@ -1,4 +1,4 @@
-"""Raising the opset, node by node, so that whatever needs no change keeps its identity."""
+"""The pass that raises a model's opset. It converts node by node, so that unaffected nodes stay untouched."""
 
 from __future__ import annotations
 
@@ -34,14 +34,14 @@ from workbench.rules.visit import Answer, Draft, ModelVisitor
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 #: Later versions of these only take more types.
 _WIDENED = frozenset({"Constant", "Identity", "If", "Loop", "Shape", "Size", "Transpose", "Gather", "Concat"})
-#: A later version of these takes the same inputs and attributes, and needs more or means something else.
+#: A later version of these accepts the same inputs and attributes, but requires more or computes something else.
 _REDEFINED = frozenset({"GridSample", "GroupNormalization", "RoiAlign", "Scatter", "Split", "Upsample"})
 #: How these are converted depends on their inputs' types or values, or on which inputs are given.
 _CONVERTED_BY_CONTEXT = frozenset({"Clip", "GroupNormalization", "Pad", "Resize", "Split", "Upsample", *_SOFTMAXES})
 
 
-class _Unsound(Exception):
-    """Says why a node cannot be converted."""
+class _CannotConvert(Exception):
+    """Raised with the reason why a node cannot be converted."""
 
 
 def raise_opset(wanted: int) -> Pass:
@@ -53,7 +53,7 @@ def raise_opset(wanted: int) -> Pass:
     def raise_opset(context: Context) -> Answer:
         """Raise the model's opset, so that newer operators can be used.
 
-        Each node whose operator has changed is respelled by onnx's version converter. It holds back, and the opset
+        Each node whose operator has changed goes through onnx's version converter. The pass holds back, and the opset
         stays, where a node would compute something else or lose its onnxruntime kernel.
         """
         return _raised(context, wanted) if 0 < context.model.opset < wanted else None
@@ -71,7 +71,7 @@ def _raised(context: Context, wanted: int) -> Answer:
         try:
             if "." not in node.op and node.op not in blockers:
                 _raise_node(node, wanted, edit, context)
-        except _Unsound as error:
+        except _CannotConvert as error:
             blockers[node.op] = Blocker(
                 Kind.OPSET, node, f"a {node.op} that can be taken to opset {wanted}", str(error)
             )
@@ -79,7 +79,7 @@ def _raised(context: Context, wanted: int) -> Answer:
     for function in header.functions:
         try:
             _raise_function(function, wanted)
-        except _Unsound as error:
+        except _CannotConvert as error:
             expected = f"a function {function.name!r} that can be taken to opset {wanted}"
             blockers[function.name] = Blocker(Kind.OPSET, None, expected, str(error))
     if blockers:
@@ -96,8 +96,8 @@ def _changes(op: str, old: int, new: int) -> bool:
     return before is not None and op not in _WIDENED and (after is None or before.since != after.since)
 
 
-def _spelled_alike(op: str, old: int, new: int) -> bool:
-    """Whether the later version only adds types, or optional inputs and attributes whose defaults change nothing."""
+def _needs_no_conversion(op: str, old: int, new: int) -> bool:
+    """Return True if the later version only adds types, or optional inputs and attributes with neutral defaults."""
     before, after = operators.signature("", op, old), operators.signature("", op, new)
     if before is None or after is None or op in _REDEFINED or old < 7:
         return False
@@ -105,7 +105,7 @@ def _spelled_alike(op: str, old: int, new: int) -> bool:
 
 
 def _type_and_rank(fact: Fact) -> Fact:
-    """All that the converter needs to know, so that like nodes are converted once."""
+    """Keep only the type and rank, which is all that the converter needs, so that similar nodes share a cache entry."""
     return Fact(fact.element, fact.shape and (-1,) * len(fact.shape), container=fact.container)
 
 
@@ -117,22 +117,24 @@ def _raise_node(node: Node, wanted: int, edit: Edit, context: Context) -> None:
         flattened = node.op in _SOFTMAXES and opset < 13 <= wanted
         if flattened and node.attribute("axis") in (-1, (node.input.rank or 0) - 1):
             converted: GraphProto | None = GraphProto(node=[helper.make_node(node.op, ["i0"], ["o0"], axis=-1)])
-        elif node.bodies or _spelled_alike(node.op, opset, wanted):
+        elif node.bodies or _needs_no_conversion(node.op, opset, wanted):
             converted = None
         else:
             typing = tuple(_type_and_rank(value.fact) if value else None for value in node.inputs)
-            converted = _convert(_spelled_out(node, opset), typing, tuple(map(bool, node.outputs)), opset, wanted)
+            converted = _convert(
+                _with_explicit_defaults(node, opset), typing, tuple(map(bool, node.outputs)), opset, wanted
+            )
         if converted is not None:
-            result = _put(node, converted, edit, wanted)
+            result = _splice_converted(node, converted, edit, wanted)
     for new in (new for new in result if new.op != "Constant"):
         facts = edit.input_facts(new)
         if context.runtime.has_kernel(new, facts, wanted) is False and context.runtime.has_kernel(node, given):
             types = "".join(f" for {type_name(fact.element)}" for fact in given[:1])
-            raise _Unsound(f"that onnxruntime has no {new.op} kernel{types} there; try a lower opset")
+            raise _CannotConvert(f"that onnxruntime has no {new.op} kernel{types} there; try a lower opset")
 
 
-def _spelled_out(node: Node, opset: int) -> bytes:
-    """The node alone, with the defaults written that will be others for its type."""
+def _with_explicit_defaults(node: Node, opset: int) -> bytes:
+    """Serialise the node, writing out the defaults that would change for its element type at a later opset."""
     proto = NodeProto.FromString(node.bare)
     if node.op == "Clip" and opset < 11 and node.input.element != TensorProto.FLOAT:
         absent = (name for name in ("min", "max") if name not in node.attributes)
@@ -141,26 +143,26 @@ def _spelled_out(node: Node, opset: int) -> bytes:
 
 
 def _require_same_meaning(node: Node, old: int, new: int) -> None:
-    """The cases that the converter passes over in silence."""
+    """Refuse the cases where onnx's converter would silently change the result."""
     if node.op == "Scan" and old < 9:
-        raise _Unsound("the batched form of opset 8")
+        raise _CannotConvert("the batched form of opset 8")
     if node.op == "GroupNormalization" and old < 21 <= new:
-        raise _Unsound("a scale for each group, where later opsets have one for each channel")
+        raise _CannotConvert("a scale for each group, where later opsets have one for each channel")
     if node.op == "Dropout" and old < 12 <= new and any(mask.uses for mask in node.results[1:]):
-        raise _Unsound("that its mask is used, which later opsets define differently")
+        raise _CannotConvert("that its mask is used, which later opsets define differently")
     if node.op == "Resize" and old < 11 and node.attribute("mode") == "nearest":
         scales = node.operands[1].constant
         if scales is None or (scales < 1).any():
-            raise _Unsound("that it may shrink an axis, which later opsets round differently")
+            raise _CannotConvert("that it may shrink an axis, which later opsets round differently")
     if node.attributes.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn" and new >= 13:
-        raise _Unsound("the mode tf_half_pixel_for_nn, which later opsets lack")
+        raise _CannotConvert("the mode tf_half_pixel_for_nn, which later opsets lack")
 
 
 @lru_cache(maxsize=1024)
 def _convert(
     bare: bytes, given: tuple[Fact | None, ...], outputs: tuple[bool, ...], old: int, new: int
 ) -> GraphProto | None:
-    """One node at the new opset, reading i0, i1... and giving o0, o1...; None where it stays as it is."""
+    """Convert one node, with inputs i0, i1... and outputs o0, o1... Return None if it needs no change."""
     node = NodeProto.FromString(bare)
     node.input.extend(f"i{index}" if fact else "" for index, fact in enumerate(given))
     # The converter takes an input that is left empty for one that is given.
@@ -182,17 +184,17 @@ def _convert(
     try:
         graph = version_converter.convert_version(model, new).graph
     except Exception as error:
-        raise _Unsound(
+        raise _CannotConvert(
             f"that onnx's converter refuses it: {str(error).rpartition('failed: ')[2].strip()[:200]}"
         ) from None
 
-    def essence(proto: NodeProto) -> object:
+    def comparable(proto: NodeProto) -> object:
         return proto.op_type, list(proto.input), sorted(a.SerializeToString() for a in proto.attribute)
 
-    return None if len(graph.node) == 1 and essence(graph.node[0]) == essence(node) else graph
+    return None if len(graph.node) == 1 and comparable(graph.node[0]) == comparable(node) else graph
 
 
-def _put(node: Node, converted: GraphProto, edit: Edit, wanted: int) -> list[Node]:
+def _splice_converted(node: Node, converted: GraphProto, edit: Edit, wanted: int) -> list[Node]:
     arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in converted.initializer}
     arrays |= {n.output[0]: operators.decode(n.attribute[0]) for n in converted.node if n.op_type == "Constant"}
     protos = [NodeProto.FromString(n.SerializeToString()) for n in converted.node if n.op_type != "Constant"]
@@ -230,7 +232,7 @@ def _raise_protos(nodes: Iterable[NodeProto], old: int, new: int) -> Iterator[No
     for node in nodes:
         inner = [n for body in body_protos(node) for n in body.node]
         if inner and list(_raise_protos(inner, old, new)) != inner:
-            raise _Unsound(f"a {node.op_type} whose body would change; inline the function first")
+            raise _CannotConvert(f"a {node.op_type} whose body would change; inline the function first")
         graph = None
         if not operators.standard(node.domain) and not inner and _changes(node.op_type, old, new):
             graph = _convert_untyped(node, old, new)
@@ -248,11 +250,11 @@ def _raise_protos(nodes: Iterable[NodeProto], old: int, new: int) -> Iterator[No
 
 def _convert_untyped(node: NodeProto, old: int, new: int) -> GraphProto | None:
     referring = any(attribute.ref_attr_name for attribute in node.attribute)
-    if _spelled_alike(node.op_type, old, new):
+    if _needs_no_conversion(node.op_type, old, new):
         return None
     has_mask = node.op_type == "Dropout" and any(node.output[1:])
     if referring or has_mask or node.op_type in _CONVERTED_BY_CONTEXT:
-        raise _Unsound(f"a {node.op_type} whose conversion depends on its caller; inline the function first")
+        raise _CannotConvert(f"a {node.op_type} whose conversion depends on its caller; inline the function first")
     bare = NodeProto(op_type=node.op_type, attribute=node.attribute).SerializeToString()
     return _convert(
         bare, tuple(Fact() if name else None for name in node.input), tuple(map(bool, node.output)), old, new

@@ -1,4 +1,4 @@
-"""Padding that the convolution or pooling after it can do by itself."""
+"""Rules that fold a Pad into the padding of the convolution or pooling after it."""
 
 from __future__ import annotations
 
@@ -57,10 +57,10 @@ def _fill(fill: Any) -> float:
 
 @rule
 def pad_conv(x: Term, w: Term, pads: Term, fill: Term, axes: Term, b: Term = ABSENT) -> Rewrite:
-    """Let a Conv do the zero padding that a Pad does before it.
+    """Fold a Pad with zeros into the `pads` of the Conv after it.
 
-    It holds back for other modes and fill values, for cropping, for padded batch or channel axes, and for a Conv
-    that works out its own padding.
+    A Conv pads with zeros too. The rule holds back for other modes and fill values, for negative pads, for padded batch
+    or channel axes, and for a Conv whose `auto_pad` computes the padding.
     """
 
     def zeros(padded: Value, fill: Any) -> Blocker | bool:
@@ -82,10 +82,10 @@ def _never_negative(value: Value) -> bool:
 
 @rule
 def pad_pool(x: Term, pads: Term, fill: Term, axes: Term) -> Rewrite:
-    """Let an AveragePool or MaxPool do the padding that a Pad does before it.
+    """Fold a Pad into the `pads` of the AveragePool or MaxPool after it.
 
-    An average must then count the zeros. A maximum ignores its own padding, so the fill value must be unable to win:
-    -inf, or 0 after an operator that gives nothing negative.
+    An AveragePool is set to count the padded zeros. A MaxPool ignores its own padding, so the rule holds back unless
+    the fill value can never be the maximum: -inf, or 0 after an operator whose results are never negative.
     """
 
     def same_windows(x: Value, padded: Value, pads: tuple[int, ...], fill: Any, root: Value) -> Blocker | bool:
@@ -100,7 +100,9 @@ def pad_pool(x: Term, pads: Term, fill: Term, axes: Term) -> Rewrite:
         uncounted = averages_pads and not node.attribute("count_include_pad")
         dilated = set(node.attribute("dilations") or [1]) != {1}
         if uncounted or dilated or node.attribute("ceil_mode") or len(node.results) > 1:
-            return Blocker(Kind.ATTRIBUTE, node, "plain windows", "uncounted pads, ceil_mode, dilations or indices")
+            return Blocker(
+                Kind.ATTRIBUTE, node, "a pooling without uncounted pads, ceil_mode, dilations or indices", "one of them"
+            )
         total = _total_pads(padded, pads, root) if spatial_padding(padded, pads, root) is True else []
         if any(pad >= size for pad, size in zip(total, node.attribute("kernel_shape") * 2)):
             return Blocker(Kind.ATTRIBUTE, node, "pads smaller than the kernel", f"pads={total}")

@@ -1,4 +1,4 @@
-"""Reductions, and the nodes after them that they can stand in for."""
+"""Passes that fuse a reduction with the nodes after it, including a Softmax that is written out."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from workbench.rules.visit import Answer, visit
 
 @visit(*operators.RESHAPES, exact=True)
 def keep_dims(node: Node) -> Answer:
-    """Let a reduction keep or drop its axes itself, in place of the Unsqueeze, Squeeze or Reshape after it.
+    """Fold an Unsqueeze, Squeeze or Reshape into the `keepdims` of the reduction before it.
 
-    The elements and their order are the same either way. It holds back where something else reads the reduction.
+    The elements and their order are the same either way. The pass holds back if another node reads the reduction.
     """
     reduction = node.input.source(*operators.REDUCTIONS)
     if reduction is None or node.output.fact.fixed:
@@ -34,9 +34,10 @@ def keep_dims(node: Node) -> Answer:
 
 @rule
 def sum_to_mean(x: Term, axes: Term, keepdims: Term, count: Scalar) -> Rewrite:
-    """Fuse a ReduceSum and the division by its number of terms into ReduceMean, as JAX and NumPy code needs.
+    """Fuse a ReduceSum and the division by its number of terms into ReduceMean. JAX and NumPy code has this form.
 
-    The reduced axes must have static sizes, and the data must be floats.
+    That is the definition of the mean. The rule holds back unless the reduced axes have static sizes and the data is of
+    a float type.
     """
 
     def divides_by_count(x: Value, axes: tuple[int, ...] | None, count: float) -> bool:
@@ -56,10 +57,10 @@ def sum_to_mean(x: Term, axes: Term, keepdims: Term, count: Scalar) -> Rewrite:
 
 @rule
 def softmax(x: Term, axes: Term, axis: Term) -> Rewrite:
-    """Fuse a spelled-out Softmax over the last axis, and drop the subtraction of the maximum before one.
+    """Fuse a written-out Softmax over the last axis, and remove the subtraction of the maximum before a Softmax.
 
-    Subtracting the maximum changes nothing but keeps Exp from overflowing, and the operator does it by itself.
-    Without that subtraction the nodes may overflow where the operator does not, and they stay.
+    Subtracting the maximum only keeps Exp from overflowing, and the operator does that itself. The rule holds back if
+    the subtraction is missing, because the nodes may then overflow where the operator does not.
     """
 
     def last_axis(x: Value, axes: tuple[int, ...] | None, axis: int | None) -> Blocker | bool:

@@ -1,4 +1,4 @@
-"""Reshape targets that exporters compute at run time, and that can be constants. Dynamic axes stay dynamic."""
+"""Passes that replace a Reshape's computed target by a constant, while dynamic axes stay dynamic."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from workbench.rules.visit import Answer, Remote, visit
 
 
 def constant_target(old: Sequence[Dim] | None, new: Sequence[Dim | None]) -> list[int] | None:
-    """A constant Reshape target from one shape to another, where 0 copies a size and -1 or None is the rest.
+    """Return a constant Reshape target from `old` to `new`, in which 0 copies a size and -1 is inferred.
 
-    -1 cannot be worked out beside a size of 0, so it is brought in only where the other sizes are static.
+    Reshape cannot infer a -1 next to a size of 0, so a new -1 is used only where the other sizes are static.
     """
     target = [
         size if isinstance(size, int) else 0 if old is not None and tuple(old[axis : axis + 1]) == (size,) else -1
@@ -30,7 +30,7 @@ def constant_target(old: Sequence[Dim] | None, new: Sequence[Dim | None]) -> lis
 
 
 def reshaped(value: Operand, old: Shape | None, new: Shape | None) -> Operand:
-    """At most one node that takes a value from one shape to the other, or None if it needs a computed target."""
+    """Return the value reshaped from `old` to `new` by at most one node, or None if that needs a computed target."""
     if new is None:
         return None
     if old is not None and (axes := _extra_ones(new, old)) is not None:
@@ -50,33 +50,34 @@ def _extra_ones(longer: Shape, shorter: Shape) -> list[int] | None:
     return axes if len(longer) - len(axes) == len(shorter) and all(longer[axis] == 1 for axis in axes) else None
 
 
-def _tells_more(node: Node) -> bool:
-    """Whether a Reshape's target says something about the result's sizes that the input's do not."""
+def _target_informs_inference(node: Node) -> bool:
+    """Return True if shape inference learns something from this Reshape's target that the input's shape lacks."""
     old, new, wanted = node.input.shape, node.output.shape, node.operands[1].fact.content
     return wanted is not None and new is not None and (old is None or sizes.product(old) != sizes.product(new))
 
 
 @visit("Reshape", exact=True)
 def reshape_target(node: Node) -> Answer:
-    """Replace a Reshape's computed target by a constant, in which 0 copies a size and -1 takes the rest.
+    """Replace a Reshape's computed target by a constant, in which 0 copies a size and -1 is inferred.
 
-    It holds back where two sizes would be left to -1, and where a new -1 would stand beside a copied size, since an
-    empty batch would then fail. A target from which inference learns a size is left to `reshape_rest`.
+    Shape inference proves that both targets give the same shape. The pass holds back if two sizes would have to be -1,
+    or if a new -1 would stand next to a copied size, because an empty batch would then fail. Where shape inference
+    knows a size only from this Reshape, the site is left to `reshape_rest`.
 
-    A computed size is taken to mean itself. Were it 0 at run time, on an axis where the input's size is not, the old
-    Reshape would copy that other size and give an empty tensor of another shape.
+    The pass assumes that a computed size is not 0. If it were 0 at run time, on an axis where the input's size is not,
+    the old Reshape would copy the input's size and give an empty tensor of another shape.
     """
-    return None if _tells_more(node) else _with_constant_target(node)
+    return None if _target_informs_inference(node) else _with_constant_target(node)
 
 
 @visit("Reshape", exact=True)
 def reshape_rest(node: Node) -> Answer:
-    """Do what `reshape_target` does, for a target that is all that inference knows a size from.
+    """Do what `reshape_target` does, also where shape inference knows a size only from this Reshape.
 
-    With -1 in its place that size is forgotten, so this comes after the fusions, which need to know it. It holds back
-    where `reshape_target` would.
+    Once the target has -1 in its place, that size is no longer known. This pass therefore runs after the fusions, which
+    need the size. It holds back where `reshape_target` would.
     """
-    return _with_constant_target(node) if _tells_more(node) else None
+    return _with_constant_target(node) if _target_informs_inference(node) else None
 
 
 def _with_constant_target(node: Node) -> Answer:

@@ -1,4 +1,4 @@
-"""Sequences that are taken apart as soon as they are made, as PyTorch exports lists of tensors."""
+"""Passes that replace ONNX sequences, which PyTorch exports for lists of tensors, by plain tensors."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from workbench.graph.data import sizes
 from workbench.graph.data.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.passes.splits import split
-from workbench.rules.blockers import Blocker, Kind, escape, not_constant, standing
+from workbench.rules.blockers import Blocker, Kind, collect_blockers, escape, not_constant
 from workbench.rules.replacement import Replacements
 from workbench.rules.terms import Operand, op
 from workbench.rules.visit import Answer, visit
@@ -48,16 +48,18 @@ def _part(node: Node, position: int) -> Operand:
 def split_sequence(node: Node) -> Answer:
     """Replace a SplitToSequence, and the SequenceAt nodes that pick its parts, by one Split.
 
-    Where the number of parts is not known, each part becomes a Slice or a Gather. It holds back where a position is
-    computed, or anything else uses the sequence.
+    Both cut the tensor at the same places. If the number of parts is unknown, each part becomes a Slice or a Gather.
+    The pass holds back if a position is computed, or if any other node uses the sequence.
     """
     readers = [reader for reader in node.output.readers if reader.op == "SequenceAt"]
     found = [_position(reader) for reader in readers]
-    if blockers := standing(escape(node.output, readers), *(item for item in found if isinstance(item, Blocker))):
+    if blockers := collect_blockers(
+        escape(node.output, readers), *(item for item in found if isinstance(item, Blocker))
+    ):
         return blockers
     if (given := node.operand("split")) and given.rank != 1 and not node.attribute("keepdims"):
         # The specification ignores keepdims here, and onnxruntime does not.
-        return Blocker(Kind.ATTRIBUTE, node, "keepdims=1 beside one length for all parts", "keepdims=0")
+        return Blocker(Kind.ATTRIBUTE, node, "keepdims=1 where `split` is a single length", "keepdims=0")
     wanted = {reader.output: position for reader, position in zip(readers, found) if isinstance(position, int)}
     lengths = _lengths(node)
     squeezes = given is None and not node.attribute("keepdims")
@@ -84,9 +86,10 @@ def _items(sequence: Value) -> list[Value] | None:
 
 @visit("SequenceAt", "ConcatFromSequence", exact=True)
 def open_sequence(node: Node) -> Answer:
-    """Read tensors directly, and not through a sequence that only lists them.
+    """Read tensors directly instead of through a sequence that was built from them.
 
-    It holds back where a position is computed, and for stacking along a new axis, which would take more nodes.
+    A sequence returns its tensors unchanged. The pass holds back if a position is computed, and for stacking along a
+    new axis, which would take more nodes.
     """
     items = _items(node.input)
     if not items:

@@ -1,4 +1,4 @@
-"""The arithmetic by which exporters compute shapes at run time. Dynamic axes stay dynamic."""
+"""Passes that simplify the arithmetic by which a model computes shapes at run time. Dynamic axes stay dynamic."""
 
 from __future__ import annotations
 
@@ -23,17 +23,18 @@ from workbench.rules.visit import Answer, Draft, Remote, visit
 _MAX_SOURCES = 48
 
 
-def _is_last(value: Value) -> bool:
-    """Whether something reads it that is not itself such arithmetic. The rest go with the last."""
+def _leaves_shape_arithmetic(value: Value) -> bool:
+    """Return True if the value is used outside shape arithmetic. Earlier values are simplified along with it."""
     contents = (reader.output.fact.content if reader.results else None for reader in value.readers)
     return value.is_output or any(content is None or None in content for content in contents)
 
 
 @visit(exact=True)
 def fold_shapes(node: Node, context: Context) -> Answer:
-    """Replace shape arithmetic by its result where inference knows that, as for a Gather of a static size from Shape.
+    """Replace shape arithmetic by a constant where inference knows the result, such as a static size from a Shape.
 
-    Sizes come from the model's inputs alone. Declared shapes of inner values are not trusted.
+    Sizes are inferred from the model's inputs alone; the declared shapes of inner values are not trusted. The pass
+    holds back if the result depends on a dynamic size.
     """
     fact = node.output.fact
     if fact.content is None or fact.fixed or len(node.results) > 1:
@@ -52,8 +53,8 @@ def fold_shapes(node: Node, context: Context) -> Answer:
 def merge_sizes(node: Node, context: Context) -> Answer:
     """Compute a run-time size once, however many tensors it is read from.
 
-    Input axes of the same name are taken to be of the same size, as the specification says. Feeds that show
-    otherwise switch that off for the name.
+    Input axes of the same name are assumed to have the same size, as the specification says. If your feeds contradict
+    that for a name, the pass does not rely on that name.
     """
     if not node.output.fact.is_symbolic or len(node.outputs) > 1:
         return None
@@ -68,7 +69,7 @@ def merge_sizes(node: Node, context: Context) -> Answer:
 
 
 def _sources(node: Node) -> list[Value]:
-    """The computed values with known elements that a node's result comes from, furthest first."""
+    """Return the values with symbolic elements from which the node's result is computed, furthest first."""
     found = list(node.operands)
     for value in found:
         producer = value.producer
@@ -78,7 +79,7 @@ def _sources(node: Node) -> list[Value]:
 
 
 def _proven_equal(old: Shape, new: Shape) -> Iterator[tuple[Dim, Dim]]:
-    """Each minimum among a Reshape's new sizes, with the bound that it has to be for the elements to add up."""
+    """Yield each new size that is a minimum, with the argument that it must equal for the element counts to match."""
     for axis, size in enumerate(new):
         rest = sizes.product(new[:axis] + new[axis + 1 :])
         yield from ((size, n) for n in sizes.bounds(size) if rest != 0 and rest * n == sizes.product(old))
@@ -86,10 +87,11 @@ def _proven_equal(old: Shape, new: Shape) -> Iterator[tuple[Dim, Dim]]:
 
 @visit("Reshape", exact=True)
 def remove_size_limit(node: Node) -> Answer:
-    """Remove a `Min(limit, n)` of sizes where a Reshape shows that it is n whenever the model runs on any data.
+    """Replace `Min(limit, n)` of sizes by n where a Reshape would fail unless the two are equal.
 
-    PyTorch's exporter writes one for each slice of a fixed table, such as a causal mask. A Reshape that puts the
-    minimum in the place of n fails unless they are equal. It holds back where that Reshape may not run, as in a branch.
+    PyTorch's exporter writes such a Min for each slice of a fixed table, such as a causal mask. If a Reshape uses the
+    minimum in the place of n, they are equal whenever the model runs on non-empty data. The pass holds back if that
+    Reshape may not run, as in a branch.
     """
     old, new = node.input.shape, node.output.shape
     if old is None or new is None:
@@ -146,14 +148,14 @@ def _respellings(value: Value, sources: Sequence[Value], opset: int) -> Iterator
 def simplify_sizes(node: Node, context: Context) -> Answer:
     """Compute a list of run-time sizes with fewer nodes, such as one Gather from a Shape for the whole list.
 
-    Inference knows each element as a formula over the inputs' axes, so any way to the same formulas will do. It fires
-    only where that leaves fewer nodes.
+    Inference knows each element as a formula over the sizes of the inputs, so any nodes that give the same formulas are
+    equivalent. The pass fires only if it leaves fewer nodes.
     """
     value = node.output
     is_sizes = value.fact.is_symbolic and value.rank in (0, 1) and value.element != TensorProto.BOOL
     if not is_sizes or node.op == "Shape":
         return None
-    if not _is_last(value) and value.uses < 2:
+    if not _leaves_shape_arithmetic(value) and value.uses < 2:
         return None
     sources = [source for source in _sources(node) if source.element == value.element]
     best, most = None, 0
@@ -167,7 +169,7 @@ def simplify_sizes(node: Node, context: Context) -> Answer:
         gain = sum(old.op != "Constant" for old in patch.deleted) - len(patch.created)
         if gain > most:
             best, most = term, gain
-    # Whether a node can go depends on who else reads it.
+    # The gain depends on the sources' other readers. Reading `uses` makes the agenda look again when those change.
     for source in sources:
         _ = source.uses
     return best

@@ -1,4 +1,4 @@
-"""Finds the layout in which a stretch of graph needs the fewest Transposes."""
+"""A pass that moves Transposes through a group of elementwise nodes, so that they cancel."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.terms import Operand, like
 from workbench.rules.visit import Answer, Remote, visit
 
-_MAX_STRETCH = 500
+_MAX_GROUP = 500
 
 
-class _Stretch:
-    """The elementwise nodes connected to a Transpose's result, which could as well work in the layout before it."""
+class _ElementwiseGroup:
+    """The elementwise nodes connected to a Transpose's result, which could also work in the untransposed layout."""
 
     def __init__(self, start: Node, perm: tuple[int, ...]) -> None:
         self.perm, self.back, self.graph = perm, tuple(np.argsort(perm).tolist()), start.graph
@@ -25,7 +25,7 @@ class _Stretch:
         self.entries: set[Node] = set()
 
     def grow(self) -> bool:
-        """Collect the nodes. False where there are none, or where an earlier Transpose stands for the stretch."""
+        """Collect the nodes. Return False if there are none, or if an earlier Transpose is the group's anchor."""
         values = {self.start.output}
         for value in (todo := [self.start.output]):
             producer, near = value.producer, []
@@ -37,7 +37,7 @@ class _Stretch:
             elif producer and (producer in self.nodes or self._admits(producer)):
                 near = [producer, *value.readers]
             for node in near:
-                if node not in self.nodes and len(self.nodes) < _MAX_STRETCH and self._admits(node):
+                if node not in self.nodes and len(self.nodes) < _MAX_GROUP and self._admits(node):
                     self.nodes.add(node)
                     new = [v for v in (*self._data(node), node.output) if v not in values and not self._is_free(v)]
                     values.update(new)
@@ -52,7 +52,7 @@ class _Stretch:
         return node.operands[:1] if node.op in ("Pad", "Clip") else node.operands
 
     def _is_free(self, value: Value) -> bool:
-        """Whether it costs no node to have it in the other layout."""
+        """Return True if the value can be had in the other layout without adding a node."""
         return value.is_constant or (value.shape is not None and all(size == 1 for size in value.shape))
 
     def _admits(self, node: Node) -> bool:
@@ -67,7 +67,7 @@ class _Stretch:
             and all(v.rank == rank or self._is_free(v) for v in self._data(node))
         )
 
-    def _flipped(self, value: Value, done: dict[Value, Operand]) -> Operand:
+    def _in_other_layout(self, value: Value, done: dict[Value, Operand]) -> Operand:
         if value not in done:
             if value.producer in self.entries:
                 done[value] = value.producer.input
@@ -80,7 +80,7 @@ class _Stretch:
         return done[value]
 
     def _exit(self, reader: Node, inner: Operand) -> tuple[Operand, int] | None:
-        """A reader's result straight from the other layout, and how many Transposes that saves."""
+        """Return a reader's result computed from the other layout, and the number of Transposes that this saves."""
         if reader.graph is not self.graph:
             return None
         if reader.op == "Transpose" and reader not in self.entries:
@@ -96,7 +96,7 @@ class _Stretch:
         return like(reader, inner, axes=sorted(self.perm[axis] for axis in axes)), 0
 
     def rewrite(self) -> tuple[dict[Value, Operand], int]:
-        """The replacements, and how many Transposes fewer they leave."""
+        """Return the replacements, and the number of Transposes that they save."""
         done: dict[Value, Operand] = {}
         replacements: dict[Value, Operand] = {}
         inside = self.nodes | self.entries
@@ -110,7 +110,7 @@ class _Stretch:
             elif node.op == "Pad":
                 settings = {"pads": np.reshape(node.attribute("pads"), (2, -1))[:, self.back].ravel().tolist()}
             inner = done[node.output] = like(
-                node, *(self._flipped(value, done) for value in self._data(node)), **settings
+                node, *(self._in_other_layout(value, done) for value in self._data(node)), **settings
             )
             exits = {reader: self._exit(reader, inner) for reader in node.output.readers if reader not in self.nodes}
             if node.output.is_output or None in exits.values():
@@ -123,19 +123,20 @@ class _Stretch:
 
 @visit("Transpose")
 def sink_transposes(node: Node) -> Answer:
-    """Sink Transposes through a connected stretch of elementwise operators, where that leaves fewer of them.
+    """Sink Transposes through a connected group of elementwise operators, where that leaves fewer of them.
 
-    The stretch then works in the layout from before the Transposes, with its constants transposed to match. This
-    cancels the NHWC pairs of TensorFlow exports. Concat and Pad go along, and a reduction can take up the rest,
-    which alone may change the rounding. It holds back where the other layout needs as many Transposes.
+    The group then works in the layout from before the Transposes, with its constants transposed to match. This cancels
+    the NHWC pairs of TensorFlow exports. Concat and Pad can be part of the group. A reduction can absorb a remaining
+    Transpose, which is the only case that may change the rounding. The pass holds back if the other layout needs as
+    many Transposes.
     """
     perm = node.attribute("perm")
     if perm is None or node.output.fact.fixed or node.output.rank != len(perm):
         return None
-    stretch = _Stretch(node, perm)
-    if not stretch.grow():
+    group = _ElementwiseGroup(node, perm)
+    if not group.grow():
         return None
-    replacements, saved = stretch.rewrite()
+    replacements, saved = group.rewrite()
     if saved <= 0 or not replacements:
         found = f"{-saved} more" if saved else "as many"
         return Remote([Blocker(Kind.GUARD, node, "fewer Transposes in the other layout", found)])

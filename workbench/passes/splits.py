@@ -1,4 +1,4 @@
-"""Cutting a tensor into parts."""
+"""Passes that merge Slices into a Split, and remove a Split whose parts are concatenated again."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def split(x: Value, axis: int, lengths: Value | list[int], parts: Sequence[Value
 
 
 def _span(node: Node, x: Value) -> tuple[int, range] | None:
-    """The axis and the indices, if the node takes one stretch of a static axis of x."""
+    """Return the axis and the indices, if the node is a Slice of one contiguous range of a static axis of x."""
     if node.op != "Slice" or node.input is not x or x.shape is None:
         return None
     starts, ends, axes, steps = found = [node.attribute(name) for name in ("starts", "ends", "axes", "steps")]
@@ -37,10 +37,10 @@ def _span(node: Node, x: Value) -> tuple[int, range] | None:
 
 @visit("Slice", exact=True)
 def slices_to_split(node: Node) -> Answer:
-    """Make one Split of the Slices that cut one axis of a tensor into parts.
+    """Merge the Slices that cut one axis of a tensor into parts into one Split.
 
-    The axis must have a static size, and the parts must cover it without gaps or overlaps. Slices of a
-    DequantizeLinear stay, since runtimes run each of them on the quantised data.
+    The pass holds back unless the axis has a static size and the parts cover it without gaps or overlaps, as a Split's
+    do. Slices of a DequantizeLinear stay, because runtimes run each of them on the quantised data.
     """
     x = node.input
     own = _span(node, x)

@@ -1,4 +1,4 @@
-"""Transposes, composed with each other and with reshapes."""
+"""Passes that merge Transposes with each other and with reshapes."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ def transposed(value: Operand, perm: Sequence[int]) -> Operand:
 
 @rule
 def merge_transposes(x: Term, first: Term, second: Term) -> Rewrite:
-    """Make one Transpose, or none, of two in a row.
+    """Merge two consecutive Transposes into one, or remove both if they cancel.
 
-    Axis i of the result is axis `first[second[i]]` of x. Without `perm` a Transpose reverses all axes, so the rank
-    must then be known.
+    Axis i of the result is axis `first[second[i]]` of x. Without `perm` a Transpose reverses all axes, so the rank must
+    then be known.
     """
 
     def known(first: Sequence[int] | None, second: Sequence[int] | None) -> bool | None:
@@ -42,7 +42,7 @@ def merge_transposes(x: Term, first: Term, second: Term) -> Rewrite:
 
 
 def _regrouped(order: list[int], source: sizes.Shape, shape: sizes.Shape) -> list[list[int]] | None:
-    """The source's axes that each axis of `shape` is made of, unless one of them is split."""
+    """Return the source axes that make up each axis of `shape`, or None if a source axis is split."""
     groups: list[list[int]] = []
     rest = list(order)
     for size in shape:
@@ -55,7 +55,7 @@ def _regrouped(order: list[int], source: sizes.Shape, shape: sizes.Shape) -> lis
 
 
 def _shortcut(chain: Sequence[Node]) -> tuple[Operand, int] | None:
-    """What a chain of Transposes and reshapes comes to, and how many nodes that takes."""
+    """Return a short equivalent of a chain of Transposes and reshapes, and its number of nodes."""
     x, result = chain[0].input, chain[-1].output.shape
     source = x.shape
     if source is None or result is None or 0 in source:
@@ -67,7 +67,7 @@ def _shortcut(chain: Sequence[Node]) -> tuple[Operand, int] | None:
             if groups is None:
                 return None
             order = [axis for index in node.attribute("perm") for axis in groups[index]]
-    # Axes of size 1 may go anywhere: where the result has as many, straight to their places.
+    # Axes of size 1 can move freely. If the result has as many of them, one Transpose puts them in place.
     ones = [axis for axis, size in enumerate(source) if size == 1]
     same_axes = len(result) == len(source) and [n for n in result if n != 1] == [source[a] for a in order]
     if same_axes and order != sorted(order):
@@ -82,8 +82,8 @@ def _shortcut(chain: Sequence[Node]) -> tuple[Operand, int] | None:
 def merge_layout(node: Node) -> Answer:
     """Shorten a chain of Transposes and reshapes to at most one of each.
 
-    It follows where each axis goes, so it applies where reshapes only join axes, part them again, or add and drop
-    axes of size 1. A Transpose that moves only such axes is a reshape.
+    The pass tracks where each axis goes, so it applies only where the reshapes merge axes, split them again, or add and
+    drop axes of size 1. A Transpose that moves only axes of size 1 counts as a reshape.
     """
     if node.output.fact.fixed:
         return None
@@ -103,8 +103,9 @@ def merge_layout(node: Node) -> Answer:
 def move_transpose(node: Node) -> Answer:
     """Move a Transpose past a Squeeze or Unsqueeze, to the side with fewer axes, when elementwise operators are there.
 
-    That brings together the Transposes that TensorFlow exports put around one-dimensional convolutions. Axes of size 1
-    hold no order, so the others keep theirs. The axes must be constant, and nothing else may read the value between.
+    This brings together the Transposes that TensorFlow exports put around one-dimensional convolutions. Axes of size 1
+    do not affect the order of elements. The pass holds back unless the axes are constant and no other node reads the
+    value in between.
     """
     first = node.input.source("Transpose" if node.op == "Squeeze" else "Unsqueeze")
     if first is None or node.input.uses > 1 or node.output.fact.fixed:

@@ -1,4 +1,4 @@
-"""New weights, worked out in float64 and stored in the model's own type."""
+"""Casts folded weights from float64 to the model's element type, and refuses those that the type cannot hold."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from workbench.graph.nodes import Node
 from workbench.rules.blockers import Blocker, Kind
 
 
-def stored(
+def cast_weights(
     weights: Array | None, bias: Array | None, element: int, at: Node | None
 ) -> tuple[Array | None, Array | None] | Blocker:
-    """Both in the element type, unless one overflows it or the weights as a whole sink below its precision."""
+    """Return both in the element type, or a blocker if one overflows or the weights as a whole underflow."""
     if element in FLOATS:
         with np.errstate(all="ignore"):
             w, b = (None if part is None else np.asarray(part).astype(numpy_type(element)) for part in (weights, bias))
@@ -20,7 +20,7 @@ def stored(
             if finite and (w is None or weights is None or _is_faithful(w, weights, element)):
                 return w, b
     return Blocker(
-        Kind.DTYPE, at, "new weights that neither overflow nor vanish", f"some that {type_name(element)} cannot hold"
+        Kind.DTYPE, at, "new weights that neither overflow nor underflow", f"some that {type_name(element)} cannot hold"
     )
 
 

@@ -1,1 +1,1 @@
-"""What a pass is, the pattern language, and the one matcher."""
+"""The interface of a pass, the language in which rules are written, and the matcher."""

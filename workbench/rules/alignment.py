@@ -1,4 +1,4 @@
-"""How a pattern lies on the graph."""
+"""The record of a partial or complete match: which nodes and values the parts of a pattern stand for."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from workbench.rules.terms import Term
 
 
 class Alignment(NamedTuple):
-    """One state of the search. The matcher makes very many, so it is a tuple."""
+    """One state of the matcher's search. It is a tuple because the matcher creates very many."""
 
     bindings: dict[str, Any]
     placed: dict[Term, Value]
@@ -20,14 +20,14 @@ class Alignment(NamedTuple):
     shared: tuple[Node, ...] = ()
     blockers: tuple[Blocker, ...] = ()
     cost: int = 0
-    #: How many operators, constants and repeated variables are as the pattern has them.
+    #: How many operators, constants and repeated variables match the pattern.
     evidence: int = 0
 
     @property
     def rank(self) -> tuple[int, int, int, int]:
-        """Sorts the closest first, then the fullest, then that whose blockers tell the simplest story."""
-        story = sum({Kind.INTERPOSED: 0, Kind.OPERATOR: 1}.get(blocker.kind, 2) for blocker in self.blockers)
-        return self.cost, -self.evidence, -len(self.nodes), story
+        """Return a sort key: fewest mismatches first, then most matched parts, then the simplest kinds of blocker."""
+        complexity = sum({Kind.INTERPOSED: 0, Kind.OPERATOR: 1}.get(blocker.kind, 2) for blocker in self.blockers)
+        return self.cost, -self.evidence, -len(self.nodes), complexity
 
     def bound(self, name: str, value: Any) -> Alignment:
         return self._replace(bindings={**self.bindings, name: value})

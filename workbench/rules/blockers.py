@@ -1,4 +1,4 @@
-"""Why a pass holds back at a site."""
+"""Blockers, which say why a pass holds back at a site, and functions that build the common ones."""
 
 from __future__ import annotations
 
@@ -36,20 +36,20 @@ def kind_named(name: str) -> Kind:
 
 @dataclass(frozen=True)
 class Blocker:
-    """One reason why a pass holds back: where, what it needs there, and what it finds."""
+    """One reason why a pass holds back: the node, what was expected there, and what was found."""
 
     kind: Kind
     at: Node | None
     expected: str
     found: str
-    #: The value in question, where it is about one.
+    #: The value that the blocker is about, if any.
     value: Value | None = field(default=None, compare=False)
     _: KW_ONLY
     #: The part of the pattern that does not fit.
     term: Term | None = field(default=None, compare=False)
-    #: The opset that would lift it.
+    #: The opset at which the blocker would disappear.
     opset: int | None = None
-    #: Whether target="onnxruntime" would.
+    #: Whether it would disappear with target="onnxruntime".
     other_target: bool = False
 
     def __post_init__(self) -> None:
@@ -76,7 +76,7 @@ class Blocker:
 
 
 class Blocked(Exception):
-    """Carries blockers out of the building of a replacement."""
+    """Raised with the blockers that are found while a replacement is being built."""
 
     def __init__(self, *blockers: Blocker) -> None:
         self.blockers = blockers
@@ -87,7 +87,7 @@ def interposed(node: Node) -> Blocker:
 
 
 def escape(value: Value, inside: Collection[Node]) -> Blocker | None:
-    """The blocker for a value that is used outside these nodes, if it is."""
+    """Return a blocker if the value is a graph output or has a reader outside these nodes."""
     uses = []
     if outside := [reader.label for reader in value.readers if reader not in inside]:
         uses.append(f"read by {', '.join(outside[:3])}")
@@ -105,7 +105,7 @@ def not_constant(node: Node | None, value: Value, expected: str = "a constant") 
 
 
 def origin_of(value: Value) -> str:
-    """Why a value is no constant, in words."""
+    """Describe where a value that is not constant comes from."""
     if value.producer is not None:
         return f"{value.name!r}, computed by {value.producer.label}"
     if value.initializer is None:
@@ -113,12 +113,12 @@ def origin_of(value: Value) -> str:
     return f"{value.name!r}, " + ("an initializer that callers can override" if value.is_input else "a sparse tensor")
 
 
-def computed(node: Node, *names: str) -> list[Blocker]:
-    """A blocker for each of these settings that the node gets at run time."""
+def computed_settings(node: Node, *names: str) -> list[Blocker]:
+    """Return a blocker for each of these settings that is an input computed at run time."""
     given = {name: node.operand(name) for name in names if node.attribute(name) is UNKNOWN}
     return [not_constant(node, value, f"constant {name}") for name, value in given.items() if value]
 
 
-def standing(*blockers: Blocker | None) -> list[Blocker]:
-    """The answers of several guards, less those that have no objection."""
+def collect_blockers(*blockers: Blocker | None) -> list[Blocker]:
+    """Return the arguments that are blockers, leaving out each None."""
     return [blocker for blocker in blockers if blocker is not None]

@@ -1,4 +1,4 @@
-"""When a graph's numbers are those of a pattern, and the blocker where they are not."""
+"""Compares the constants of a graph with those of a pattern, and builds the blocker where they differ."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from workbench.rules.pattern import Chain
 from workbench.rules.terms import formula, number
 
 RELATIVE_TOLERANCE = 1e-5
-#: A part that is missing altogether is further from the pattern than one that is wrong.
+#: The cost of a part of the pattern that is missing. A part that is present but wrong costs 1.
 MISSING = 2
 
 
@@ -34,7 +34,10 @@ def same_setting(a: Any, b: Any) -> bool:
 
 
 class Leftovers:
-    """The operands of a sum or product that no item of its pattern took. They must be numbers that make its own."""
+    """The operands of a sum or product that no item of the pattern matched.
+
+    For a match they must all be numbers, and must combine to the pattern's coefficient.
+    """
 
     __slots__ = ("chain", "numbers", "strays", "total")
 
@@ -48,7 +51,7 @@ class Leftovers:
             self.total = sum(n for _, n in self.numbers)
 
     @property
-    def make_coefficient(self) -> bool:
+    def equal_coefficient(self) -> bool:
         if self.strays or self.chain.scalar:
             return False
         if not self.numbers:
@@ -62,7 +65,7 @@ class Leftovers:
         return own**sign if own or sign > 0 else None
 
     def mismatch(self, top: Node | None) -> tuple[Blocker, int] | None:
-        """What is wrong and what that costs. None where they are too far off to be a near miss."""
+        """Return the blocker and its cost, or None if the operands are too far off for a near miss."""
         chain = self.chain
         if self.strays:
             return self._stray(self.strays[0]) if len(self.strays) == 1 else None
@@ -74,7 +77,7 @@ class Leftovers:
         return (Blocker(Kind.CONSTANT, top, expected, "none"), MISSING) if top else None
 
     def _stray(self, leaf: Leaf) -> tuple[Blocker, int]:
-        """An operand that is neither an item nor a number: it stands for the number, or is one too many."""
+        """Return the blocker for an unmatched operand that is not a number: it replaces the number, or is extra."""
         chain, value = self.chain, leaf.value
         complete = bool(self.numbers) if chain.scalar else same_number(self.total, chain.coefficient, value.element)
         if complete and (self.numbers or value.shape not in ((), (1,))):
@@ -89,7 +92,7 @@ class Leftovers:
         return blocker, 1 if plausible else MISSING
 
     def _instead_of(self, leaf: Leaf, found: float) -> str:
-        """The number that this leaf would need to be, for the chain's numbers to be right."""
+        """Return the number that this leaf would have to be for the chain's coefficient to match."""
         chain, total = self.chain, self.total
         if not chain.is_product:
             return number(chain.coefficient - (total - found))

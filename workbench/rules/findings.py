@@ -1,4 +1,4 @@
-"""What a pass finds at a site: a proposal, or else blockers."""
+"""Proposals and findings, the records of what a pass answers at a site."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Proposal(display.Shown):
     """One rewrite that a pass offers, for the graph as it stood then."""
 
     pass_name: str
-    #: The node that the site is known by; None for a change to the whole model.
+    #: The node that identifies the site; None for a change to the whole model.
     anchor: Node | None
     #: The nodes that were matched.
     nodes: tuple[Node, ...]
@@ -29,7 +29,7 @@ class Proposal(display.Shown):
     bindings: Mapping[str, Any] = field(default_factory=dict)
     #: The blockers that the user chose to overlook.
     waived: tuple[Blocker, ...] = ()
-    #: What it does, where the nodes that go and come do not say.
+    #: A description to show instead of the list of removed and added nodes.
     note: str = ""
     #: The state of the model that it was made for.
     state: object = None
@@ -38,7 +38,7 @@ class Proposal(display.Shown):
 
     @property
     def summary(self) -> str:
-        """What goes and what comes, in a line."""
+        """One line that says which nodes are removed and which are added."""
         if self.note:
             return self.note
         return words.exchange(_operators(self.patch.deleted), _operators(self.patch.created)) or "rewire"
@@ -55,7 +55,7 @@ def _operators(nodes: list[Node]) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    """What a pass makes of one site. It has a proposal exactly when it has no blockers."""
+    """What a pass answers at one site. It has a proposal exactly when it has no blockers."""
 
     pass_name: str
     anchor: Node | None
@@ -66,9 +66,9 @@ class Finding:
     pattern: Term | None = None
     #: How far the structure is from the pattern; 0 where only guards hold it back.
     distance: int = 0
-    #: How many operators, constants and repeated variables are as the pattern has them.
+    #: How many operators, constants and repeated variables match the pattern.
     evidence: int = 0
-    #: Whether it is like enough to report to someone who did not ask about this very node.
+    #: Whether `explain` lists it as a near miss even when the user did not ask about this node.
     near: bool = True
 
     @property

@@ -23,19 +23,22 @@ class Leaf(NamedTuple):
     reader: Node | None
 
 
-class Reading(NamedTuple):
-    """One way to cut a tree of nodes into operands. Each blocker is a node read as something that it is not."""
+class Flattening(NamedTuple):
+    """One way to flatten a tree of nodes into operands. Each blocker marks a node that was read as another operator."""
 
     leaves: tuple[Leaf, ...] = ()
     nodes: tuple[Node, ...] = ()
     blockers: tuple[Blocker, ...] = ()
 
 
-def readings(chain: Chain, value: Value, reader: Node | None, budget: int) -> Iterator[Reading]:
-    """Every cut with about as many operands as the chain. A variable may itself be a product, so none is preferred."""
+def flattenings(chain: Chain, value: Value, reader: Node | None, budget: int) -> Iterator[Flattening]:
+    """Yield every flattening with about as many operands as the chain has.
+
+    None is preferred, because a variable of the pattern may itself stand for a product.
+    """
     wanted = len(chain.items)
 
-    def grow(todo: tuple[Leaf, ...], done: Reading) -> Iterator[Reading]:
+    def grow(todo: tuple[Leaf, ...], done: Flattening) -> Iterator[Flattening]:
         left = budget - len(done.blockers)
         numbers = sum(leaf.value.scalar is not None for leaf in (*todo, *done.leaves))
         if len(todo) + len(done.leaves) - numbers > wanted + min(left, 1) or numbers > wanted + _MAX_NUMBERS:
@@ -47,14 +50,14 @@ def readings(chain: Chain, value: Value, reader: Node | None, budget: int) -> It
         if len(done.nodes) <= 2 * (wanted + _MAX_NUMBERS):
             for step in _expansions(chain, first, left, not done.nodes):
                 yield from grow(
-                    step.leaves + rest, Reading(done.leaves, done.nodes + step.nodes, done.blockers + step.blockers)
+                    step.leaves + rest, Flattening(done.leaves, done.nodes + step.nodes, done.blockers + step.blockers)
                 )
-        yield from grow(rest, Reading((*done.leaves, first), done.nodes, done.blockers))
+        yield from grow(rest, Flattening((*done.leaves, first), done.nodes, done.blockers))
 
-    return grow((Leaf(value, 1, reader),), Reading())
+    return grow((Leaf(value, 1, reader),), Flattening())
 
 
-def _expansions(chain: Chain, leaf: Leaf, budget: int, is_root: bool) -> Iterator[Reading]:
+def _expansions(chain: Chain, leaf: Leaf, budget: int, is_root: bool) -> Iterator[Flattening]:
     node = leaf.value.producer
     if node is None or leaf.value.is_constant or node.bodies or not node.operands or node.output is not leaf.value:
         return
@@ -65,17 +68,17 @@ def _expansions(chain: Chain, leaf: Leaf, budget: int, is_root: bool) -> Iterato
     if node.op == "Div" and not floats and not is_root:
         return
 
-    def read(*signs: int, of: Value | None = None, fault: Blocker | None = None) -> Reading:
+    def read(*signs: int, of: Value | None = None, fault: Blocker | None = None) -> Flattening:
         values = [of] * len(signs) if of else node.operands
         leaves = tuple(Leaf(value, leaf.sign * sign, node) for value, sign in zip(values, signs))
-        return Reading(leaves, (node,), (fault,) if fault else ())
+        return Flattening(leaves, (node,), (fault,) if fault else ())
 
     def as_if(op: str) -> Blocker | None:
         return None if node.op == op else Blocker(Kind.OPERATOR, node, op, node.op)
 
     if node.op in INTERPOSERS and budget and leaf.reader is not None:
         for inner in _expansions(chain, Leaf(node.input, leaf.sign, node), budget - 1, is_root):
-            yield Reading(inner.leaves, (node, *inner.nodes), (interposed(node), *inner.blockers))
+            yield Flattening(inner.leaves, (node, *inner.nodes), (interposed(node), *inner.blockers))
     binary = len(node.operands) == 2 and (node.op in operators.BROADCASTING or node.op == "PRelu")
     if not chain.is_product:
         if node.op in ("Add", "Sum") or (binary and budget):

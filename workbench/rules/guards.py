@@ -1,4 +1,4 @@
-"""Hands what a pattern matched to the functions of a rule's author, and words a guard's no."""
+"""Calls a rule's guards and replacement functions with the matched values, and turns a refusal into a blocker."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
 
 @dataclass(frozen=True)
 class Match:
-    """What an alignment gives to the author's functions."""
+    """The arguments that one match provides to a rule's guards and replacement functions."""
 
     root: Node
     bindings: Mapping[str, Any]
@@ -37,6 +37,7 @@ class Match:
         return function(**{name: self.arguments[name] for name in parameters(function)})
 
     def ask(self, guard: Guard) -> Blocker | None:
+        """Call a guard, and return its blocker unless it answers True."""
         try:
             answer = self.call(guard)
         except Exception:
@@ -63,7 +64,7 @@ class Match:
 
 @cache
 def _expectation(guard: Guard) -> str:
-    """What a guard asks for: the start of its docstring, or its name, or a lambda's body."""
+    """Return what a guard expects, in words: the start of its docstring, or its name, or a lambda's body."""
     if guard.__doc__ or guard.__name__ != "<lambda>":
         text = " ".join((guard.__doc__ or guard.__name__.replace("_", " ")).split("\n\n")[0].split()).rstrip(".")
         return text if text[1:2].isupper() else text[:1].lower() + text[1:]

@@ -1,4 +1,8 @@
-"""The one matcher. With a budget of zero it fires rules; with more it explains, since a mismatch becomes a blocker."""
+"""Matches a pattern against the graph, allowing a budget of mismatches.
+
+With a budget of zero it finds the sites where a rule fires. With more it finds near misses, and each mismatch becomes a
+blocker.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +18,9 @@ from workbench.graph.data.facts import show
 from workbench.graph.nodes import UNKNOWN, Node, Value
 from workbench.graph.operands import same_operand
 from workbench.rules.alignment import Alignment
-from workbench.rules.blockers import Blocker, Kind, computed, interposed, not_constant, origin_of
+from workbench.rules.blockers import Blocker, Kind, computed_settings, interposed, not_constant, origin_of
 from workbench.rules.constants import MISSING, Leftovers, same_number, same_setting
-from workbench.rules.flattening import INTERPOSERS, Leaf, Reading, readings
+from workbench.rules.flattening import INTERPOSERS, Flattening, Leaf, flattenings
 from workbench.rules.pattern import Chain, Pattern
 from workbench.rules.terms import Call, Either, Named, Operand, Role, Shared, Term, Variable, formula, is_optional
 
@@ -25,9 +29,10 @@ _MAX_EFFORT = 4000
 
 
 class Matcher:
-    """Aligns one pattern whose key operator lies on `anchor`.
+    """Matches one pattern, with the pattern's key operator on the node `anchor`.
 
-    `below` has the nodes that may lie between the key and the root, and `reserved` is what the key's own part costs.
+    `below` holds the nodes that may lie between the key and the root. `reserved` is the part of the budget that the key
+    and its operands need.
     """
 
     def __init__(
@@ -36,36 +41,36 @@ class Matcher:
         self.pattern, self.anchor, self.budget, self.reserved = pattern, anchor, budget, reserved
         self._below = (anchor,) if below is None else below
         self._effort = 0
-        self._readings: dict[tuple[Term, Value, Node | None, int], list[Reading]] = {}
+        self._flattenings: dict[tuple[Term, Value, Node | None, int], list[Flattening]] = {}
 
     def align(self, term: Operand, value: Value) -> Iterator[Alignment]:
         return self._term(term, value, None, Alignment({}, {}))
 
-    def _spare(self, state: Alignment) -> int:
-        """How many more mismatches there may be here. None, once the search for near misses has taken too long."""
+    def _budget_left(self, state: Alignment) -> int:
+        """Return how many more mismatches are allowed here, which is 0 once the search has taken too long."""
         reserved = 0 if self.pattern.key in state.placed else self.reserved
         return self.budget - state.cost - reserved if self._effort < _MAX_EFFORT else 0
 
-    def _may_err(self, state: Alignment) -> bool:
-        """Whether a blocker is worth wording: there is budget for it, or it may be one that is counted already."""
+    def _mismatch_fits(self, state: Alignment) -> bool:
+        """Return True if another mismatch still fits the budget, or may be one that is already counted."""
         return state.cost < self.budget or bool(state.blockers)
 
-    def _fault(self, state: Alignment, blocker: Blocker, term: Operand, cost: int = 1) -> Iterator[Alignment]:
+    def _with_mismatch(self, state: Alignment, blocker: Blocker, term: Operand, cost: int = 1) -> Iterator[Alignment]:
         if any(known.kind is blocker.kind and known.at is blocker.at for known in state.blockers):
             yield state
-        elif cost <= self._spare(state):
+        elif cost <= self._budget_left(state):
             blocker = replace(blocker, term=term) if isinstance(term, Term) else blocker
             yield state._replace(blockers=(*state.blockers, blocker), cost=state.cost + cost)
 
-    def _faults(self, state: Alignment, blockers: Sequence[Blocker], term: Operand) -> Alignment | None:
+    def _with_mismatches(self, state: Alignment, blockers: Sequence[Blocker], term: Operand) -> Alignment | None:
         result: Alignment | None = state
         for blocker in blockers:
-            result = result and next(self._fault(result, blocker, term), None)
+            result = result and next(self._with_mismatch(result, blocker, term), None)
         return result
 
     def _term(self, term: Operand, value: Value | None, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
         self._effort += 1
-        if isinstance(term, Call) and term in self.pattern.holders and value and value.producer not in self._below:
+        if isinstance(term, Call) and term in self.pattern.around_key and value and value.producer not in self._below:
             return
         if not self._can_be(term, value):
             return
@@ -94,8 +99,8 @@ class Matcher:
             yield from self._call(term, value, reader, state._replace(placed={**state.placed, term: value}))
 
     def _can_be(self, term: Operand, value: Value | None) -> bool:
-        """A quick no, for a search without mismatches."""
-        ops = None if self.budget or not isinstance(term, Term) else self.pattern.givers.get(term)
+        """Return False if the value's operator rules out a match. This shortcut applies only with a budget of zero."""
+        ops = None if self.budget or not isinstance(term, Term) else self.pattern.producer_ops.get(term)
         return ops is None or (value is not None and (node := value.producer) is not None and node.op in ops)
 
     def _absent(self, term: Operand, value: Value | None, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
@@ -105,7 +110,7 @@ class Matcher:
             yield state.bound(term.name, term.default)
         else:
             expected = "no further input" if term is None else f"an input for {formula(term)}"
-            yield from self._fault(
+            yield from self._with_mismatch(
                 state, Blocker(Kind.WIRING, reader, expected, repr(value.name) if value else "none"), term
             )
 
@@ -124,38 +129,38 @@ class Matcher:
             blocker = Blocker(
                 Kind.CONSTANT, reader, formula(term), formula(data.item() if data.size == 1 else data), value
             )
-        yield from self._fault(state, blocker, None)
+        yield from self._with_mismatch(state, blocker, None)
 
     def _variable(self, term: Variable, value: Value, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
         if term.role is not Role.ANY and not value.is_constant:
             blocker = not_constant(reader, value, f"a constant for {term.name}")
-            yield from self._fault(state, blocker, term, MISSING if _is_activation(value) else 1)
+            yield from self._with_mismatch(state, blocker, term, MISSING if _is_activation(value) else 1)
         elif term.role is Role.SCALAR and value.scalar is None:
             blocker = Blocker(Kind.SHAPE, reader, f"one number for {term.name}", f"shape {show(value.shape)}", value)
-            yield from self._fault(state, blocker, term)
+            yield from self._with_mismatch(state, blocker, term)
         elif term.role is Role.SCALAR:
             yield from self._setting(term, value.scalar, Kind.CONSTANT, reader, state)
         elif term.name not in state.bindings:
             yield state.bound(term.name, value)
         elif isinstance(known := state.bindings[term.name], Value) and same_operand(known, value):
             yield state.credited()
-        elif self._may_err(state):
+        elif self._mismatch_fits(state):
             yield from self._other_value(term, known, value, reader, state)
 
     def _other_value(
         self, term: Variable, known: Any, value: Value, reader: Node | None, state: Alignment
     ) -> Iterator[Alignment]:
-        """A variable's second value, which may be the first one but for a Cast or an Identity."""
+        """Handle a variable that meets a second value, which may differ from the first only by a Cast or Identity."""
         ours, theirs = _ancestry(value), _ancestry(known) if isinstance(known, Value) else []
         common = next((ancestor for ancestor in ours if ancestor in theirs), None)
         if common is None:
             expected = f"{formula(known)!r}, as elsewhere in the pattern"
             blocker = Blocker(Kind.WIRING, reader, expected, repr(value.name), value)
-            # That two operands are one is most of what a small pattern says.
-            yield from self._fault(state, blocker, term, MISSING if self.pattern.size <= 3 else 1)
+            # A small pattern says little more than that two operands are the same, so this mismatch costs more there.
+            yield from self._with_mismatch(state, blocker, term, MISSING if self.pattern.size <= 3 else 1)
             return
         between = [v.producer for v in ours[: ours.index(common)] + theirs[: theirs.index(common)] if v.producer]
-        if found := self._faults(state.bound(term.name, common), [interposed(node) for node in between], term):
+        if found := self._with_mismatches(state.bound(term.name, common), [interposed(node) for node in between], term):
             yield found.covering(between, len(between)).credited()
 
     def _setting(
@@ -168,10 +173,10 @@ class Matcher:
             yield state
         else:
             expected = f"{term.name}={formula(known)}, as elsewhere in the pattern"
-            yield from self._fault(state, Blocker(kind, node, expected, f"{term.name}={formula(found)}"), term)
+            yield from self._with_mismatch(state, Blocker(kind, node, expected, f"{term.name}={formula(found)}"), term)
 
     def _call(self, term: Call, value: Value, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
-        node, spare = value.producer, self._spare(state)
+        node, spare = value.producer, self._budget_left(state)
         if node is not None and (node.output is not value or (reader is not None and node.graph is not reader.graph)):
             node = None
         placeable = node is not None and (term is not self.pattern.key or node is self.anchor)
@@ -185,17 +190,19 @@ class Matcher:
         if not spare and not state.blockers:
             return
         if node and reader and node.op in INTERPOSERS and not value.is_constant:
-            for found in self._fault(state.covering([node], 1), interposed(node), term):
+            for found in self._with_mismatch(state.covering([node], 1), interposed(node), term):
                 yield from self._term(term, node.input, node, found)
         needed = sum(part is not None and not is_optional(part) for part in term.operands)
         if node and placeable and len(node.operands) >= needed and not value.is_constant:
-            for found in self._fault(state.covering([node], 1), Blocker(Kind.OPERATOR, node, term.op, node.op), term):
+            for found in self._with_mismatch(
+                state.covering([node], 1), Blocker(Kind.OPERATOR, node, term.op, node.op), term
+            ):
                 yield from self._operands(term, node, found)
         if reader and term is not self.pattern.key and term.operands and spare >= MISSING:
             blocker = Blocker(
                 Kind.OPERATOR, reader, f"{term.op} before it", node.op if node else origin_of(value), value
             )
-            for found in self._fault(state, blocker, term, MISSING):
+            for found in self._with_mismatch(state, blocker, term, MISSING):
                 yield from self._term(term.operands[0], value, reader, found)
 
     def _attribute(
@@ -204,7 +211,7 @@ class Matcher:
         found = node.attribute(name)
         for state in states:
             if found is UNKNOWN:
-                yield from self._fault(state, computed(node, name)[0], term)
+                yield from self._with_mismatch(state, computed_settings(node, name)[0], term)
             elif isinstance(wanted, Variable):
                 yield from self._setting(
                     wanted, wanted.default if found is None else found, Kind.ATTRIBUTE, node, state
@@ -213,7 +220,7 @@ class Matcher:
                 yield state
             else:
                 blocker = Blocker(Kind.ATTRIBUTE, node, f"{name}={formula(wanted)}", f"{name}={formula(found)}")
-                yield from self._fault(state, blocker, term)
+                yield from self._with_mismatch(state, blocker, term)
 
     def _operands(self, term: Call, node: Node, state: Alignment) -> Iterator[Alignment]:
         """Inputs that the pattern does not mention must be absent, unless they are attributes at some opset."""
@@ -242,21 +249,21 @@ class Matcher:
     def _chain(self, term: Call, value: Value, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
         chain = self.pattern.chains[term]
         # A fault that is already counted costs nothing when it is met again.
-        key = (term, value, reader, max(self._spare(state), bool(state.blockers)))
-        if key not in self._readings:
-            self._readings[key] = list(readings(chain, *key[1:]))
-        for reading in self._readings[key]:
+        key = (term, value, reader, max(self._budget_left(state), bool(state.blockers)))
+        if key not in self._flattenings:
+            self._flattenings[key] = list(flattenings(chain, *key[1:]))
+        for flattening in self._flattenings[key]:
             self._effort += 1
-            if not all(self._has_room(item, sign, reading) for item, sign in chain.items):
+            if not all(self._has_candidate(item, sign, flattening) for item, sign in chain.items):
                 continue
-            start = self._faults(state, reading.blockers, term)
+            start = self._with_mismatches(state, flattening.blockers, term)
             if start is not None:
-                start = start.covering(reading.nodes, len({blocker.at for blocker in reading.blockers}))
-                top = reading.nodes[0] if reading.nodes else reader
-                yield from self._items(term, chain, chain.items, reading.leaves, top, start)
+                start = start.covering(flattening.nodes, len({blocker.at for blocker in flattening.blockers}))
+                top = flattening.nodes[0] if flattening.nodes else reader
+                yield from self._items(term, chain, chain.items, flattening.leaves, top, start)
 
-    def _has_room(self, item: Operand, sign: int, reading: Reading) -> bool:
-        fitting = (leaf.sign == sign and self._can_be(item, leaf.value) for leaf in reading.leaves)
+    def _has_candidate(self, item: Operand, sign: int, flattening: Flattening) -> bool:
+        fitting = (leaf.sign == sign and self._can_be(item, leaf.value) for leaf in flattening.leaves)
         return is_optional(item) or any(fitting)
 
     def _items(
@@ -292,14 +299,14 @@ class Matcher:
                 yield from self._setting(variable, found, Kind.CONSTANT, top, state.credited())
         elif chain.scalar and chain.scalar[0].optional and not leaves:
             yield state.bound(chain.scalar[0].name, chain.scalar[0].default)
-        elif rest.make_coefficient:
+        elif rest.equal_coefficient:
             yield state.credited() if leaves else state
-        elif self._may_err(state) and (mismatch := rest.mismatch(top)):
-            yield from self._fault(state, mismatch[0], term, mismatch[1])
+        elif self._mismatch_fits(state) and (mismatch := rest.mismatch(top)):
+            yield from self._with_mismatch(state, mismatch[0], term, mismatch[1])
 
 
 def _is_activation(value: Value, depth: int = 3) -> bool:
-    """Whether it comes from so deep in the model that nobody would expect it to be a constant."""
+    """Return True if the value is computed so deep in the model that nobody would expect it to be a constant."""
     node = None if value.fact.fixed or value.shape in ((), (1,)) else value.producer
     return node is not None and (not depth or any(_is_activation(operand, depth - 1) for operand in node.operands))
 

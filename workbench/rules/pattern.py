@@ -1,4 +1,4 @@
-"""A formula made ready for matching: its sums and products as multisets, and the operator to find it by."""
+"""Prepares a formula for matching: flattens its sums and products, and picks the operator to search for."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from workbench.words import did_you_mean
 
 PRODUCT_OPS = frozenset({"Mul", "Div", "Pow", "Reciprocal"})
 SUM_OPS = frozenset({"Add", "Sum"})
-#: Operators that say little about a site, the commonest first.
+#: Operators that are too common to identify a site well, the commonest first.
 _COMMON = ["Sub", "Neg", "Identity", "Cast", "Unsqueeze", "Reshape", "Transpose", "Squeeze", "Concat", "Gather"]
 _COMMON += ["Slice", "Shape", "Expand", "Where", "Max", "Pow", "MatMul", "Gemm", "Conv", "Relu", "ReduceMean"]
 _ONE_INPUT = operators.UNARY | {"Softmax", "LogSoftmax", "Hardmax", "Identity"}
@@ -37,7 +37,7 @@ class Chain:
     """A sum or product, whatever its order and grouping."""
 
     is_product: bool
-    #: Each operand that is no number, with -1 for a divisor and 1 for the rest.
+    #: Each operand that is not a number, with -1 for a divisor and 1 for the rest.
     items: tuple[tuple[Operand, int], ...]
     #: The sum or product of its numbers.
     coefficient: float
@@ -45,7 +45,7 @@ class Chain:
     scalar: tuple[Variable, int] | None
     #: The exponents that its repeated operands can be written with.
     powers: frozenset[int]
-    #: Whether an operand that is no number divides; and whether anything does.
+    #: Whether an operand that is not a number divides; and whether anything does.
     inverts: bool
     divides: bool
 
@@ -115,11 +115,12 @@ class Pattern:
         required = self._required(root)
         #: The rarest operator that every match has. A pattern of arithmetic alone has none.
         self.key = min((call for call in calls if call in required), key=lambda call: commonness(call.op), default=None)
-        #: The parts of the pattern that the key is inside of, whichever choices are taken.
-        self.holders = {term for term in terms if self.key in self._required(term)}
+        #: The parts of the pattern that contain the key, whichever choices of `either` are taken.
+        self.around_key = {term for term in terms if self.key in self._required(term)}
         self.root_ops = self._root_ops(root)
-        #: For each part that an operator must give, the operators that can; and those that can read the key.
-        self.givers = {term: self._root_ops(term) for term in terms if not self._may_be_bare(term)}
+        #: For each part that must be a node's output, the operators that this node can have.
+        self.producer_ops = {term: self._root_ops(term) for term in terms if not self._may_be_bare(term)}
+        #: The operators that can read the key's result.
         self.key_readers = frozenset().union(*(self._ops(call) for call in calls if self._reads_key(call)))
         self.anchor_ops = self.root_ops if self.key is None else frozenset({self.key.op})
         self.is_rare = self.key is not None and not commonness(self.key.op)
@@ -158,7 +159,7 @@ class Pattern:
         return [item for item, _ in items if not is_optional(item)]
 
     def _may_be_bare(self, term: Operand) -> bool:
-        """Whether it can match a value that no operator of the pattern gives."""
+        """Return True if the term can match a value without matching the node that produces it."""
         if not isinstance(term, Call):
             return not isinstance(term, Term) or not term.parts or any(map(self._may_be_bare, term.parts))
         needed = self._needed_items(term)
@@ -199,5 +200,5 @@ def _require_keywords(call: Call) -> None:
 
 
 def commonness(op: str) -> int:
-    """0 for a rare operator, and more the less it says about a site."""
+    """Return 0 for a rare operator, and a higher number for a more common one."""
     return len(_COMMON) - _COMMON.index(op) if op in _COMMON else 0

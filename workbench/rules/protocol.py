@@ -1,4 +1,4 @@
-"""What a session needs from a pass, and what it gives one."""
+"""The base class of all passes, and the context that a session gives them."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Context:
 class Pass(display.Shown, ABC):
     """Looks at one site at a time, and never edits the graph."""
 
-    #: The operators that its sites are known by; None for any.
+    #: The operators that its anchors can have; None for any.
     ops: frozenset[str] | None = None
     #: Whether it has one site, the model as a whole.
     whole_model = False
@@ -76,7 +76,7 @@ class Pass(display.Shown, ABC):
 
     @abstractmethod
     def look(self, node: Node | None, context: Context) -> Finding | None:
-        """The proposal at a node, or quickly something else. The node is None for a pass over the whole model."""
+        """Return the finding at a node, without searching for near misses. For a whole-model pass the node is None."""
 
     @property
     def suspects(self) -> frozenset[str] | None:
@@ -84,12 +84,12 @@ class Pass(display.Shown, ABC):
         return self.ops
 
     def examine(self, node: Node | None, context: Context, waive: Collection[Blocker] = ()) -> Finding | None:
-        """As `look`, with every blocker of a near miss. With all of them waived it proposes, if it can."""
+        """Like `look`, but also report near misses with all their blockers. If all are waived, try to propose."""
         return self.look(node, context)
 
     @contextmanager
     def blamed(self, node: Node | None) -> Iterator[None]:
-        """Name this pass and the site in whatever its code raises."""
+        """Turn an exception in the pass's own code into a RuleError that names the pass and the site."""
         try:
             yield
         except Blocked:

@@ -1,4 +1,4 @@
-"""Turns a replacement formula into nodes, in the spelling of the model's opset, and holds back what cannot run."""
+"""Builds the nodes of a replacement for the model's opset, and raises blockers if they could not run."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ from workbench.rules.blockers import Blocked, Blocker, Kind, not_constant
 from workbench.rules.protocol import Context
 from workbench.rules.terms import Call, Named, Operand, Shared, Term, Variable, formula, holds_formula, walk
 
-#: New definitions, by the value that each replaces, or by the tuple of the values that one node's outputs replace.
+#: Maps each value to its replacement. A tuple of values as a key maps to one new node with those outputs.
 Replacements: TypeAlias = Mapping[Any, Operand]
 
 
 def opset_blockers(replacement: Operand, opset: int, at: Node) -> list[Blocker]:
-    """One blocker, for the operator or attribute of the replacement that came last, if the opset lacks any."""
+    """Return a blocker if the opset lacks an operator or attribute of the replacement. It names the newest one."""
     needs: dict[int, str] = {}
     for call in walk(replacement):
         if isinstance(call, Call) and "." not in call.op:
@@ -73,7 +73,7 @@ def _is_computed(setting: object) -> bool:
 
 
 class Builder:
-    """Adds the nodes of replacements to an edit. `matched` are the nodes that they stand for."""
+    """Adds the nodes of replacements to an edit. `matched` holds the nodes that are being replaced."""
 
     def __init__(
         self, context: Context, edit: Edit, matched: Sequence[Node] = (), bindings: Mapping[str, Any] | None = None
@@ -115,7 +115,7 @@ class Builder:
         return term
 
     def _tensor(self, data: Any, element: int, at: Node) -> Tensor:
-        """A new constant. Numbers, lists and float arrays take the type that their place asks for, if it holds them."""
+        """Make a constant. Numbers, lists and float arrays get the type `element`, if that type can hold them."""
         array = np.asarray(data)
         if data is None or (array.dtype == object and element != TensorProto.STRING):
             raise RuleError(f"{formula(data)} is no formula, value or constant")
@@ -232,7 +232,7 @@ def _place_of(values: Sequence[Value | None]) -> Node:
 
 
 def _set_attribute(proto: NodeProto, name: str, setting: Any, spec: operators.Signature | None, at: Node) -> None:
-    """None removes it."""
+    """Set an attribute of the proto, or remove it if the setting is None."""
     if isinstance(setting, Value):
         if not setting.is_constant:
             raise Blocked(not_constant(at, setting, f"a constant for {name}"))

@@ -1,4 +1,4 @@
-"""Rules: a formula to find, guards, and a formula to put in its place."""
+"""The `@rule` decorator and `Rewrite`: a pass written as a pattern, guards and a replacement."""
 
 from __future__ import annotations
 
@@ -29,11 +29,11 @@ _ROLES = {"Constant": Role.CONSTANT, "Scalar": Role.SCALAR}
 
 @dataclass(frozen=True)
 class Rewrite:
-    """What a rule finds, and what it puts there.
+    """A rule's pattern, guards and replacement.
 
     A guard, or a replacement that is a function, names the rule's variables as its parameters and gets what they
-    matched. A guard answers True, False, None for unknown, or a Blocker; its docstring says what it expects.
-    A replacement function may answer with a Blocker too.
+    matched. A guard answers True, False, None for unknown, or a Blocker; its docstring says what it expects. A
+    replacement function may answer with a Blocker too.
     """
 
     #: A formula, or a list of spellings.
@@ -43,14 +43,14 @@ class Rewrite:
     where: Guard | Sequence[Guard] = ()
     #: Whether results stay the same bit for bit.
     exact: bool = False
-    #: The replacement for target="onnxruntime", where that is another one. With `replace=None` it is the only one.
+    #: A different replacement for target="onnxruntime". With `replace=None` the rule fires only for that target.
     onnxruntime: Operand | Callable[..., Operand] = None
-    #: A guard whose no means that this is no site at all, so that why-not reports it only on request.
+    #: A filter: where it returns False, `explain` does not list the node as a near miss unless asked with `at=`.
     only: Guard | None = None
 
 
 class _Placement(NamedTuple):
-    """One way in which one spelling lies on the graph."""
+    """One match of one spelling, with the nodes at its anchor and its root."""
 
     pattern: Pattern
     anchor: Node
@@ -69,7 +69,7 @@ def _variable(parameter: inspect.Parameter) -> Variable:
 
 
 class Rule(Pass):
-    """A pass that is a formula. Its sites are known by the pattern's rarest operator."""
+    """A pass that is written as a formula. The anchor of a site is the node of the pattern's rarest operator."""
 
     def __init__(self, function: Callable[..., Rewrite]) -> None:
         self.variables = {name: _variable(parameter) for name, parameter in parameters(function).items()}
@@ -106,19 +106,19 @@ class Rule(Pass):
 
     def look(self, node: Node | None, context: Context) -> Finding | None:
         assert node is not None
-        return self._best(node, context, 0, ()) if self._serves(context) else None
+        return self._best(node, context, 0, ()) if self._applies_to_target(context) else None
 
-    def _serves(self, context: Context) -> bool:
+    def _applies_to_target(self, context: Context) -> bool:
         return self.rewrite.replace is not None or context.target is Target.ONNXRUNTIME
 
     def examine(self, node: Node | None, context: Context, waive: Collection[Blocker] = ()) -> Finding | None:
         assert node is not None and self.ops is not None
         limit = min(MAX_DISTANCE - (node.op not in self.ops), max(pattern.size for pattern in self.patterns))
-        budgets = range(limit + 1 if self._serves(context) else 1)
+        budgets = range(limit + 1 if self._applies_to_target(context) else 1)
         return next(filter(None, (self._best(node, context, budget, waive) for budget in budgets)), None)
 
     def _best(self, anchor: Node, context: Context, budget: int, waive: Collection[Blocker]) -> Finding | None:
-        """The largest alignment that fires; failing that, the one that comes closest."""
+        """Return the finding of the largest match that fires, or else that of the closest match."""
         found = [
             _Placement(pattern, anchor, root, alignment)
             for pattern in self.patterns
@@ -135,7 +135,7 @@ class Rule(Pass):
                 if findings[-1].proposal:
                     return findings[-1]
 
-        # Escapes decide only between alignments that are otherwise alike, or leaving a node out would excuse a fault.
+        # `escapes` blockers only break ties. Otherwise a match could hide a mismatch by leaving that node out.
         closest = min(findings, key=lambda finding: (finding.distance, not finding.near, len(finding.faults)))
         alike = (finding for finding in findings if (finding.near, finding.faults) == (closest.near, closest.faults))
         return min(alike, key=lambda finding: len(finding.blockers))
@@ -145,24 +145,28 @@ class Rule(Pass):
         nodes = tuple(sorted(alignment.nodes, key=lambda node: node.position))
         match, model = self._match(root, alignment), context.model
         model.consulted.clear()
-        foreign = match.ask(self.rewrite.only) if self.rewrite.only else None
-        objections = [foreign] if foreign else list(filter(None, map(match.ask, self.guards)))
+        filtered_out = match.ask(self.rewrite.only) if self.rewrite.only else None
+        objections = [filtered_out] if filtered_out else list(filter(None, map(match.ask, self.guards)))
         blockers = [*alignment.blockers, *_escapes(nodes, root, alignment.shared), *objections]
         edit = None
-        if not foreign or waive:
-            edit, obstacles = self._build(context, nodes, match, doubtful=bool(blockers))
-            # That a near miss gives a result of another shape or type follows from its other blockers.
+        if not filtered_out or waive:
+            edit, obstacles = self._build(context, nodes, match, already_blocked=bool(blockers))
+            # For a near miss, a result of another shape or type only repeats what its other blockers say.
             blockers += [b for b in obstacles if not alignment.cost or b.kind is Kind.OPSET or b.value is not None]
-        standing = tuple(blocker for blocker in dict.fromkeys(blockers) if blocker not in waive)
+        remaining = tuple(blocker for blocker in dict.fromkeys(blockers) if blocker not in waive)
         proposal = None
-        if not standing:
+        if not remaining:
             if edit is None:
                 raise RuleError("no replacement can be built, since the blockers leave part of it undefined")
             proposal = Proposal(self.name, anchor, nodes, edit.finish(), self.exact, match.bindings)
             proposal = replace(proposal, waived=tuple(blockers), state=model.state, consulted=tuple(model.consulted))
-        near = self._serves(context) and not foreign and _is_near(pattern, anchor, alignment, bool(objections))
+        near = (
+            self._applies_to_target(context)
+            and not filtered_out
+            and _is_near(pattern, anchor, alignment, bool(objections))
+        )
         return Finding(
-            self.name, anchor, nodes, proposal, standing, pattern.root, alignment.cost, alignment.evidence, near
+            self.name, anchor, nodes, proposal, remaining, pattern.root, alignment.cost, alignment.evidence, near
         )
 
     def _match(self, root: Node, alignment: Alignment) -> Match:
@@ -176,9 +180,9 @@ class Rule(Pass):
         return Match(root, bindings, arguments | {"root": root.output}, bool(alignment.cost))
 
     def _build(
-        self, context: Context, nodes: Sequence[Node], match: Match, doubtful: bool
+        self, context: Context, nodes: Sequence[Node], match: Match, already_blocked: bool
     ) -> tuple[Edit | None, Sequence[Blocker]]:
-        """Draft the replacement. At a site that is already blocked it may fail for that reason, which is no news."""
+        """Build the replacement. At a site that is already blocked, an exception is expected and is ignored."""
         special, root, edit = self.rewrite.onnxruntime, match.root, Edit(context.model)
         chosen = special if special is not None and context.target is Target.ONNXRUNTIME else self.rewrite.replace
         if chosen is None:
@@ -195,14 +199,14 @@ class Rule(Pass):
             # A result of another shape or type has been built, and can be waived; other obstacles leave nothing.
             return (edit if edit.finish().equals else None), blocked.blockers
         except Exception:
-            if not doubtful:
+            if not already_blocked:
                 raise
             return None, ()
         return edit, ()
 
 
 def _is_near(pattern: Pattern, anchor: Node, alignment: Alignment, objected: bool) -> bool:
-    """Whether much more of the pattern is there than is wrong. A rare operator counts for much, present or not."""
+    """Return True if far more of the pattern matches than differs. Whether a rare operator is there weighs most."""
     if anchor.op in pattern.anchor_ops:
         return alignment.evidence >= alignment.cost * (1 if pattern.is_rare and pattern.size <= 2 else 2)
     return not objected and alignment.evidence >= 2 * alignment.cost + (pattern.size > 3)

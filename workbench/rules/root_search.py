@@ -1,4 +1,4 @@
-"""From a pattern's key operator down to the nodes where its root may lie."""
+"""Searches downstream from a pattern's key operator for the nodes that may be the root of a match."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _MAY_STRAY = operators.BROADCASTING | operators.UNARY | set(INTERPOSERS)
 
 
 def alignments(pattern: Pattern, anchor: Node, budget: int) -> Iterator[tuple[Node, Alignment]]:
-    """Each way in which the pattern lies with its key on the anchor, and the node under its root."""
+    """Yield each match that has the pattern's key on the anchor, together with the node at its root."""
     if not anchor.results:
         return
     reserved = 0
@@ -24,7 +24,7 @@ def alignments(pattern: Pattern, anchor: Node, budget: int) -> Iterator[tuple[No
     if is_inner and not budget and pattern.key_readers.isdisjoint(reader.op for reader in anchor.output.readers):
         return
     if pattern.reach:
-        # The part above the key is matched alone first. What it costs is not there to spend on the rest.
+        # Match the key and its operands first. The rest of the pattern gets only the budget that is left.
         costs = (n for n in range(budget + 1) if any(Matcher(pattern, anchor, n).align(pattern.key, anchor.output)))
         reserved = next(costs, budget + 1)
     if reserved > budget:
@@ -37,7 +37,7 @@ def alignments(pattern: Pattern, anchor: Node, budget: int) -> Iterator[tuple[No
 
 
 def _below(pattern: Pattern, anchor: Node, budget: int) -> dict[Node, tuple[int, int]]:
-    """The nodes that can lie between the key and the root, with their depth and how many strays lead to them."""
+    """Return the nodes that can lie between key and root, each with its depth and the mismatches on the way."""
     found = {anchor: (0, 0)}
     for node in (todo := [anchor] if pattern.reach else []):
         depth, strays = found[node]

@@ -151,7 +151,7 @@ class Call(Term):
 
 
 class _Comparison(Call):
-    """What `<` and its kin make, which an `if` would take for true."""
+    """The term that `<`, `>`, `<=` and `>=` make. It raises in an `if`, which would otherwise treat it as true."""
 
     def __bool__(self) -> bool:
         raise RuleError(_NO_VALUE_YET)
@@ -253,7 +253,7 @@ def number(value: float) -> str:
 
 
 def formula(term: Any, binding: int = 0) -> str:
-    """A term as its author would write it."""
+    """Format a term as its author would write it."""
     if isinstance(term, Variable | Value):
         return term.name
     if isinstance(term, Named | Shared):

@@ -1,4 +1,4 @@
-"""Passes without a pattern: a function that looks at one node, or at the whole model."""
+"""The `@visit` decorator: a pass written as a function of one node, or of the whole model."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from workbench.rules.terms import Operand, require_operator
 
 @dataclass(frozen=True)
 class Draft:
-    """An answer that edits the graph in ways that no formula can say."""
+    """A visitor's answer that holds a ready-made edit, for changes that a formula cannot express."""
 
     edit: Edit
     note: str = ""
@@ -27,7 +27,7 @@ class Draft:
 
 @dataclass(frozen=True)
 class Remote:
-    """Blockers at a node that hardly is a site, to be reported only to someone who asks about that node."""
+    """Blockers at a node that is far from a match. `explain` reports them only when asked about that node."""
 
     blockers: Sequence[Blocker]
 
@@ -93,7 +93,11 @@ class Visitor(Pass):
 
 
 class ModelVisitor(Visitor):
-    """A pass with one site. Unless it is `restless`, it looks again only when the model's header changes."""
+    """A pass whose only site is the whole model.
+
+    The agenda looks at it again after every step if it is `restless`, and otherwise only when the model's header
+    changes.
+    """
 
     whole_model = True
 

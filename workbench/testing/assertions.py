@@ -1,4 +1,4 @@
-"""Assertions about a pass."""
+"""`assert_fires`, `assert_blocked` and `exercise`, which test a pass on a small model."""
 
 from __future__ import annotations
 

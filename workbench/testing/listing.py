@@ -13,7 +13,7 @@ from workbench.rules.terms import formula
 
 
 class Listing:
-    """A graph as lines that depend on what it computes, and not on inner names or on how constants are stored."""
+    """A graph written as lines of text that do not depend on inner names or on how constants are stored."""
 
     def __init__(self, graph: Graph) -> None:
         self.lines: list[str] = []
