@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from workbench.session.session import Session
 
 # Imported on first use, so that the worker and `workbench --help` start without onnx.
-_HOMES = {
+_NAMES_BY_MODULE = {
     "compare.diff": ("diff",),
     "adapters.functions": ("from_function",),
     "adapters.onnxscript_rules": ("from_onnxscript",),
@@ -74,9 +74,9 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name in ("examples", "testing"):
         return import_module(f"workbench.{name}")
-    for home, names in _HOMES.items():
+    for module, names in _NAMES_BY_MODULE.items():
         if name in names:
-            return getattr(import_module(f"workbench.{home}"), name)
+            return getattr(import_module(f"workbench.{module}"), name)
     raise AttributeError(f"module 'workbench' has no attribute {name!r}")
 
 

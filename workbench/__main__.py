@@ -1,3 +1,5 @@
+"""Runs the command line for `python -m workbench`."""
+
 import sys
 
 from workbench.cli import main

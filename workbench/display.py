@@ -1,4 +1,4 @@
-"""The one door from records to their displays. It imports late, so that batch use loads none of them."""
+"""Lets records and sessions display themselves. It imports the views late, so that batch use loads none of them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 class Shown:
-    """A record with a static picture in notebooks."""
+    """A base class for records that notebooks show as static HTML."""
 
     def _repr_html_(self) -> str | None:
         from workbench.render import dispatch
@@ -18,7 +18,7 @@ class Shown:
 
 
 def live(session: Session) -> Any:
-    """The MIME bundle of a live view, with a static one for readers without a kernel."""
+    """Return the MIME bundle of the widget, with a static view for readers who have no kernel."""
     from workbench.widgets.mime_bundle import bundle
 
     return bundle(session)

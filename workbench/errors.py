@@ -1,12 +1,12 @@
-"""What the workbench raises. Each message names the cause and, where there is one, the way out."""
+"""The exceptions that the workbench raises. Each message names the cause and, where possible, what to do."""
 
 
 class WorkbenchError(Exception):
-    """Bad input of any kind."""
+    """The base class of all errors that bad input causes."""
 
 
 class ModelError(WorkbenchError):
-    """A model cannot be read, or is no valid graph."""
+    """A model cannot be read, or is not a valid graph."""
 
 
 class FeedError(WorkbenchError):
@@ -14,7 +14,7 @@ class FeedError(WorkbenchError):
 
 
 class RuleError(WorkbenchError):
-    """A rule is ill-formed, raised, or built an invalid node."""
+    """A rule is ill-formed, raised an exception, or built an invalid node."""
 
 
 class StaleError(WorkbenchError):

@@ -1,1 +1,1 @@
-"""Other tools' rules and optimizers as passes."""
+"""Wraps other tools' rules and optimizers as passes."""

@@ -1,4 +1,4 @@
-"""Makes one checked step of any function from a ModelProto to a ModelProto."""
+"""Wraps a function from a ModelProto to a ModelProto as a pass whose result is one checked step."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.findings import Finding, Proposal
 from workbench.rules.protocol import Context, Pass
 
-#: A node's later replacements get its position and an id. What reads it has to sort after all of those.
+#: A later replacement of a node is placed at that node's position plus an id. This sorts readers after any such id.
 _LAST = 10**12
 
 
@@ -36,7 +36,7 @@ def _fingerprint(node: Node) -> bytes:
 
 
 def _header(model: Model, result: Model) -> ModelProto:
-    """The result's opsets, functions and annotations, with the inputs as they were."""
+    """Return a header with the result's opsets, functions and declared types, and the model's own inputs."""
     header = ModelProto(
         ir_version=max(model.header.ir_version, result.header.ir_version),
         opset_import=result.header.opset_import,
@@ -50,7 +50,7 @@ def _header(model: Model, result: Model) -> ModelProto:
 
 
 def _nodes(model: Model, result: Model, ids: Iterator[int]) -> tuple[list[Node], list[Node]]:
-    """The records to take out and to put in. A node that is written as before keeps its id, and if it can its place."""
+    """Return the node records to remove and to add. An unchanged node keeps its id and, if possible, its position."""
     main = model.main
     old = {_fingerprint(node): node for node in main.ordered()}
     removed, added = [], []
@@ -93,7 +93,7 @@ def _patch(model: Model, result: Model) -> Patch | None:
         if data(item) != data(mine.get(name))
     ]
     if any(item.tensor is None for item in stored):
-        raise RuleError("it adds a sparse initializer, which a step cannot")
+        raise RuleError("it adds a sparse initializer, which a step cannot do")
     header = _header(model, result)
     if not (removed or added or dropped or stored) and header == model.header:
         return None
@@ -120,11 +120,11 @@ class _Function(Pass):
         try:
             return load(given if answer is None else answer)
         except ModelError as error:
-            raise RuleError(f"its result is no valid model: {error}") from None
+            raise RuleError(f"its result is not a valid model: {error}") from None
 
     def look(self, node: Node | None, context: Context) -> Finding | None:
         model = context.model
-        # Few tools leave their own result alone, so a second turn would never be the last.
+        # Most tools change their own result again, so the function is applied only once, or a run would never end.
         if any(patch in self._patches for patch in model.patches):
             return None
         with self.blamed(None):
@@ -139,7 +139,7 @@ class _Function(Pass):
         self._patches.add(patch)
         note = (
             exchange(count_operators(patch.deleted), count_operators(patch.created))
-            or "the same operators, written otherwise"
+            or "the same operators, written differently"
         )
         nodes = tuple(old for old in patch.deleted if old.op != "Constant")
         return Finding(

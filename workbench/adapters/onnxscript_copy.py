@@ -1,4 +1,4 @@
-"""A copy of the nodes around one site in onnxscript's own IR, and the way back for a replacement.
+"""Copies the nodes around one site into onnxscript's IR, and turns onnxscript's replacement into an edit.
 
 A copy of the whole model for each step would make a run quadratic, and that IR cannot hold every model.
 """
@@ -92,7 +92,7 @@ class SiteCopy:
         return original.producer if isinstance(original, Value) else original
 
     def transfer(self, replacement: Any, edit: Edit) -> None:
-        """Draft what onnxscript would put in the place of a match."""
+        """Add onnxscript's replacement of a match to the edit."""
         for domain, version in replacement.used_opsets:
             edit.import_domain(domain, version or 1)
         made = [value for node in replacement.new_nodes for value in node.outputs]

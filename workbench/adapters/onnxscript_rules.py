@@ -1,4 +1,7 @@
-"""Makes a pass of onnxscript's rewrite rules: one match a step, with its tracer's reason as the blocker."""
+"""Wraps onnxscript's rewrite rules as a pass.
+
+Each match is one step, and the reason from onnxscript's tracer is the blocker.
+"""
 
 from __future__ import annotations
 
@@ -34,10 +37,10 @@ def _roots(rule: Any) -> set[str] | None:
     return {operators.qualified(*identifier[:2])} if identifier else None
 
 
-def _blocker(rule: Any, match: Any, mirror: SiteCopy, node: Node) -> Blocker:
+def _blocker(rule: Any, match: Any, site_copy: SiteCopy, node: Node) -> Blocker:
     reason = " ".join((match.match_result.reason or "its condition or its replacement declines").split()).rstrip(".")
     kinds = (kind for words, kind in _KINDS.items() if re.search(words, reason) and match.status.name == "NO_MATCH")
-    blamed = (mirror.node_of(source) for source in match.match_result.failure_nodes_and_values)
+    blamed = (site_copy.node_of(source) for source in match.match_result.failure_nodes_and_values)
     expected = f"a match of {rule.name}" if rule.name else "a match of the rule"
     return Blocker(
         next(kinds, Kind.GUARD), next(filter(None, blamed), node), expected, f"that onnxscript says: {reason}"
@@ -50,23 +53,23 @@ def _answer(rules: Sequence[Any], node: Node, context: Context) -> Answer:
     from workbench.adapters.onnxscript_copy import SiteCopy
 
     patterns = [rule._target_pattern for rule in rules]
-    mirror = SiteCopy(node, max(map(len, patterns)), any(len(each.output_nodes) > 1 for each in patterns))
+    site_copy = SiteCopy(node, max(map(len, patterns)), any(len(each.output_nodes) > 1 for each in patterns))
     tracer = pattern.MatchingTracer()
     for rule in rules:
         if rule.graph_pre_visitor:
             rule.graph_pre_visitor()
-        found = rule.try_rewrite(mirror.model, mirror.model.graph, mirror.root, tracer=tracer)
+        found = rule.try_rewrite(site_copy.model, site_copy.model.graph, site_copy.root, tracer=tracer)
         if rule.graph_post_visitor:
             rule.graph_post_visitor()
         if found is not None:
             edit = Edit(context.model)
-            mirror.transfer(found, edit)
+            site_copy.transfer(found, edit)
             return Draft(edit)
     tried = [(rule, match) for rule, matches in tracer.best_matches_map.items() for match in matches]
     if not tried:
         return None
     rule, best = max(tried, key=lambda pair: pair[1].score())
-    blockers = [_blocker(rule, best, mirror, node)]
+    blockers = [_blocker(rule, best, site_copy, node)]
     near = best.status.name != "NO_MATCH" or 2 * len(best.match_result.nodes) > len(rule._target_pattern) > 1
     return blockers if near else Remote(blockers)
 

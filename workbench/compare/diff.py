@@ -1,4 +1,4 @@
-"""Two models from any tool, side by side: their interfaces, their graphs and their numbers."""
+"""Implements `diff`, which compares the interfaces, graphs and outputs of two models from any tool."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Diff(display.Shown):
 
     @property
     def differs(self) -> bool:
-        """Whether the outputs or the interface differ. Another graph alone does not count."""
+        """Whether the outputs or the interface differ. A difference in the graph alone does not count."""
         return self.check.verdict is Verdict.FAIL or any(change.breaking for change in self.interface)
 
     def to_json(self) -> dict[str, Any]:
@@ -84,9 +84,9 @@ def diff(
         relative = min(model_tolerance(first), model_tolerance(second)) if tolerance is None else tolerance
         check = reference.against_rival(relative)
         interface, regions = interface_changes(first, second), changed_regions(pairing)
-        draws = any(node.op in operators.RANDOM | {"Dropout"} for node in first.nodes.values())
-        if check.verdict is Verdict.FAIL and draws and not interface and not regions:
-            # An output that only now and then depends on a draw looks steady when it is run again.
+        is_random = any(node.op in operators.RANDOM | {"Dropout"} for node in first.nodes.values())
+        if check.verdict is Verdict.FAIL and is_random and not interface and not regions:
+            # An output that only sometimes depends on a random number can look deterministic when it is run again.
             check = Check(Verdict.UNCHECKED, "the graphs are the same, and their outputs differ from run to run")
         divergence = reference.divergence(check, pairing.forward, relative)
         return Diff(first.node_count, second.node_count, interface, regions, check, divergence)

@@ -1,4 +1,4 @@
-"""What a node or a value is, however the tool that wrote it spells it."""
+"""Normalises attributes and constants, so that equal nodes compare equal whichever tool wrote them."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ def _hashable(setting: object) -> Hashable:
 
 
 def settings_of(node: Node) -> dict[str, Hashable]:
-    """The attributes, whether or not defaults are written out, and with axes counted from the front."""
+    """Return a node's attributes, with defaults filled in and axes counted from the front."""
     given = {**(node.signature.defaults if node.signature else {}), **node.attributes}
     return {name: _hashable(node.from_front(name, found)) for name, found in given.items() if found is not None}
 
 
 def stored(value: Value | None) -> Tensor | None:
-    """The data of an initializer or a Constant. Those are compared by what they hold, whatever their names."""
+    """Return the data of an initializer or a Constant, which are compared by their data and not by name."""
     if value is None or (value.raw_producer is not None and value.raw_producer.op != "Constant"):
         return None
     return value.raw_fact.tensor

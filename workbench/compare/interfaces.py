@@ -1,4 +1,4 @@
-"""What callers of two models would find different."""
+"""Lists the differences between two models' inputs, outputs and opsets."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from workbench.graph.nodes import Value
 @dataclass(frozen=True)
 class InterfaceChange:
     text: str
-    #: Whether a caller of the first model may fail with the second, as one would not for a renamed axis.
+    #: Whether a caller of the first model may fail with the second. A renamed axis, for example, is not breaking.
     breaking: bool = True
-    #: Whether it is about the initializer that stands in for an input that is not fed.
+    #: Whether it concerns an input's default, which is the initializer that is used when the input is not fed.
     of_default: bool = False
 
 
 def counterparts(mine: Sequence[Value], theirs: Sequence[Value]) -> dict[Value, Value]:
-    """Inputs or outputs by name. The rest count as renamed, in order, if there are as many on both sides."""
+    """Pair inputs or outputs by name. The rest are paired in order, if both sides have equally many."""
     named = {value.name: value for value in theirs}
     pairs = {value: named[value.name] for value in mine if value.name in named}
     taken = set(pairs.values())
@@ -69,7 +69,10 @@ def _changes(what: str, a: Model, b: Model) -> Iterator[InterfaceChange]:
 
 
 def _breaks(x: Fact, y: Fact, what: str) -> bool:
-    """An input's type says what may be fed. An output's only describes, so there it takes a contradiction."""
+    """Return True if a change of type can break a caller.
+
+    An input's type limits what may be fed. An output's type only describes it, so there only a contradiction counts.
+    """
     if what == "output" and not ((x.element or x.container) and (y.element or y.container)):
         return False
     if x.container or y.container:

@@ -1,4 +1,4 @@
-"""Operators, counted."""
+"""Counts the operators in a set of nodes, and formats the counts for messages."""
 
 from __future__ import annotations
 
@@ -20,5 +20,5 @@ def listed(counts: Counter[str]) -> str:
 
 
 def exchange(before: Counter[str], after: Counter[str]) -> str:
-    """The operators that go and those that come; empty where there are as many of each as before."""
+    """Describe which operators were removed and added. Return "" if the counts are equal."""
     return words.exchange(listed(before - after), listed(after - before))

@@ -1,4 +1,4 @@
-"""Lines up the values of two models."""
+"""Pairs each value of one model with the corresponding value of another."""
 
 from __future__ import annotations
 
@@ -16,15 +16,15 @@ def _is_computed(node: Node) -> bool:
     return bool(node.results) and stored(node.output) is None
 
 
-def _may_be_one(a: Value, b: Value) -> bool:
-    """Tools that number their values use the same names for unrelated ones."""
+def _compatible(a: Value, b: Value) -> bool:
+    """Return True unless types or shapes conflict. Tools that number their values reuse names for unrelated ones."""
     x, y = a.raw_fact, b.raw_fact
     other_type = x.element and y.element and x.element != y.element
     return not other_type and not sizes.clash(x.shape, y.shape)
 
 
 class Pairing:
-    """Which value of the second model stands for each of the first. Names decide, then what is read and by whom."""
+    """Maps the values of one model to those of another, by name and then by their producers and readers."""
 
     def __init__(self, a: Model, b: Model) -> None:
         self.forward: dict[Value, Value] = {}
@@ -36,7 +36,7 @@ class Pairing:
 
     @staticmethod
     def _kind_of(node: Node) -> Hashable:
-        """All that a node is, apart from its variable operands and its bodies."""
+        """Return a key for everything about a node except its non-constant operands and its bodies."""
         functions = node.graph.model.header.functions if node.signature is None else ()
         called = tuple(
             tuple(inner.SerializeToString() for inner in function.node)
@@ -64,7 +64,7 @@ class Pairing:
         self._pair_equals(old, new)
         for value in (value for node in old for value in node.results):
             other = b.values.get(value.name)
-            if other is not None and other.defined and _may_be_one(value, other):
+            if other is not None and other.defined and _compatible(value, other):
                 self._pair(value, other)
         self._spread([value for node in old for value in node.results if value in self.forward])
         self._spread(list(self._pair_unique(old, new)))
@@ -87,7 +87,7 @@ class Pairing:
         return [value for value in node.operands if stored(value) is None]
 
     def _pair_equals(self, old: list[Node], new: list[Node]) -> None:
-        """Nodes that do the same to values that are paired already. Among several, the one of the same name."""
+        """Pair nodes that apply the same operation to paired values. Among several, prefer the one of the same name."""
         waiting: defaultdict[Hashable, dict[str, Node]] = defaultdict(dict)
         for node in new:
             waiting[self._kind(node), *self._variables(node)][node.output.name] = node
@@ -101,18 +101,18 @@ class Pairing:
                     self._pair(x, y)
 
     def _pair_unique(self, old: list[Node], new: list[Node]) -> Iterator[Value]:
-        """Nodes that are the only ones of their kind on both sides, as those with weights are."""
+        """Pair nodes that are the only ones of their kind in both models, as nodes with weights usually are."""
         groups: defaultdict[Hashable, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
         for side, (nodes, paired) in enumerate(((old, self.forward), (new, self.backward))):
             for node in nodes:
                 if node.output not in paired:
                     groups[self._kind(node)][side].append(node)
         for mine, theirs in groups.values():
-            if len(mine) == len(theirs) == 1 and _may_be_one(mine[0].output, theirs[0].output):
+            if len(mine) == len(theirs) == 1 and _compatible(mine[0].output, theirs[0].output):
                 yield from (x for x, y in zip(mine[0].outputs, theirs[0].outputs) if x and self._pair(x, y))
 
     def _spread(self, todo: list[Value]) -> None:
-        """From each pair, on to the operands of like producers and the results of like readers."""
+        """Extend each pair to the operands of matching producers and the results of matching readers."""
         for value in todo:
             other, found = self.forward[value], []
             mine, theirs = value.raw_producer, other.raw_producer
@@ -126,10 +126,10 @@ class Pairing:
                 alike = open_readers.get((self._kind(reader), reader.inputs.index(value)))
                 if alike and reader.results and reader.output not in self.forward and reader.graph is value.graph:
                     found += zip(reader.outputs, alike.pop(0).outputs)
-            todo += [x for x, y in found if x and y and _may_be_one(x, y) and self._pair(x, y)]
+            todo += [x for x, y in found if x and y and _compatible(x, y) and self._pair(x, y)]
 
     def _counterpart(self, node: Node) -> Node | None:
-        """The second model's node that gives what this one gives."""
+        """Return the second model's node whose output is paired with this node's."""
         other = self.forward.get(node.output) if node.results else None
         return other.raw_producer if other else None
 
@@ -143,5 +143,5 @@ class Pairing:
 
 
 def _bodies(node: Node) -> list[Graph]:
-    """By attribute name, since tools write an If's branches in either order."""
+    """Return the bodies sorted by attribute name, since tools write an If's branches in either order."""
     return [body for _, body in sorted(zip(node.body_names, node.bodies), key=lambda pair: pair[0])]

@@ -1,4 +1,4 @@
-"""The nodes that differ between two models, in connected groups."""
+"""Groups the nodes that differ between two models into connected regions."""
 
 from __future__ import annotations
 
@@ -37,7 +37,10 @@ class Region(display.Shown):
 
 
 def changed_regions(pairing: Pairing) -> tuple[Region, ...]:
-    """Changed nodes belong together where a value without a counterpart joins them, or they give the same one."""
+    """Group the changed nodes.
+
+    Two belong together if an unpaired value connects them, or if their outputs are paired.
+    """
     old, new = map(set, pairing.changed)
     links: defaultdict[Node, list[Node]] = defaultdict(list)
     for node in (node for side in pairing.changed for node in side):

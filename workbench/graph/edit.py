@@ -1,4 +1,4 @@
-"""Drafts a patch: names and places new nodes, redirects readers, and sweeps up what is orphaned."""
+"""Builds a patch: names and places new nodes, redirects readers, and removes what is no longer used."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from workbench.graph.to_proto import write_node
 
 
 class Edit:
-    """A patch in the making. The model does not change until the finished patch is applied."""
+    """A builder for one patch. The model does not change until the finished patch is applied."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -34,10 +34,10 @@ class Edit:
         self._dropped: dict[Value, Initializer] = {}
         self._facts: dict[Value, Fact] = {}
         self._made: dict[Value, int] = {}
-        #: The value that stands for each one that has lost its readers or its name.
+        #: The replacement of each value whose readers were redirected, or that was renamed.
         self._moved: dict[Value, Value] = {}
         self._equals: list[tuple[Value, Value]] = []
-        self._suspects: list[Value] = []
+        self._maybe_unused: list[Value] = []
         self._names: set[str] = set()
         self._header: ModelProto | None = None
 
@@ -54,14 +54,17 @@ class Edit:
             self.header.opset_import.add(domain=domain, version=version)
 
     def fact(self, value: Value) -> Fact:
-        """What will be known about a value once the patch is applied."""
+        """Return the fact that a value will have once the patch is applied."""
         return self._facts.get(value) or value.fact
 
     def input_facts(self, node: Node) -> list[Fact]:
         return [self.fact(value) if value else Fact() for value in node.inputs]
 
     def fresh_name(self, stem: str) -> str:
-        """A name that the model has never had. It depends only on the model's state, so runs repeat."""
+        """Return a name that the model has never had.
+
+        It depends only on the model's state, so runs are reproducible.
+        """
         name = f"{stem}_{next(self._ids)}"
         while self.model.names[name] or name in self.model.loaded_names or name in self._names:
             name += "_"
@@ -69,7 +72,7 @@ class Edit:
         return name
 
     def constant(self, tensor: Tensor, graph: Graph, stem: str = "constant") -> Value:
-        """A new initializer that nodes in `graph` can read."""
+        """Add an initializer that nodes in `graph` can read."""
         # Before IR version 4 an initializer has to be listed as an input, and a body's inputs are fixed.
         home = graph if self.model.header.ir_version >= 4 else self.model.main
         return self._store(home.slot(self.fresh_name(stem)), tensor)
@@ -87,7 +90,9 @@ class Edit:
         at: Node,
         origins: frozenset[int] | None = None,
     ) -> Node:
-        """A new node in the place of `at`, after those already added there. The edit takes over the proto.
+        """Add a node at the position of `at`, after those already added there.
+
+        The edit takes ownership of the proto.
 
         An output may be a fresh value or one whose producer is removed; see `take_over`.
         """
@@ -126,18 +131,18 @@ class Edit:
         self._added.pop(node.id, None)
         if node.id in self.model.nodes:
             self._removed[node.id] = self.model.nodes[node.id]
-            self._suspects += node.reads
+            self._maybe_unused += node.reads
 
     def drop(self, value: Value) -> None:
-        """Take out whatever defines this value, if nothing needs it once the patch is applied."""
-        self._suspects.append(value)
+        """Remove this value's producer or initializer, if nothing uses the value once the patch is applied."""
+        self._maybe_unused.append(value)
 
     def claim(self, old: Value, new: Value) -> None:
         """Have the check test that a value of the old graph equals one of the new."""
         self._equals.append((old, new))
 
     def claim_nothing(self) -> None:
-        """Leave the check to a run of the whole model."""
+        """Drop all claims of equal values, so that the step is checked by running the whole model."""
         self._equals.clear()
 
     def take_over(self, value: Value) -> Value:
@@ -148,7 +153,7 @@ class Edit:
         spare = value.graph.slot(self.fresh_name("unused"))
         self._rewire(current, outputs=tuple(spare if output is value else output for output in current.outputs))
         self._made[spare] = producer.id
-        self._suspects.append(spare)
+        self._maybe_unused.append(spare)
         self.claim(value, value)
         return value
 
@@ -168,7 +173,7 @@ class Edit:
             self.add(helper.make_node("Identity", [], []), [self.constant(tensor, value.graph)], [value], producer)
 
     def alias(self, old: Value, new: Value) -> None:
-        """Make whatever reads `old` read `new`. An output keeps its name, if need be through an Identity."""
+        """Make the readers of `old` read `new`. A graph output keeps its name, through an Identity if necessary."""
         producer = old.raw_producer
         new = self._moved.get(new, new)
         if producer is not None:
@@ -179,11 +184,11 @@ class Edit:
             self.claim(old, new)
         elif self.can_rename(new, old):
             self.take_over(old)
-            maker = self._added[self._made[new]] if new in self._made else new.raw_producer
-            assert maker is not None
-            maker = self._current(maker)
-            self._rewire(maker, outputs=tuple(old if output is new else output for output in maker.outputs))
-            self._made[old], self._facts[old] = maker.id, self.fact(new)
+            source = self._added[self._made[new]] if new in self._made else new.raw_producer
+            assert source is not None
+            source = self._current(source)
+            self._rewire(source, outputs=tuple(old if output is new else output for output in source.outputs))
+            self._made[old], self._facts[old] = source.id, self.fact(new)
             self._redirect(new, old)
             self._moved[new] = old
         else:
@@ -191,21 +196,21 @@ class Edit:
             self.add(helper.make_node("Identity", [], []), [new], [self.take_over(old)], producer)
 
     def can_rename(self, value: Value, to: Value) -> bool:
-        """Whether a value can take an output's name, which saves an Identity."""
+        """Return True if `value` can take the name of the graph output `to`, which saves an Identity."""
         computed = value in self._made or value.producer is not None
         return computed and value.graph is to.graph and not value.is_output and self.model.names[to.name] == 1
 
     def inherit(self, node: Node, origins: Iterable[int]) -> None:
-        """Let a node that stays stand for these loaded nodes too."""
+        """Add these ids to the origins of a node that stays, so that it stands for those loaded nodes too."""
         self._rewire(self._current(node), origins=node.origins.union(origins))
 
     def disown(self, node: Node) -> None:
-        """Let a node that stays stand for itself alone, since a copy takes its part."""
+        """Give a node that stays a fresh origin, because a copy now stands for the loaded nodes in its place."""
         self._rewire(self._current(node), origins=frozenset((next(self._ids),)))
 
     def rewire(self, node: Node, inputs: Sequence[Value | None]) -> None:
         """Give a node other inputs. It keeps its id."""
-        self._suspects += node.operands
+        self._maybe_unused += node.operands
         self._rewire(self._current(node), inputs=tuple(inputs))
 
     def _current(self, node: Node) -> Node:
@@ -223,10 +228,10 @@ class Edit:
         for reader in [*old.raw_readers.values(), *drafted]:
             current = self._current(reader)
             self._rewire(current, inputs=tuple(new if value is old else value for value in current.inputs))
-        self._suspects.append(old)
+        self._maybe_unused.append(old)
 
     def finish(self) -> Patch:
-        self._sweep()
+        self._remove_unused()
         equals = tuple((old, self._moved.get(new, new)) for old, new in self._equals)
         header = None if self._header in (None, self.model.header) else (self.model.header, self.header)
         return Patch(
@@ -240,7 +245,7 @@ class Edit:
             self._facts,
         )
 
-    def _sweep(self) -> None:
+    def _remove_unused(self) -> None:
         """Remove the nodes and constants that nothing reads any more."""
         change: Counter[Value] = Counter()
         for node in self._removed.values():
@@ -254,12 +259,12 @@ class Edit:
         def is_gone(value: Value) -> bool:
             return unused(value) and value not in self._initializers and self._made.get(value) not in self._added
 
-        suspects = [*self._suspects, *self._made, *self._initializers]
-        while suspects:
-            value = suspects.pop()
+        candidates = [*self._maybe_unused, *self._made, *self._initializers]
+        while candidates:
+            value = candidates.pop()
             if not unused(value) or value.is_input:
                 continue
-            key = self._made.get(value, _maker_id(value))
+            key = self._made.get(value, _producer_id(value))
             if value in self._initializers:
                 del self._initializers[value]
             elif key is None:
@@ -270,9 +275,9 @@ class Edit:
                 if all(map(unused, node.results)):
                     self.remove(node)
                     change.subtract(_uses(node))
-                    suspects += node.reads
+                    candidates += node.reads
         self._equals = [(old, new) for old, new in self._equals if old is not new or not is_gone(new)]
-        # A change inside a body that goes as a whole would be made twice.
+        # Removing a node removes its bodies too, so separate changes inside them would be made twice.
         gone = [body for node in self._removed.values() if node.id not in self._added for body in node.bodies]
         if gone:
             for records in (self._removed, self._added):
@@ -280,12 +285,12 @@ class Edit:
                     del records[key]
 
 
-def _maker_id(value: Value) -> int | None:
+def _producer_id(value: Value) -> int | None:
     return value.raw_producer.id if value.raw_producer else None
 
 
 def _uses(node: Node) -> list[Value]:
-    """One entry for each count that the node adds to a value's uses."""
+    """Return the values that the node and its bodies use, once for each use that `Value.uses` counts."""
     if not node.bodies:
         return list(set(node.operands))
     inside = list(node.walk())
@@ -294,7 +299,7 @@ def _uses(node: Node) -> list[Value]:
 
 
 def copy_of(node: Node) -> NodeProto:
-    """A copy of a node's proto to build a like node from."""
+    """Return a copy of a node's proto, from which to build a similar node."""
     proto = write_node(node, NodeProto())
     proto.domain = operators.standard(proto.domain)
     if not node.proto.HasField("domain"):

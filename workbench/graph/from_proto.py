@@ -1,4 +1,4 @@
-"""Turns protos into node and graph records, and refuses those that are no graph."""
+"""Turns protos into node and graph records, and refuses protos that do not form a valid graph."""
 
 from __future__ import annotations
 
@@ -44,7 +44,10 @@ def read_node(
     find: Callable[[str], Value | None],
     origins: frozenset[int] | None = None,
 ) -> Node:
-    """A record for a proto, not yet part of the model. It takes the next id, and its bodies' nodes those after."""
+    """Return a record for a proto, without adding it to the model.
+
+    It takes the next id, and the nodes of its bodies take the ids after that.
+    """
     key = next(ids)
     inputs = tuple(find(name) if name else None for name in proto.input)
     if None in inputs:
@@ -94,22 +97,24 @@ def read_graph(graph: Graph, ids: Iterator[int], outer: Callable[[str], Value | 
 
 
 def require_text(names: Iterable[object]) -> None:
-    """protobuf gives bytes for text that is not UTF-8."""
+    """Refuse names that are not UTF-8, which protobuf returns as bytes."""
     for name in names:
         if isinstance(name, bytes):
             raise ModelError(f"The name {name!r} is not UTF-8, which ONNX requires. Export the model again.")
 
 
 def _require_valid(node: Node) -> None:
-    """Passes take for granted that a known operator has what its specification demands."""
+    """Refuse a node that lacks what its operator's specification requires, since passes rely on that."""
     if (spec := node.signature) is not None:
         attributes = tuple((attribute.name, attribute.type) for attribute in node.proto.attribute)
-        if fault := _fault(spec.schema, tuple(map(bool, node.inputs)), len(node.outputs), attributes):
-            raise ModelError(f"Node {node.label!r} is no valid {node.op}: {fault}.")
+        if fault := _schema_violation(spec.schema, tuple(map(bool, node.inputs)), len(node.outputs), attributes):
+            raise ModelError(f"Node {node.label!r} is not a valid {node.op}: {fault}.")
 
 
 @lru_cache(maxsize=4096)
-def _fault(schema: OpSchema, given: tuple[bool, ...], outputs: int, attributes: tuple[tuple[str, int], ...]) -> str:
+def _schema_violation(
+    schema: OpSchema, given: tuple[bool, ...], outputs: int, attributes: tuple[tuple[str, int], ...]
+) -> str:
     if not schema.min_input <= len(given) <= schema.max_input or not outputs or (schema.min_input and not any(given)):
         return f"it has {sum(given)} inputs and {outputs} outputs"
     for formal, present in zip(schema.inputs, given):
@@ -125,9 +130,9 @@ def _fault(schema: OpSchema, given: tuple[bool, ...], outputs: int, attributes: 
 
 
 def after_needs(needs: Sequence[set[int]]) -> list[int]:
-    """Each index after those that it needs, and otherwise in order.
+    """Sort indices topologically: each comes after those in its `needs`, and otherwise they keep their order.
 
-    Those that wait on a cycle are left out, and `needs` then holds what they still wait for.
+    Indices that depend on a cycle are left out, and `needs` then holds their unmet dependencies.
     """
     waiting: list[list[int]] = [[] for _ in needs]
     for index, needed in enumerate(needs):
@@ -144,14 +149,14 @@ def after_needs(needs: Sequence[set[int]]) -> list[int]:
 
 
 def _runnable_order(graph: Graph, nodes: Sequence[Node]) -> list[Node]:
-    """The nodes with each after those that it reads, and otherwise as they are stored."""
-    makers: dict[Value, int] = {}
+    """Sort the nodes topologically, keeping the stored order where possible."""
+    producers: dict[Value, int] = {}
     given = {*graph.inputs, *(initializer.value for initializer in graph.initializers.values())}
     for index, node in enumerate(nodes):
         for value in node.results:
-            if makers.setdefault(value, index) != index or value in given:
+            if producers.setdefault(value, index) != index or value in given:
                 raise ModelError(f"The value {value.name!r} is defined twice, the second time by {node.label!r}.")
-    needs = [{makers[value] for value in node.reads if value in makers} for node in nodes]
+    needs = [{producers[value] for value in node.reads if value in producers} for node in nodes]
     if all(max(needed, default=-1) < index for index, needed in enumerate(needs)):
         return list(nodes)
     order = [nodes[index] for index in after_needs(needs)]
@@ -165,7 +170,7 @@ def _runnable_order(graph: Graph, nodes: Sequence[Node]) -> list[Node]:
 
 
 def nested_protos(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    """These nodes, and every node inside their bodies."""
+    """Yield these nodes, and every node inside their bodies."""
     for node in nodes:
         yield node
         for body in body_protos(node):

@@ -1,4 +1,4 @@
-"""A loaded model with its indexes, kept current as patches are applied."""
+"""Holds a loaded model and its indexes, and keeps them current as patches are applied."""
 
 from __future__ import annotations
 
@@ -24,15 +24,16 @@ from workbench.graph.patch import Patch
 
 
 class Model:
-    """The loaded proto is never changed: the records beside it say what the model is now."""
+    """A model that patches can change. The loaded proto stays as it is, and the records hold the current graph."""
 
     #: In `touched`: the header has changed, which any site may depend on.
     EVERYTHING = "everything"
 
     def __init__(self, proto: ModelProto, folder: DataFolder) -> None:
         self.proto, self.folder = proto, folder
-        #: What passes have read, and what patches have changed: a value's definition, `(value,)` for its readers,
-        #: the key of a group of alike nodes, or a new record's node id. Whoever wants to know clears them.
+        #: `seen` holds what passes have read, and `touched` what patches have changed. An entry is a value (for its
+        #: definition), `(value,)` (for its readers), the key of a group of possible duplicates, or the id of a node
+        #: that has a new record. The code that reads these sets clears them.
         self.seen: set[Hashable] = set()
         self.touched: set[Hashable] = set()
         #: The producers that `Value.source` has found, since a pass last cleared this.
@@ -45,7 +46,7 @@ class Model:
         self.names: Counter[str] = Counter()
         #: Axis names that feeds have shown to stand for several sizes.
         self.unrelated_axes: frozenset[str] = frozenset()
-        #: Stands for the present state: the patch that led to it.
+        #: Identifies the current state. It is the latest patch, or the model itself before the first one.
         self.state: object = self
         self._earlier_states: list[object] = []
         self._alike: defaultdict[Hashable, dict[int, Node]] = defaultdict(dict)
@@ -73,12 +74,12 @@ class Model:
 
     @property
     def node_count(self) -> int:
-        """Nodes other than Constant, those in bodies included."""
+        """The number of nodes other than Constant, including those in bodies."""
         return len(self.nodes) - len(self.by_op["Constant"])
 
     @cached_property
     def fingerprint(self) -> str:
-        """Stands for the model as it was loaded, external data included."""
+        """A hash of the model as it was loaded, including its external data."""
         digest = hashlib.sha256(self.proto.SerializeToString(deterministic=True))
         for extent in self._extents:
             digest.update(extent.read())
@@ -88,23 +89,26 @@ class Model:
         return sorted(self.nodes.values(), key=lambda node: node.order)
 
     def alike(self, node: Node) -> Collection[Node]:
-        """The nodes, this one among them, that have its operator and like operands, or compute the same sizes."""
+        """Return this node and its possible duplicates.
+
+        They have the same operator and similar operands, or compute the same sizes.
+        """
         key = self._alike_keys.get(node.id)
         self.seen.add(key)
         return self._alike[key].values() if key is not None else (node,)
 
     @property
     def patches(self) -> list[Patch]:
-        """Those that stand applied, in order."""
+        """The patches that are currently applied, in order."""
         return [state for state in (*self._earlier_states, self.state) if isinstance(state, Patch)]
 
     def separate_axes(self, names: Iterable[str]) -> None:
-        """Stop taking input axes with these names for equal."""
+        """Stop assuming that input axes which share one of these names have the same size."""
         self.unrelated_axes |= set(names)
         self._read_header()
 
     def apply(self, patch: Patch) -> None:
-        """Make the change, at the cost of its size. A stale patch is refused."""
+        """Apply a patch, in time proportional to its size. A stale patch is refused."""
         self._change(patch)
         self._earlier_states.append(self.state)
         self.state = patch
@@ -118,7 +122,7 @@ class Model:
 
     @contextmanager
     def trying(self, patch: Patch) -> Iterator[None]:
-        """The model with the patch applied, for the length of a `with` block."""
+        """Apply the patch for the duration of a `with` block."""
         self.apply(patch)
         try:
             yield
@@ -193,7 +197,7 @@ class Model:
 
     def _detach(self, node: Node, with_bodies: bool = True) -> None:
         del self.nodes[node.id], self.by_op[node.op][node.id]
-        self._file(node, None)
+        self._regroup(node, None)
         for value in node.operands:
             value.raw_readers.pop(node.id, None)
             self.touched.add((value,))
@@ -214,8 +218,8 @@ class Model:
             value.exits = tuple(graph for graph in value.exits if graph is not body)
             self.touched.add((value,))
 
-    def _file(self, node: Node, key: Hashable) -> None:
-        """Put the node in a group of alike nodes, or with None in no group."""
+    def _regroup(self, node: Node, key: Hashable) -> None:
+        """Move the node to the group of possible duplicates with this key, or with None out of its group."""
         old = self._alike_keys.get(node.id)
         if old == key:
             return
@@ -247,12 +251,12 @@ class Model:
             self.settle(node)
 
     def settle(self, node: Node) -> list[Value]:
-        """Work out the facts of a node's outputs, and give those that changed."""
+        """Infer the facts of a node's outputs, and return the outputs whose facts changed."""
         facts, changed = infer.outputs(node), []
         if len(facts) == 1 and facts[0].is_symbolic:
-            self._file(node, facts[0])
+            self._regroup(node, facts[0])
         else:
-            self._file(node, (node.op, *map(operand_key, node.inputs)) if node.op != "Constant" else None)
+            self._regroup(node, (node.op, *map(operand_key, node.inputs)) if node.op != "Constant" else None)
         for value, fact in zip(node.outputs, facts):
             if value is not None and fact != value.raw_fact:
                 value.raw_fact = fact
@@ -261,7 +265,7 @@ class Model:
         return changed
 
     def _infer(self, nodes: Iterable[Node | None]) -> None:
-        """Settle these nodes, and whatever reads a fact that changes. Settling a node also settles its bodies."""
+        """Infer facts for these nodes and their bodies, and then for every reader of a fact that changes."""
         heap: list[tuple[tuple[tuple[int, ...], ...], int]] = []
         queued: set[int] = set()
 

@@ -1,4 +1,4 @@
-"""Nodes, values and graphs, as passes read them. Only `Model.apply` changes them."""
+"""Defines the nodes, values and graphs that passes read. Only `Model.apply` changes them."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ from workbench.graph.data.tensors import Tensor
 if TYPE_CHECKING:
     from workbench.graph.model import Model
 
-_NOTHING = Fact()
+_NO_FACT = Fact()
 
 
 class Unknown(enum.Enum):
-    """What `Node.attribute` gives for an attribute that is an input, and is computed at run time."""
+    """The result of `Node.attribute` for an attribute that is given as an input and computed at run time."""
 
     UNKNOWN = "computed at run time"
 
@@ -36,10 +36,10 @@ UNKNOWN = Unknown.UNKNOWN
 
 
 class Value:
-    """A name in one graph.
+    """A named input or output of nodes in one graph.
 
-    Its properties note that they were read, which is how a session knows the sites that a step can affect.
-    The fields that start with `raw_` are the same things, read unnoticed.
+    Its properties record that they were read, which is how a session knows the sites that a step can affect. The fields
+    that start with `raw_` hold the same data, and reading them is not recorded.
     """
 
     __slots__ = (
@@ -61,7 +61,7 @@ class Value:
         self.is_input = False
         #: The graphs that have it as an output, once for each time that they list it.
         self.exits: tuple[Graph, ...] = ()
-        self.raw_fact = _NOTHING
+        self.raw_fact = _NO_FACT
         self.raw_producer: Node | None = None
         self.raw_readers: dict[int, Node] = {}
 
@@ -136,7 +136,10 @@ class Value:
         return number if isinstance(number, int | float) else None
 
     def source(self, *ops: str) -> Node | None:
-        """The producer, if it is one of these operators. The check then lets the pass rely on what it gives."""
+        """Return the producer if it is one of these operators.
+
+        The check then lets the pass rely on the producer's results.
+        """
         node = self.producer
         if node is None or node.op not in ops:
             return None
@@ -146,7 +149,7 @@ class Value:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Initializer:
-    """A value's stored data. A sparse one has no tensor, and is never taken for a constant."""
+    """The stored data of a value. A sparse initializer has no tensor, and is never treated as a constant."""
 
     value: Value
     tensor: Tensor | None
@@ -160,7 +163,7 @@ class Initializer:
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
 class Memo:
-    """What is worked out from a node's proto once. The records of a rewired node share it, and no others do."""
+    """A cache of what is derived from a node's proto. Only the records of one rewired node share it."""
 
     #: Unlike a node's id, it is not used again after an undo.
     serial: int = field(default_factory=itertools.count().__next__)
@@ -220,8 +223,8 @@ class Node:
 
     @property
     def input_facts(self) -> list[Fact]:
-        """One for each input; that of an input that is left out says nothing."""
-        return [value.fact if value else _NOTHING for value in self.inputs]
+        """The fact of each input. An omitted input has an empty fact."""
+        return [value.fact if value else _NO_FACT for value in self.inputs]
 
     @property
     def body_names(self) -> list[str]:
@@ -230,7 +233,7 @@ class Node:
 
     @property
     def order(self) -> tuple[tuple[int, ...], ...]:
-        """Sorts nodes across graphs: a body's come right after the node that owns it."""
+        """A sort key across graphs, in which a body's nodes come right after the node that owns the body."""
         owner = self.graph.owner
         return (self.position,) if owner is None else (*owner.order, (self.graph.id[1],), self.position)
 
@@ -245,7 +248,7 @@ class Node:
 
     @property
     def attributes(self) -> dict[str, Any]:
-        """The attributes as written, bodies aside."""
+        """The attributes as written, except for bodies."""
         if self.memo.attributes is None:
             written = (a for a in self.proto.attribute if a.type and a.type not in (a.GRAPH, a.GRAPHS))
             self.memo.attributes = {a.name: operators.decode(a) for a in written}
@@ -263,7 +266,7 @@ class Node:
         return self.memo.bare
 
     def operand(self, key: int | str) -> Value | None:
-        """The input at a position, or with a name in the specification, if it is given."""
+        """Return the input at a position, or with a name from the specification, or None if it is omitted."""
         if isinstance(key, str):
             names = self.signature.inputs if self.signature else ()
             key = names.index(key) if key in names else len(self.inputs)
@@ -288,7 +291,7 @@ class Node:
         return self.from_front(name, found)
 
     def from_front(self, name: str, found: Any) -> Any:
-        """A value for an attribute, with negative axes counted from the front if the rank is known."""
+        """Return an attribute's value with negative axes made non-negative, if the rank is known."""
         if name in ("axis", "axes") and found is not None and self.operands:
             rank = self.input.rank
             if rank is not None and self.op in ("Unsqueeze", "OneHot"):
@@ -319,7 +322,7 @@ class Node:
 
     @property
     def is_pure(self) -> bool:
-        """Whether the same inputs provably give the same outputs. Unknown operators are not trusted to."""
+        """Whether the same inputs provably give the same outputs. It is False for unknown operators."""
         if self.op == "Dropout":
             return not self.attribute("training_mode") and self.attribute("is_test") != 0
         if self.op in operators.RANDOM or self.signature is None:
@@ -350,13 +353,13 @@ class Graph:
         return self.model.nodes.get(self.id[0])
 
     def slot(self, name: str) -> Value:
-        """This graph's own value of that name, defined or not."""
+        """Return this graph's own value of that name, and create it, still undefined, if there is none."""
         if name not in self.values:
             self.values[name] = Value(self, name)
         return self.values[name]
 
     def find(self, name: str) -> Value | None:
-        """The value that a name means here: this graph's, or else an enclosing graph's."""
+        """Return the value that a name refers to in this graph's scope, which includes the enclosing graphs."""
         value = self.values.get(name)
         if value is not None and value.defined:
             return value

@@ -1,4 +1,4 @@
-"""Questions about a node's operands that several passes ask."""
+"""Compares and orders the operands of nodes, for the passes that need to."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from workbench.graph.nodes import Node, Value
 
 
 def operand_key(value: Value | None) -> Hashable:
-    """Equal for operands that may be the same thing: one value, or constants that look alike."""
+    """Return a cheap key that is equal for one value, and for constants that may hold the same data."""
     tensor = value.raw_fact.tensor if value else None
     return value if tensor is None else tensor.sketch
 
@@ -25,7 +25,7 @@ def same_operand(a: Value | None, b: Value | None) -> bool:
 
 
 def operand_orders(node: Node) -> list[tuple[Value, Value]]:
-    """A node's two operands as they stand, and swapped too if it commutes. Nothing unless it has two."""
+    """Return a binary node's operands in order, and also swapped if it commutes. Return [] for other nodes."""
     if len(node.operands) != 2:
         return []
     a, b = node.operands

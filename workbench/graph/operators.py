@@ -1,4 +1,4 @@
-"""What the operator specification says: schemas, defaults, and the families that passes share."""
+"""Looks up operator schemas and defaults, and lists the families of operators that passes share."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class Signature:
 
 @cache
 def signature(domain: str, op_type: str, opset: int) -> Signature | None:
-    """The operator as it is at an opset, or None where it does not exist."""
+    """Return the version of an operator that an opset has, or None if it has none."""
     try:
         schema = defs.get_schema(op_type, opset, domain)
     except (defs.SchemaError, TypeError):
@@ -98,7 +98,7 @@ def decode(attribute: AttributeProto) -> Any:
 
 
 def standard(domain: str) -> str:
-    """The domain, with the standard one's two spellings made one."""
+    """Return the domain, with "ai.onnx" normalised to ""."""
     return "" if domain == "ai.onnx" else domain
 
 

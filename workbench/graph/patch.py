@@ -1,4 +1,4 @@
-"""The only way to change a model."""
+"""Defines the patch, an invertible edit that is the only way to change a model."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from workbench.graph.nodes import Initializer, Node, Value
 
 @dataclass(frozen=True, eq=False)
 class Patch:
-    """Records to take out and records to put in. Each knows its graph and position, so the inverse is a swap."""
+    """The records to remove and to add. Each holds its graph and position, so the inverse swaps the two lists."""
 
     removed: tuple[Node, ...] = ()
     added: tuple[Node, ...] = ()
@@ -25,7 +25,7 @@ class Patch:
     next_id: tuple[int, int] = (0, 0)
     #: The claim that the check tests: each old value, and the new one that stands for it.
     equals: tuple[tuple[Value, Value], ...] = ()
-    #: What will be known about the values that it defines, for those who look before it is applied.
+    #: The facts of the values that the patch defines, for code that needs them before it is applied.
     facts: Mapping[Value, Fact] = field(default_factory=dict)
 
     def inverse(self) -> Patch:
@@ -41,17 +41,17 @@ class Patch:
 
     @property
     def is_global(self) -> bool:
-        """Whether it changes something and claims nothing, so that only a run of the whole model can check it."""
+        """Whether only a run of the whole model can check the patch, because it names no values that must be equal."""
         return not self.equals and bool(self.header or self.added)
 
     @property
     def deleted(self) -> list[Node]:
-        """The removed nodes, less those that are only rewired."""
+        """The removed nodes, except those that are only rewired."""
         kept = {node.id for node in self.added}
         return [node for node in self.removed if node.id not in kept]
 
     @property
     def created(self) -> list[Node]:
-        """The added nodes, less those that are only rewired."""
+        """The added nodes, except those that are only rewired."""
         kept = {node.id for node in self.removed}
         return [node for node in self.added if node.id not in kept]

@@ -1,4 +1,4 @@
-"""Copies foreign nodes into a graph under fresh names: a branch, a function's body, a converter's result."""
+"""Replaces a node by copies of other nodes under fresh names, such as a branch or a function's body."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def splice(
 ) -> list[Node]:
     """Put `nodes` in the place of `at`, so that the values named `outputs` stand for its outputs.
 
-    `known` says what the names that they read mean here; any other must be visible at `at`.
+    `known` maps names that the nodes read to values of this model. Any other name must be in scope at `at`.
     """
     values, added = dict(known), []
     taken: dict[str, Value] = {}
@@ -58,7 +58,7 @@ def splice(
 
 
 def constants(edit: Edit, at: Node, tensors: Mapping[str, Tensor]) -> dict[str, Value | None]:
-    """New initializers for a foreign graph's, by their names there."""
+    """Add an initializer for each tensor, and return the new values under the tensors' old names."""
     return {name: edit.constant(tensor, at.graph, name.rpartition("/")[2]) for name, tensor in tensors.items()}
 
 

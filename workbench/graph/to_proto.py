@@ -1,4 +1,4 @@
-"""Turns the records back into protos. What no patch touched comes out as it went in."""
+"""Turns the graph's records back into protos. Whatever no patch touched is written as it was loaded."""
 
 from __future__ import annotations
 

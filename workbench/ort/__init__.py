@@ -1,1 +1,1 @@
-"""What onnxruntime's own optimizer does to a model, what it leaves, and what would make it do more."""
+"""Reports what onnxruntime's own optimizer does to a model, what it leaves, and what would make it fuse more."""

@@ -1,4 +1,4 @@
-"""Runs onnxruntime's optimizer on a model for a report, and on request the search for a repair."""
+"""Implements `runtime`, which reports on onnxruntime's optimizer and on request searches for a repair."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from workbench.worker.process import TIME_LIMIT
 
 #: Seconds that the search for a repair may take, unless the user says otherwise.
 BUDGET = 60.0
-#: The tolerance for a quantised model. Integer kernels round otherwise than the floats that they stand for.
+#: The tolerance for a quantised model. Integer kernels round differently from the float nodes that they replace.
 _QUANTISED = 0.1
 
 
@@ -40,37 +40,43 @@ def _operators(outcome: Outcome) -> dict[str, int]:
     return dict(count_operators(outcome.model.nodes.values()).most_common()) if outcome.model else {}
 
 
-def _observe(engine: Engine, lab: Experiments, verify: Callable[[Optimized], Check]) -> tuple[RuntimeReport, Outcome]:
+def _observe(
+    engine: Engine, experiments: Experiments, verify: Callable[[Optimized], Check]
+) -> tuple[RuntimeReport, Outcome]:
     graph = engine.model
-    path = lab.files.put(graph)
-    outcome, check = lab.optimize(path), verify(lab.side(path))
+    path = experiments.files.put(graph)
+    outcome, check = experiments.optimize(path), verify(experiments.side(path))
     failed = check.verdict is Verdict.FAIL
     if outcome.failure and check.verdict is Verdict.PASS:
         check = replace(check, reason=f"{check.reason}, but the optimised graph cannot be read: {outcome.failure}")
     report = RuntimeReport(
-        lab.version,
-        lab.settings.level,
-        lab.settings.provider,
+        experiments.version,
+        experiments.settings.level,
+        experiments.settings.provider,
         graph.node_count,
         outcome.model.node_count if outcome.model else None,
         _operators(outcome),
-        tuple(timeline(lab, path, graph, outcome)),
+        tuple(timeline(experiments, path, graph, outcome)),
         check,
-        culprits(lab, path, lambda side: verify(side).verdict is Verdict.FAIL) if failed else (),
+        culprits(experiments, path, lambda side: verify(side).verdict is Verdict.FAIL) if failed else (),
         unfused(engine, outcome.model) if outcome.model else (),
     )
     return report, outcome
 
 
 def _conclude(
-    session: Session, lab: Experiments, search: Search, report: RuntimeReport, verify: Callable[[Optimized], Check]
+    session: Session,
+    experiments: Experiments,
+    search: Search,
+    report: RuntimeReport,
+    verify: Callable[[Optimized], Check],
 ) -> Repair:
     engine = engine_of(session)
     model, check, left, measured = search.outcome.model, report.check, report.unfused, None
     if model is not None and search.causes:
-        check, left = verify(lab.side(lab.files.put(engine.model))), unfused(engine, model)
+        check, left = verify(experiments.side(experiments.files.put(engine.model))), unfused(engine, model)
         if engine.checker and engine.checker.feeds and not obstacle_to_running(engine.model):
-            measured = latency_with(engine, lab.settings)
+            measured = latency_with(engine, experiments.settings)
     return Repair(
         session,
         tuple(search.causes),
@@ -115,7 +121,7 @@ def runtime(
         raise_opset(opset)
     session = Session(model, [], feeds=feeds, shapes=shapes, custom_ops=custom_ops, time_limit=time_limit)
     engine = engine_of(session)
-    lab = Experiments(engine.runtime, level, provider)
+    experiments = Experiments(engine.runtime, level, provider)
     try:
         reference = Reference(engine.model, engine.runtime, engine.given)
         quantised = any(engine.model.by_op[op] for op in operators.QUANTISERS)
@@ -125,14 +131,14 @@ def runtime(
             obstacle = obstacle_to_running(engine.model)
             return Check(Verdict.UNCHECKED, obstacle) if obstacle else reference.against(side, relative)
 
-        report, outcome = _observe(engine, lab, verify)
+        report, outcome = _observe(engine, experiments, verify)
         if not repair:
             session.close()
             return report
         # Where the optimizer breaks the model as it is, that failure is no reason to refuse a respelling.
-        search = Search(engine, lab, outcome, None if report.culprits else verify, opset)
+        search = Search(engine, experiments, outcome, None if report.culprits else verify, opset)
         with progress_bar("experiments", progress) as tick:
             search.run(budget, tick)
-        return replace(report, repair=_conclude(session, lab, search, report, verify))
+        return replace(report, repair=_conclude(session, experiments, search, report, verify))
     finally:
-        lab.files.close()
+        experiments.files.close()

@@ -1,4 +1,4 @@
-"""Asks the installed onnxruntime what its optimizer makes of a model, with any of its transformers turned off."""
+"""Runs the installed onnxruntime's optimizer on a model, with any of its transformers turned off."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from workbench.worker.client import Runtime
 from workbench.worker.process import CrashError
 
 #: Rules that can be turned off one by one, though the log names only the transformer that runs them all. The list
-#: merely sharpens a name: a rule that is missing here is reported as that transformer.
+#: only makes a report more precise: a rule that is missing here is reported as that transformer.
 _RULES = (
     *("EliminateIdentity", "EliminateSlice", "EliminateDropout", "UnsqueezeElimination", "ExpandElimination"),
     *("CastElimination", "CastChainElimination", "PreShapeNodeElimination", "NoopElimination", "DivMulFusion"),
@@ -34,7 +34,7 @@ _RULES = (
 _TRIVIAL = '<ir_version: 7, opset_import: ["": 13]> trivial (float[1] x) => (float[1] y) { y = Neg(x) }'
 
 
-def _works(node: Node) -> bool:
+def _works_on_data(node: Node) -> bool:
     facts = [value.raw_fact for value in node.results]
     on_data = any(not fact.fixed and fact.content is None and fact.element not in SIGNED for fact in facts)
     # onnxruntime puts in Casts and takes them out as its kernels need.
@@ -42,13 +42,13 @@ def _works(node: Node) -> bool:
 
 
 def workload(model: Model) -> Counter[str]:
-    """The operators that work on data, as against those that work out constants, shapes and indices."""
-    return count_operators(filter(_works, model.nodes.values()))
+    """Count the operators that work on data, leaving out those that compute constants, shapes and indices."""
+    return count_operators(filter(_works_on_data, model.nodes.values()))
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What the optimizer made of one model."""
+    """The result of running the optimizer on one model."""
 
     #: None where it failed.
     model: Model | None
@@ -91,14 +91,17 @@ class Experiments:
         finally:
             result.unlink(missing_ok=True)
         if model:
-            # Its pictures may be drawn after the stage is gone.
+            # Its pictures may be drawn after the temporary files are deleted.
             for file in model.folder.files.values():
                 file.hold()
         return Outcome(model, fired, failure)
 
     @cached_property
     def transformers(self) -> tuple[str, ...]:
-        """All that run, in order. A model that stops the optimizer shows only some, so a harmless one is asked."""
+        """All transformers, in the order in which they run.
+
+        They are listed from a trivial model, since a model that makes the optimizer fail shows only some.
+        """
         path, earlier, self._ran = self.files.fresh_path(), self._ran, {}
         path.write_bytes(parser.parse_model(_TRIVIAL).SerializeToString())
         self.optimize(path)
@@ -107,8 +110,8 @@ class Experiments:
     def all_but(self, enabled: Sequence[str]) -> list[str]:
         return [name for name in self.transformers if name not in enabled]
 
-    def sharpened(self, transformer: str, goes_away: Callable[[Sequence[str]], bool]) -> str:
-        """The one rule of a rule-based transformer without which an effect goes away, or else its own name."""
+    def responsible_rule(self, transformer: str, goes_away: Callable[[Sequence[str]], bool]) -> str:
+        """Return the rule of a rule-based transformer that causes an effect, or else the transformer's own name."""
         if "RuleBased" not in transformer or not goes_away(_RULES):
             return transformer
         rule = _RULES[first_true(len(_RULES), lambda count: goes_away(_RULES[:count])) - 1]
@@ -116,7 +119,7 @@ class Experiments:
 
 
 def first_true(last: int, holds: Callable[[int], bool]) -> int:
-    """By bisection, the least number from 1 for which something holds that does not for 0 and does for `last`."""
+    """Find by bisection the least number for which `holds` is true. It must be false for 0 and true for `last`."""
     low = 0
     while last - low > 1:
         middle = (low + last) // 2

@@ -1,4 +1,4 @@
-"""How long a run takes in onnxruntime, before and after a session's steps."""
+"""Measures how long a model takes in onnxruntime, before and after a session's steps."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from workbench.worker.process import RunError
 
 @dataclass(frozen=True, repr=False)
 class Latency:
-    """Median seconds a run, on one thread, with onnxruntime's optimizer on."""
+    """The median seconds for one inference, on one thread, with onnxruntime's optimizer on."""
 
     before: float
     after: float
@@ -27,7 +27,7 @@ class Latency:
 
 
 def latency(session: Session) -> Latency:
-    """The model as it was loaded against the model as it stands, on the session's first feed."""
+    """Time the original model and the current one, on the session's first feed."""
     return latency_with(engine_of(session), optimizer.Settings())
 
 
@@ -36,7 +36,7 @@ def latency_with(engine: Engine, settings: optimizer.Settings) -> Latency:
     runtime, model = engine.runtime, engine.model
     if obstacle := obstacle_to_running(model):
         raise WorkbenchError(f"The latency cannot be measured: {obstacle}.")
-    stage = ModelFiles(runtime)
+    files = ModelFiles(runtime)
     settings = replace(settings, libraries=runtime.programs.libraries)
     try:
         with engine.lock:
@@ -44,9 +44,9 @@ def latency_with(engine: Engine, settings: optimizer.Settings) -> Latency:
             if not (feeds := checker.feeds):
                 raise WorkbenchError(f"The latency cannot be measured: {checker.why_no_feeds}")
             # The loaded proto is never changed, so it gives the original without moving the history.
-            paths = [str(stage.put(each)) for each in (Model(model.proto, model.folder), model)]
-        return Latency(*runtime.call(optimizer.race, paths, settings, feeds[0]))
+            paths = [str(files.put(each)) for each in (Model(model.proto, model.folder), model)]
+        return Latency(*runtime.call(optimizer.time_models, paths, settings, feeds[0]))
     except RunError as error:
         raise WorkbenchError(f"The latency cannot be measured: {cause(error)}") from None
     finally:
-        stage.close()
+        files.close()

@@ -1,4 +1,4 @@
-"""Puts states of a model on disk for onnxruntime's optimizer, which must see the weights as constants."""
+"""Writes a model to temporary files for onnxruntime's optimizer, which must see the weights as constants."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ _INLINE = 1024
 
 
 def obstacle_to_running(model: Model) -> str:
-    """The check puts Casts around bfloat16 inputs and outputs. Here they would change what is being looked at."""
+    """Return why the model cannot be run as it is, or "".
+
+    The check adds Casts around bfloat16 inputs and outputs, but here those would change what the optimizer does.
+    """
     if any(value.element == TensorProto.BFLOAT16 for value in (*model.main.inputs, *model.main.outputs)):
         return "onnxruntime cannot be fed bfloat16, or give it, through numpy"
     return ""
@@ -33,7 +36,7 @@ class ModelFiles:
     """A temporary folder of model files that share one data file, to which each weight is written once."""
 
     def __init__(self, runtime: Runtime) -> None:
-        # Inside the session's own, which the worker removes if this process is killed.
+        # This lies inside the session's temporary folder, which the worker removes if this process is killed.
         with temporary_space():
             self._folder = tempfile.TemporaryDirectory(dir=runtime.programs.folder, ignore_cleanup_errors=True)
         self.close = weakref.finalize(self, self._folder.cleanup)
@@ -45,7 +48,7 @@ class ModelFiles:
         return self.folder / f"{next(self._numbers)}.onnx"
 
     def put(self, model: Model) -> Path:
-        """Write the model as it stands. A node without a name gets its label, by which it can be found again."""
+        """Write the current model. An unnamed node is named by its label, so that it can be found in the result."""
         path = self.fresh_path()
         labels = {node.output.name: node.label for node in model.main.nodes.values() if node.results}
         with temporary_space():
@@ -60,7 +63,7 @@ class ModelFiles:
         if tensor.size <= _INLINE or tensor.element not in NATIVE:
             inline(tensor, into)
             return
-        # Each experiment folds the same constants anew, so those go by their data.
+        # Each experiment folds the same constants anew, so those are keyed by their data.
         key = tensor if tensor.proto is not None else tensor.identity
         if key not in self._offsets:
             with (self.folder / "weights").open("ab") as file:

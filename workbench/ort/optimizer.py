@@ -1,4 +1,7 @@
-"""Drives onnxruntime with its own optimizer on. This is the child's code, so it imports neither onnx nor the graph."""
+"""Runs onnxruntime with its own optimizer on.
+
+This code runs in the worker, so it imports neither onnx nor the graph.
+"""
 
 from __future__ import annotations
 
@@ -63,8 +66,8 @@ class Optimized:
 
 
 @contextmanager
-def _listening(lines: list[str]) -> Iterator[None]:
-    """onnxruntime logs from C++, straight to descriptor 2."""
+def _capturing_log(lines: list[str]) -> Iterator[None]:
+    """Capture onnxruntime's log, which it writes from C++ straight to file descriptor 2."""
     kept = os.dup(2)
     with tempfile.TemporaryFile() as file:
         os.dup2(file.fileno(), 2)
@@ -78,13 +81,16 @@ def _listening(lines: list[str]) -> Iterator[None]:
 
 
 def optimize(path: str, settings: Settings, result: str) -> tuple[list[tuple[str, bool]], str]:
-    """Write the optimised model. Gives each transformer that ran, whether it changed anything, and what went wrong."""
+    """Write the optimised model.
+
+    Return each transformer that ran with whether it changed anything, and the error message if it failed.
+    """
     options = _options(settings)
     options.optimized_model_filepath, options.log_severity_level = result, 1
     options.add_session_config_entry("session.disable_prepacking", "1")
     lines: list[str] = []
     failure = ""
-    with _listening(lines):
+    with _capturing_log(lines):
         try:
             _session(path, settings, options)
         except Exception as error:
@@ -93,8 +99,11 @@ def optimize(path: str, settings: Settings, result: str) -> tuple[list[tuple[str
     return [(match[1], match[2] != "0") for match in found if match], failure
 
 
-def race(paths: Sequence[str], settings: Settings, feed: Mapping[str, Any]) -> list[float]:
-    """Each model's median seconds a run. They take turns, so that a busy machine slows all alike."""
+def time_models(paths: Sequence[str], settings: Settings, feed: Mapping[str, Any]) -> list[float]:
+    """Return each model's median seconds for one inference.
+
+    The models take turns, so that a busy machine slows all alike.
+    """
     runs = [Optimized(path, settings).compiled() for path in paths]
     for run in runs:
         run(feed)

@@ -1,4 +1,4 @@
-"""What `runtime` gives."""
+"""Defines the records that `runtime` returns."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def _sites_json(sites: Sequence[Unfused]) -> list[dict[str, Any]]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cause:
-    """Why onnxruntime held back: what it does once some respellings are made."""
+    """One reason why onnxruntime did not fuse something, with the respellings after which it does."""
 
     transformers: tuple[str, ...]
     conditions: tuple[str, ...]
@@ -45,7 +45,7 @@ class Cause:
 class Repair(display.Shown):
     """The respellings after which onnxruntime fuses more."""
 
-    #: Has each edit as a step: save its model, or undo a step and reject it.
+    #: A session with each respelling as a step. Save its model, or undo a step and reject it.
     session: Session
     causes: tuple[Cause, ...]
     #: What onnxruntime leaves of the repaired model.

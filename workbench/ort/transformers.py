@@ -1,4 +1,4 @@
-"""Which of onnxruntime's transformers changed what, broke a model, or made a fusion."""
+"""Finds out which of onnxruntime's transformers changed what, broke a model, or made a fusion."""
 
 from __future__ import annotations
 
@@ -37,11 +37,11 @@ class Transformation(display.Shown):
         return f"<{self.transformer}: {self.nodes_before} → {self.nodes_after} nodes, {self.summary}>"
 
 
-def timeline(lab: Experiments, path: Path, model: Model, full: Outcome) -> Iterator[Transformation]:
-    """Turn on the transformers that fired, one more each time."""
+def timeline(experiments: Experiments, path: Path, model: Model, full: Outcome) -> Iterator[Transformation]:
+    """Yield what each transformer that fired changes, by turning them on one after another."""
     for count, name in enumerate((LOADING, *full.fired)):
         last = count == len(full.fired)
-        now = (full if last else lab.optimize(path, lab.all_but(full.fired[:count]))).model
+        now = (full if last else experiments.optimize(path, experiments.all_but(full.fired[:count]))).model
         if now is None:
             continue
         if regions := changed_regions(Pairing(model, now)):
@@ -53,15 +53,15 @@ def timeline(lab: Experiments, path: Path, model: Model, full: Outcome) -> Itera
         model = now
 
 
-def culprits(lab: Experiments, path: Path, is_broken: Callable[[Optimized], bool]) -> tuple[str, ...]:
-    """What has to be turned off to mend a model that the optimizer breaks. Two transformers may share a fault."""
-    order, found = lab.transformers, list[str]()
+def culprits(experiments: Experiments, path: Path, is_broken: Callable[[Optimized], bool]) -> tuple[str, ...]:
+    """Return the transformers that must be turned off for a broken model to work. Two may share a fault."""
+    order, found = experiments.transformers, list[str]()
 
     def broken(count: int, rules: Sequence[str] = ()) -> bool:
-        return is_broken(lab.side(path, [*order[count:], *found, *rules]))
+        return is_broken(experiments.side(path, [*order[count:], *found, *rules]))
 
     def blamed(count: int) -> str:
-        return lab.sharpened(order[count - 1], lambda rules: not broken(count, rules))
+        return experiments.responsible_rule(order[count - 1], lambda rules: not broken(count, rules))
 
     if broken(0):
         return (LOADING,)
@@ -70,13 +70,13 @@ def culprits(lab: Experiments, path: Path, is_broken: Callable[[Optimized], bool
     return tuple(dict.fromkeys(found))
 
 
-def credited_with(lab: Experiments, path: Path, before: Outcome, now: Outcome) -> tuple[str, ...]:
-    """The transformers without which a new operator does not come, or a pattern's hallmark does not go."""
+def credited_with(experiments: Experiments, path: Path, before: Outcome, now: Outcome) -> tuple[str, ...]:
+    """Return the transformers that are needed to create each new operator, or to remove a pattern's key operator."""
     made, gone = now.work - before.work, before.work - now.work
 
     @functools.cache
     def work(*disabled: str) -> Counter[str]:
-        return lab.optimize(path, disabled).work
+        return experiments.optimize(path, disabled).work
 
     def undone(op: str, disabled: Sequence[str]) -> bool:
         count = work(*disabled)[op]
@@ -88,5 +88,5 @@ def credited_with(lab: Experiments, path: Path, before: Outcome, now: Outcome) -
     for op in [*made, *(op for op in gone if op in KEY_OPERATORS.values())] or list(gone)[:1]:
         if not (credited and undone(op, credited)):
             found = itertools.islice((name for name in order if undone(op, [name])), 1)
-            credited += [lab.sharpened(name, functools.partial(undone, op)) for name in found]
+            credited += [experiments.responsible_rule(name, functools.partial(undone, op)) for name in found]
     return tuple(credited)

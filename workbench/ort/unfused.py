@@ -1,4 +1,4 @@
-"""The sites that the workbench's own patterns recognise, and that onnxruntime's optimizer leaves as they are."""
+"""Finds the sites that the workbench's own patterns recognise and that onnxruntime's optimizer leaves unfused."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from workbench.session.engine import Engine
 from workbench.session.history import Decision
 from workbench.session.stepper import NOT_CHECKED
 
-#: Each pattern, and the operator that no fusion of it leaves standing.
+#: Each pattern's key operator, which every fusion of the pattern removes.
 KEY_OPERATORS = {
     "gelu_tanh": "Tanh",
     "gelu_erf": "Erf",
@@ -39,16 +39,16 @@ TIDYING = {
     "merge_duplicates": "equal nodes are merged",
     "sum_to_add": "Sum is written as Add",
 }
-#: Blockers that hold back our replacement, at a site that is the pattern all the same.
+#: Blockers that prevent our own replacement although the site does match the pattern.
 _INCIDENTAL = (Kind.OPSET, Kind.ESCAPES, Kind.DTYPE)
-#: Passes that take more steps than this undo each other.
-_STEPS_A_NODE = 4
+#: Passes that take more steps than this for each node are assumed to undo each other.
+_STEPS_PER_NODE = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Unfused(display.Shown):
     pattern: str
-    #: The label of the node that the site is known by.
+    #: The label of the site's key operator, or else of its anchor.
     at: str
     nodes: tuple[Node, ...]
 
@@ -57,10 +57,13 @@ class Unfused(display.Shown):
 
 
 def apply_unchecked(engine: Engine, passes: Sequence[Pass]) -> bool:
-    """Accept what these passes propose, within an excursion of the session's history. True if they come to an end."""
+    """Accept all proposals of these passes without checks, and return True if they come to an end.
+
+    Call it inside `History.temporary_steps`.
+    """
     history = engine.history
     agenda = Agenda(history, engine.runtime, passes)
-    for _ in range(_STEPS_A_NODE * len(engine.model.nodes) + 16):
+    for _ in range(_STEPS_PER_NODE * len(engine.model.nodes) + 16):
         if (proposal := agenda.next()) is None:
             return True
         history.record(Decision.ACCEPT, proposal, True, NOT_CHECKED)
@@ -68,13 +71,13 @@ def apply_unchecked(engine: Engine, passes: Sequence[Pass]) -> bool:
 
 
 def unfused(engine: Engine, optimised: Model) -> tuple[Unfused, ...]:
-    """The sites of the session's model that are still there in what onnxruntime made of it."""
+    """Return the sites of the session's model that remain in onnxruntime's optimised model."""
     model, left = engine.model, optimised.nodes.values()
     names = {(node.op, name) for node in left for name in (node.label, *(value.name for value in node.results))}
-    staged = set(model.nodes)
+    original_ids = set(model.nodes)
 
-    def stands(node: Node) -> bool:
-        if node.id not in staged:
+    def remains(node: Node) -> bool:
+        if node.id not in original_ids:
             # It comes out of a local function, so onnxruntime has a name of its own for it.
             return len(optimised.by_op[node.op]) >= len(model.by_op[node.op])
         return (node.op, node.label) in names or (node.op, node.output.name) in names
@@ -89,7 +92,7 @@ def unfused(engine: Engine, optimised: Model) -> tuple[Unfused, ...]:
                 if not finding or not finding.near or any(b.kind not in _INCIDENTAL for b in finding.blockers):
                     continue
                 mark = next((n for n in finding.nodes if n.op == KEY_OPERATORS[owner.name]), node)
-                # Where onnxruntime lacks a kernel it expands an operator, which is no fusion either.
-                if stands(mark) or 2 * sum(map(stands, finding.nodes)) > len(finding.nodes):
+                # Where onnxruntime lacks a kernel it expands an operator, which is not a fusion either.
+                if remains(mark) or 2 * sum(map(remains, finding.nodes)) > len(finding.nodes):
                     sites.setdefault(mark, Unfused(owner.name, mark.label, finding.nodes))
     return tuple(sites.values())

@@ -1,1 +1,1 @@
-"""Pending sites, decisions, history, explanations and traces."""
+"""Steps through a model's optimisation: pending sites, decisions, history, explanations and traces."""

@@ -1,4 +1,7 @@
-"""Which sites are pending. After a step only the sites that read something it changed are looked at again."""
+"""Keeps the worklist of pending sites.
+
+After a step, only the sites that read something it changed are examined again.
+"""
 
 from __future__ import annotations
 
@@ -16,11 +19,11 @@ from workbench.rules.protocol import Context, Pass, Runtime
 from workbench.rules.visit import ModelVisitor
 from workbench.session.history import History, site_keys
 
-_WHOLE = -1
+_WHOLE_MODEL = -1
 
 
 class _Queue:
-    """One pass's nodes that are ready or not yet looked at, in the order of the graph."""
+    """The nodes at which one pass is ready or has not yet looked, in the order of the graph."""
 
     def __init__(self, owner: Pass) -> None:
         self.owner = owner
@@ -31,7 +34,7 @@ class _Queue:
         self.reset = True
 
     def push(self, node: Node | None) -> None:
-        key = node.id if node else _WHOLE
+        key = node.id if node else _WHOLE_MODEL
         if not self.reset and key not in self.unseen:
             self.unseen.add(key)
             self.ready.pop(key, None)
@@ -40,11 +43,13 @@ class _Queue:
     def refill(self, model: Model) -> None:
         ops = self.owner.ops
         nodes = model.nodes.values() if ops is None else [node for op in ops for node in model.by_op[op].values()]
-        self.heap = [((), _WHOLE)] if self.owner.whole_model else sorted((node.order, node.id) for node in nodes)
+        self.heap = [((), _WHOLE_MODEL)] if self.owner.whole_model else sorted((node.order, node.id) for node in nodes)
         self.unseen, self.ready, self.reset = {key for _, key in self.heap}, {}, False
 
 
 class Agenda:
+    """The pending sites of all passes, with one queue for each pass."""
+
     def __init__(self, history: History, runtime: Runtime, passes: Sequence[Pass]) -> None:
         self.history, self.model, self.runtime = history, history.model, runtime
         self.set_passes(passes)
@@ -69,6 +74,7 @@ class Agenda:
         return self._by_op[op]
 
     def _catch_up(self) -> None:
+        """Queue again every site that read something which has changed since the last call."""
         touched, nodes = self.model.touched, self.model.nodes
         if Model.EVERYTHING in touched:
             self.set_passes(self.passes)
@@ -80,7 +86,7 @@ class Agenda:
                     for queue in self._queues_for(nodes[topic].op):
                         queue.push(nodes[topic])
                 for queue, key in self._watchers.pop(topic, ()):
-                    if key == _WHOLE or key in nodes:
+                    if key == _WHOLE_MODEL or key in nodes:
                         queue.push(nodes.get(key))
         touched.clear()
 
@@ -99,14 +105,17 @@ class Agenda:
             for topic in seen:
                 self._watchers[topic].add((queue, key))
         queue.unseen.discard(key)
-        if proposal and not self.history.holding(owner.name, node):
+        if proposal and not self.history.blocking_step(owner.name, node):
             queue.ready[key] = proposal
             return proposal
         queue.ready.pop(key, None)
         return None
 
     def next(self, only: Collection[str] | None = None) -> Proposal | None:
-        """The first pending proposal, by the order of passes and then of nodes. `only` names the passes to ask."""
+        """Return the first pending proposal, by the order of passes and then of nodes.
+
+        `only` names the passes to ask.
+        """
         self._catch_up()
         context = self.context
         for queue in self._queues:
@@ -128,26 +137,29 @@ class Agenda:
         return None
 
     def advance(self, seconds: float = math.inf) -> bool:
-        """Look at sites until the time is up, which keeps a view responsive. True once none is left to look at."""
+        """Examine sites until the time is up, which keeps a view responsive. Return True if none is left."""
         deadline = time.monotonic() + seconds
         self._catch_up()
         context = self.context
         for queue in self._queues:
             if queue.reset:
                 queue.refill(self.model)
-            moved = [key for key, known in queue.ready.items() if self._has_moved(known)]
+            moved = [key for key, known in queue.ready.items() if self._is_outdated(known)]
             for key in [*sorted(queue.unseen), *moved]:
                 self._look(queue, key, context)
                 if time.monotonic() > deadline:
                     return False
         return True
 
-    def _has_moved(self, known: Proposal) -> bool:
-        """Whether its anchor has been rewired since or, where it is about the whole model, anything has changed."""
+    def _is_outdated(self, known: Proposal) -> bool:
+        """Return True if the proposal's anchor has been rewired or, if it has no anchor, if the model has changed."""
         return not known.anchor.alive if known.anchor else known.state is not self.model.state
 
     def known(self) -> list[Proposal]:
-        """The pending proposals found so far. One that no later step has affected may date from an earlier state."""
+        """Return the pending proposals found so far.
+
+        One that no later step has affected may date from an earlier state.
+        """
         found: list[Proposal] = []
         for queue in self._queues:
             ready = (known for known in queue.ready.values() if known.anchor is None or known.anchor.alive)

@@ -1,4 +1,4 @@
-"""The working parts of one session, and the lock around them."""
+"""Holds the graph, history, agenda and checker of one session under one lock."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def _release(checker: Checker | None, runtime: Runtime) -> None:
 
 
 class Engine:
-    """`Session` is its public face. The package's own views and commands need more, and work with it directly."""
+    """The implementation behind `Session`. The package's own views and commands use it directly."""
 
     def __init__(
         self,
@@ -76,6 +76,7 @@ class Engine:
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
+        """Hold the lock during a change, and notify the observers afterwards."""
         try:
             with self.lock:
                 self.require_open()
@@ -86,7 +87,7 @@ class Engine:
 
     @contextlib.contextmanager
     def deciding(self) -> Iterator[None]:
-        """A new decision ends the possibility of redoing."""
+        """Like `changing`, but defer Ctrl-C, and discard the undone steps if a new step is made."""
         with self.changing(), interrupts.deferred(lambda: None):
             count = len(self.history.steps)
             try:
@@ -105,7 +106,7 @@ class Engine:
             self.agenda.set_passes([*self._requested, *catalogue.resolve(passes, self.passes)])
 
     def request(self, opset: int | None, shapes: Mapping[str, Sequence[int]] | None) -> list[Pass]:
-        """Put the steps that the user asked for before all passes. One that is blocked stays pending."""
+        """Put the steps that options asked for ahead of all passes. One that is blocked stays pending."""
         chosen = self.passes
         self._opset, self._requested = opset, [] if opset is None else [raise_opset(opset)]
         if shapes:
@@ -124,7 +125,7 @@ class Engine:
             return self.checker.whole() if self.checker else NOT_CHECKED
 
     def current(self, proposal: Proposal) -> Proposal:
-        """The proposal as it is for the present graph, provided that its site is still there."""
+        """Return the proposal as its pass makes it for the current graph, or raise StaleError if its site is gone."""
         if proposal.state is self.model.state:
             return proposal
         owner = self.explainer.known_passes.get(proposal.pass_name)
@@ -132,16 +133,19 @@ class Engine:
         same = proposal.anchor is None or (anchor is not None and anchor.memo is proposal.anchor.memo)
         finding = owner.look(anchor, self.agenda.context) if owner and same else None
         if finding is None or finding.proposal is None:
-            raise StaleError(f"{proposal!r} is stale: its site has changed since, or is in another session. Ask again.")
+            raise StaleError(
+                f"{proposal!r} is stale: its site has changed, or belongs to another session. "
+                "Call `propose()` or `proposals()` again."
+            )
         return finding.proposal
 
     def accept_quickly(self, proposal: Proposal) -> Step:
-        """With the region check alone. The caller owes the step its model check."""
+        """Accept a proposal with the region check alone. The caller must add the model check later."""
         with self.deciding():
             return self.stepper.accept(self.current(proposal), whole=False)
 
     def add_model_check(self, step: Step, check: Check) -> Step | None:
-        """The step with the verdict of a model check that ran in the background. None if it has been undone."""
+        """Add the verdict of a background model check to a step. Return the new step, or None if it was undone."""
         with self.changing():
             if not self.history.stands(step):
                 return None
@@ -149,7 +153,7 @@ class Engine:
             return checked
 
     def play(self, moves: Sequence[Move]) -> list[Step]:
-        """Make a remedy's decisions, up to one that fails its check."""
+        """Make a remedy's decisions, and stop after the first one that fails its check."""
         steps = []
         for move in moves:
             if move.decision is not Decision.ACCEPT:

@@ -1,4 +1,4 @@
-"""Every decision in order, and the cursor that undo and redo move."""
+"""Records every decision in order, and undoes and redoes them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from workbench.graph.nodes import Node
 from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Target
 
-#: A site, by its pass and a loaded node that its anchor stands for.
+#: Identifies a site by the name of its pass and the id of a loaded node that its anchor stands for.
 SiteKey = tuple[str, int]
 
 
@@ -58,7 +58,7 @@ class Step(display.Shown):
 
     @property
     def outcome(self) -> str:
-        """What became of it, in a word or two."""
+        """The result of the decision in a word or two, such as "accepted" or "rolled back"."""
         if self.decision is not Decision.ACCEPT:
             return _OUTCOMES[self.decision]
         if not self.applied:
@@ -89,14 +89,15 @@ class History:
 
     @property
     def timeline(self) -> list[Step]:
-        """The steps that stand, and after them those that can be redone."""
+        """The current steps, followed by those that can be redone."""
         return [*self.steps, *reversed(self.undone)]
 
     def stands(self, step: Step) -> bool:
+        """Return True if the step is in the history and has not been undone."""
         return self.steps[step.number - 1 : step.number] == [step]
 
-    def holding(self, pass_name: str, anchor: Node | None) -> Step | None:
-        """The step that rejected this site, or failed at it, if that still stands."""
+    def blocking_step(self, pass_name: str, anchor: Node | None) -> Step | None:
+        """Return the step that rejected this site or failed at it, unless the site has been reopened since."""
         if not self._marks:
             return None
         for key in site_keys(pass_name, anchor):
@@ -128,20 +129,20 @@ class History:
         self._mark(step, True)
 
     def goto(self, count: int) -> None:
-        """Undo or redo until this many steps stand."""
+        """Undo or redo until the history has this many steps."""
         while len(self.steps) > count:
             self.undone.append(self.undo())
         while len(self.steps) < count:
             self.redo(self.undone.pop())
 
     def drop_to(self, count: int) -> None:
-        """Undo until this many steps stand, leaving nothing to redo."""
+        """Undo until the history has this many steps, and discard the undone ones."""
         while len(self.steps) > count:
             self.undo()
 
     @contextmanager
     def temporary_steps(self) -> Iterator[None]:
-        """Whatever is decided inside the `with` block is taken back after it."""
+        """Undo, at the end of the `with` block, every step that was made inside it."""
         count = len(self.steps)
         try:
             yield
@@ -150,7 +151,7 @@ class History:
 
     @contextmanager
     def restoring_position(self) -> Iterator[None]:
-        """Wherever the `with` block goes in time, it ends up where it began."""
+        """Return, at the end of the `with` block, to the point of the history at which it began."""
         count = len(self.steps)
         try:
             yield

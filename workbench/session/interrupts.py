@@ -1,4 +1,4 @@
-"""Lets Ctrl-C end a run between two steps, where the graph is whole."""
+"""Defers Ctrl-C until a run is between two steps, where the graph is consistent."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def deferred(ask_to_stop: Callable[[], None]) -> Iterator[None]:
-    """A first interrupt asks the block to stop, and is raised once it has. A second is raised at once."""
+    """On the first interrupt, call `ask_to_stop` and raise only after the block. A second one is raised at once."""
     if (
         threading.current_thread() is not threading.main_thread()
         or signal.getsignal(signal.SIGINT) is not signal.default_int_handler

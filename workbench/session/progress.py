@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-_PATIENCE = 1.0
+_SECONDS_BEFORE_SHOWING = 1.0
 
 #: Takes how much is done, and what is going on.
 Tick = Callable[[int, str], None]
@@ -16,7 +16,7 @@ Tick = Callable[[int, str], None]
 
 @contextmanager
 def progress_bar(unit: str, wanted: bool) -> Iterator[Tick]:
-    """How much there will be to do is not known ahead, so the bar only counts."""
+    """Yield a function that reports progress. The total is not known in advance, so the bar only counts."""
     visible = wanted and (sys.stderr.isatty() or "ipykernel" in sys.modules)
     started = time.monotonic()
     bar: Any = None
@@ -25,7 +25,7 @@ def progress_bar(unit: str, wanted: bool) -> Iterator[Tick]:
 
         def tick(done: int, text: str) -> None:
             nonlocal bar
-            if visible and bar is None and time.monotonic() - started > _PATIENCE:
+            if visible and bar is None and time.monotonic() - started > _SECONDS_BEFORE_SHOWING:
                 from tqdm.auto import tqdm
 
                 bar = stack.enter_context(tqdm(unit=f" {unit}", leave=False))

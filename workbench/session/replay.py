@@ -1,4 +1,4 @@
-"""A session from a trace."""
+"""Restores a session by replaying a trace on its model."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ from workbench.session.trace.read import Trace
 
 
 def replay(model: ModelSource, trace: str | os.PathLike[str], **options: Any) -> Session:
-    """A session in the state that a trace was saved in. `options` are those of `Session`, for what comes after.
+    """Return a session in the state that a trace was saved in.
+
+    `options` are those of `Session`, and apply to later steps.
 
     The recorded patches are applied as they are: no pass runs, and no code from the trace.
     """

@@ -1,4 +1,4 @@
-"""What a run did, and why it stopped."""
+"""Defines the result of a run: its steps, its check, and why it stopped."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Run:
     """What one call of `Session.run` did, and why it stopped."""
 
     steps: tuple[Step, ...]
-    #: The model against the original.
+    #: The check of the resulting model against the original.
     check: Check
     nodes_before: int
     nodes_after: int

@@ -1,4 +1,4 @@
-"""The Session: one model, the passes to try on it, and the user's decisions."""
+"""Defines `Session`, the public interface for stepping through the optimisation of one model."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from workbench.check.verdict import Check
 from workbench.errors import WorkbenchError
 from workbench.graph.io.files import replacing
 from workbench.graph.io.load import ModelSource, load
-from workbench.graph.io.save import require_spared, save, to_proto
+from workbench.graph.io.save import refuse_overwriting_weights, save, to_proto
 from workbench.graph.nodes import Node, Value
 from workbench.passes import catalogue
 from workbench.passes.catalogue import Passes
@@ -37,7 +37,10 @@ _SITE = "one site of an explanation, such as `explain()[0]`"
 
 
 class _Next(enum.Enum):
-    """The default for a proposal. It is not None, which is the proposal of a blocked site."""
+    """The default argument that means the next proposal.
+
+    None cannot serve, since it is the proposal of a blocked site.
+    """
 
     PROPOSAL = enum.auto()
 
@@ -57,7 +60,7 @@ def _require(given: object, kind: Any, what: str) -> None:
 
 
 class Session:
-    """Steps through the optimisation of one model. As the last line of a notebook cell, it is the workbench.
+    """Steps through the optimisation of one model. As the last line of a notebook cell, it shows the widget.
 
     model: a path, an onnx.ModelProto, bytes or ONNX text. The caller's object is never changed.
     passes: names of shipped passes and rules of your own, in the order to try them; by default all shipped ones.
@@ -100,19 +103,19 @@ class Session:
 
     @property
     def model(self) -> ModelProto:
-        """The model as it stands, as a new proto."""
+        """The current model, as a new proto."""
         with self._engine.lock:
             return to_proto(self._engine.model)
 
     @property
     def node_count(self) -> int:
-        """Nodes other than Constant, those in If, Loop and Scan bodies included."""
+        """The number of nodes other than Constant, including those in If, Loop and Scan bodies."""
         with self._engine.lock:
             return self._engine.model.node_count
 
     @property
     def history(self) -> tuple[Step, ...]:
-        """Every decision that stands, in order."""
+        """The steps in order, without those that were undone."""
         with self._engine.lock:
             return tuple(self._engine.history.steps)
 
@@ -126,18 +129,18 @@ class Session:
         self._engine.set_passes(passes)
 
     def propose(self) -> Proposal | None:
-        """The next proposal, by the order of passes and then of nodes."""
+        """Return the next proposal, by the order of passes and then of nodes, or None if none is pending."""
         with self._engine.lock:
             return self._engine.agenda.next()
 
     def proposals(self) -> list[Proposal]:
-        """All pending proposals. Accepting one may make others that overlap it stale."""
+        """Return all pending proposals. Accepting one may make others that overlap it stale."""
         with self._engine.lock:
             self._engine.agenda.advance()
             return self._engine.agenda.known()
 
     def check(self) -> Check:
-        """The model as it stands against the original."""
+        """Run the current model and the original, and compare their outputs."""
         return self._engine.check()
 
     # Deciding
@@ -148,7 +151,7 @@ class Session:
             return self._engine.stepper.accept(self._chosen(proposal), whole=True, force=force)
 
     def reject(self, proposal: Proposal | _Next | None = _Next.PROPOSAL) -> Step:
-        """Skip a site for good, whatever else is rewritten."""
+        """Reject a proposal, by default the next. Its site is not proposed again, whatever else is rewritten."""
         with self._engine.deciding():
             return self._engine.history.record(Decision.REJECT, self._chosen(proposal), False, NOTHING_TO_CHECK)
 
@@ -160,12 +163,12 @@ class Session:
                 if proposal
                 else "The proposal is None: none is pending, or its site is blocked"
             )
-            raise WorkbenchError(f"{cause}. `explain()` says what holds the passes back.")
+            raise WorkbenchError(f"{cause}. `explain()` says why the passes do not fire.")
         _require(found, Proposal, "a proposal from `propose()` or `proposals()`")
         return self._engine.current(found)
 
     def undo(self) -> Step | None:
-        """Take back the latest decision and give it, or None if there is none."""
+        """Undo the latest step and return it, or return None if there is none."""
         history = self._engine.history
         with self._engine.changing():
             if not history.steps:
@@ -174,7 +177,7 @@ class Session:
             return history.undone[-1]
 
     def redo(self) -> Step | None:
-        """Make the latest undone decision again and give it, or None if there is none."""
+        """Redo the step that was undone last and return it, or return None if there is none."""
         history = self._engine.history
         with self._engine.changing():
             if not history.undone:
@@ -183,7 +186,7 @@ class Session:
             return history.steps[-1]
 
     def goto(self, count: int) -> None:
-        """Undo or redo until this many decisions stand. 0 is the model as it was loaded."""
+        """Undo or redo until the history has this many steps. 0 is the model as it was loaded."""
         with self._engine.changing():
             last = len(self._engine.history.timeline)
             if count not in range(last + 1):
@@ -198,7 +201,7 @@ class Session:
         stop_on_failure: bool = False,
         progress: bool = True,
     ) -> Run:
-        """Accept until nothing is left, or nothing of the pass or passes in `only`.
+        """Accept proposals until none is left, from all passes or from those in `only`.
 
         It stops before a proposal for which `until` is true. A long run shows a progress bar, and Ctrl-C ends it
         between two steps.
@@ -214,7 +217,10 @@ class Session:
     # Asking why not
 
     def explain(self, only: Passes | None = None, *, at: str | Node | Value | None = None) -> Explanation:
-        """Every site, ready or blocked, of all passes or of those in `only`; with `at`, those at a node or value."""
+        """List the ready and blocked sites of all passes, or of those in `only`.
+
+        With `at`, list only the sites at that node or value.
+        """
         _require(at, str | Node | Value | None, "a node, a value, or the name of one for `at`")
         name = at.label if isinstance(at, Node) else at.name if isinstance(at, Value) else at
         explainer = self._engine.explainer
@@ -229,36 +235,38 @@ class Session:
             return self._engine.play(self._engine.explainer.moves(site))
 
     def waive(self, site: Site, blocker: Blocker | None = None, *, force: bool = False) -> Step:
-        """Fire a rule despite a blocker, by default despite all, and let the check show the damage."""
+        """Fire a rule in spite of one blocker, by default of all. The check then shows whether results change."""
         _require(site, Site, _SITE)
         _require(blocker, Blocker | None, "one of the site's blockers")
         with self._engine.deciding():
-            return self._engine.stepper.accept(self._engine.explainer.despite(site, blocker), whole=True, force=force)
+            return self._engine.stepper.accept(
+                self._engine.explainer.waived_proposal(site, blocker), whole=True, force=force
+            )
 
     # Keeping
 
     def save(self, path: _Path) -> None:
-        """Write the model. The old file stays whole until the new one is."""
+        """Save the model. An existing file is replaced only once the new one is completely written."""
         with self._engine.lock:
-            require_spared(self._engine.model, path)
+            refuse_overwriting_weights(self._engine.model, path)
             save(self._engine.model, path)
 
     def save_trace(self, path: _Path) -> None:
         """Write the decisions as JSON, for `replay`. Large tensors go to a file beside it."""
         with self._engine.lock:
-            require_spared(self._engine.model, path)
+            refuse_overwriting_weights(self._engine.model, path)
             save_trace(path, self._engine.history, self._engine.settings)
 
     def save_report(self, path: _Path) -> None:
         """Write one self-contained HTML file with the steps, their pictures and checks, and the blocked sites."""
         with self._engine.lock:
-            require_spared(self._engine.model, path)
+            refuse_overwriting_weights(self._engine.model, path)
             page = display.report(self)
         with replacing(path) as file:
             file.write(page.encode(errors="replace"))
 
     def close(self) -> None:
-        """Free the worker and temporary files now, and not only when the session is collected."""
+        """Release the worker and the temporary files now, instead of when the session is garbage collected."""
         self._engine.close()
 
     def __enter__(self) -> Self:
@@ -276,6 +284,6 @@ class Session:
 
 
 def engine_of(session: Session) -> Engine:
-    """The way in for the package's own views and commands."""
+    """Return a session's engine, for the package's own views and commands."""
     _require(session, Session, "a Session")
     return session._engine

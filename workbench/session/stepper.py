@@ -38,7 +38,10 @@ class Stepper:
         self._forced: tuple[Proposal, Snapshot] | None = None
 
     def baseline(self) -> tuple[int, Snapshot | None]:
-        """What steps are compared with: the original, or else they would all fail for one that the user kept."""
+        """Return the step number and the snapshot that the model check compares with.
+
+        That is the original (0 and None) unless a step was forced, for which every later step would otherwise fail.
+        """
         step = next((step for step in reversed(self.history.steps) if step.forced), None)
         if step is None or self.checker is None:
             return 0, None
@@ -49,7 +52,7 @@ class Stepper:
         return step.number, self._forced[1]
 
     def accept(self, proposal: Proposal, whole: bool, force: bool = False) -> Step:
-        """Apply and check, and roll back on failure unless forced."""
+        """Apply and check a proposal, and roll it back on failure unless it is forced."""
         history, checker = self.history, self.checker
         if checker is None:
             return history.record(Decision.ACCEPT, proposal, True, NOT_CHECKED)
@@ -62,7 +65,7 @@ class Stepper:
         return history.record(Decision.ACCEPT, proposal, force or check.verdict is not Verdict.FAIL, check)
 
     def accept_ahead(self, proposal: Proposal) -> None:
-        """Apply now, and learn the region's verdict later: `collect` goes back if it is a failure."""
+        """Apply a proposal without waiting for its region check. `collect` rolls it back if that fails."""
         if self.checker is None:
             self.accept(proposal, whole=False)
         elif proposal.patch.is_global:
@@ -74,7 +77,7 @@ class Stepper:
             self.collect(_AHEAD)
 
     def collect(self, ahead: int) -> bool:
-        """Take in verdicts until at most this many are outstanding. False where that meant going back."""
+        """Wait for verdicts until at most `ahead` are outstanding. Return False if steps had to be rolled back."""
         while self._under_way and (len(self._under_way) > ahead or self._under_way[0][1].done):
             step, pending = self._under_way[0]
             region = pending.result()
@@ -91,13 +94,16 @@ class Stepper:
         return True
 
     def abandon(self) -> None:
-        """Take back the steps whose verdicts are not in."""
+        """Undo the steps whose verdicts have not arrived."""
         if self._under_way:
             self.history.drop_to(self._under_way[0][0].number - 1)
             self._under_way.clear()
 
     def bisect(self, first: int, failure: Check) -> bool:
-        """Roll back the first step after `first` at which the model fails. False if it failed before."""
+        """Roll back the first step after `first` at which the model check fails.
+
+        Return False if it failed already before those steps.
+        """
         history, checker = self.history, self.checker
         assert checker is not None
         forced, against = self.baseline()
@@ -120,14 +126,14 @@ class Stepper:
 
     def run(self, propose: Callable[[], Proposal | None]) -> Check:
         """Accept what `propose` gives until it gives nothing. The result is the model's check against the original."""
-        first, circles = len(self.history.steps), _CycleDetector(self.history)
+        first, cycles = len(self.history.steps), _CycleDetector(self.history)
         try:
             while True:
                 if (proposal := propose()) is None:
                     if (check := self._conclude(first)) is not None:
                         return check
                     continue
-                circles.note(proposal)
+                cycles.note(proposal)
                 if self.mode is CheckMode.MODEL:
                     self.accept(proposal, whole=True)
                 else:
@@ -137,13 +143,13 @@ class Stepper:
             while len(self.history.steps) > first and self._conclude(first) is None:
                 pass
             if made := len(self.history.steps) - first:
-                error.args = (f"{error}\nThe run made {count(made, 'step')} before that, which `history` has.",)
+                error.args = (f"{error}\nThe run made {count(made, 'step')} before that. See `history`.",)
             raise
         finally:
             self.abandon()
 
     def _conclude(self, first: int) -> Check | None:
-        """The check that ends a run. None where a step had to be rolled back, so that there may be more to do."""
+        """Return the check that ends a run, or None if a step was rolled back, so that the run has to go on."""
         if not self.collect(0):
             return None
         if self.checker is None:
@@ -156,7 +162,7 @@ class Stepper:
 
 
 class _CycleDetector:
-    """Notices rules that undo each other, or one that feeds on its own results."""
+    """Detects passes that undo each other, and a pass that keeps matching its own result."""
 
     def __init__(self, history: History) -> None:
         self.history, self.fewest = history, history.model.node_count

@@ -93,7 +93,7 @@ def test_missing_or_short_data_is_named(tmp_path):
     with pytest.raises(wb.ModelError, match="Pass the model's path"):
         wb.Session(path.read_bytes())
     os.truncate(tmp_path / "model.onnx.data", 1000)
-    with pytest.raises(wb.ModelError, match="is short"):
+    with pytest.raises(wb.ModelError, match="is too short"):
         wb.Session(path)
     (tmp_path / "model.onnx.data").unlink()
     with pytest.raises(wb.ModelError, match="is missing"):

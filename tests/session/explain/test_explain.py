@@ -191,7 +191,7 @@ def test_the_step_that_enabled_a_match_is_named():
     model.graph.node[5].input[1] = "root"
     session = wb.Session(model, ["gelu_tanh", "fold_constants"])
     session.accept()
-    assert "step 1 (`fold_constants`) enabled it" in repr(session.explain("gelu_tanh"))
+    assert "step 1 (`fold_constants`) enabled this site" in repr(session.explain("gelu_tanh"))
 
 
 def test_the_pass_that_got_there_first_is_named():
@@ -201,8 +201,8 @@ def test_the_pass_that_got_there_first_is_named():
 
     session = wb.Session(gelu(), [double_sigmoid, "gelu_tanh"])
     session.run()
-    assert "`double_sigmoid` took these nodes at step 1" in repr(session.explain("gelu_tanh"))
-    assert "`double_sigmoid` took Tanh_t at step 1" in repr(session.explain(at="Tanh_t"))
+    assert "`double_sigmoid` removed these nodes at step 1" in repr(session.explain("gelu_tanh"))
+    assert "`double_sigmoid` removed Tanh_t at step 1" in repr(session.explain(at="Tanh_t"))
     assert census(session.model)["Sigmoid"] == 1
 
 
@@ -228,7 +228,7 @@ def test_what_cannot_be_waived_is_refused():
     (site,) = session.explain("gelu_tanh")
     with pytest.raises(wb.WorkbenchError, match="further blocker"):
         session.waive(site, site.blockers[0])
-    with pytest.raises(wb.WorkbenchError, match="No replacement can be built"):
+    with pytest.raises(wb.WorkbenchError, match="cannot build a replacement"):
         session.waive(site)
     with pytest.raises(wb.StaleError):
         wb.Session(chain("Relu")).waive(site)

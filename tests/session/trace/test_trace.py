@@ -69,7 +69,7 @@ def test_another_model_is_refused(recorded):
     ("damage", "message"),
     [
         (lambda text: text[: len(text) // 2], "not JSON"),
-        (lambda text: "[1, 2]", "no workbench trace"),
+        (lambda text: "[1, 2]", "not a workbench trace"),
         (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*Upgrade"),
         (lambda text: text.replace('"applied": true', '"applied": false', 1), "checksum"),
         (lambda text: text.replace('"target": "onnx", ', ""), "settings are incomplete"),

@@ -1,1 +1,1 @@
-"""What a value can hold, apart from any graph: element types, symbolic sizes, tensors and inferred facts."""
+"""Describes the data of values: element types, symbolic sizes, tensors and inferred facts."""

@@ -1,4 +1,4 @@
-"""Tensor data in files beside a model: where it may lie, reading it without copying, and writing it."""
+"""Finds, maps and writes the data files that hold a model's tensors outside the model file."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class DataFile:
 
 @dataclass(frozen=True)
 class Extent:
-    """Where one tensor's bytes lie."""
+    """The range of a data file that holds one tensor's bytes."""
 
     file: DataFile
     offset: int
@@ -84,10 +84,10 @@ class DataFolder:
         try:
             offset, length = int(entries.get("offset") or 0), int(entries.get("length") or needed)
         except ValueError:
-            raise ModelError(f"Tensor {tensor.name!r} has an offset or length that is no number.") from None
+            raise ModelError(f"Tensor {tensor.name!r} has an offset or length that is not a number.") from None
         if offset < 0 or length < needed or offset + length > file.size:
             raise ModelError(
-                f"The external data in {file.path} is short: tensor {tensor.name!r} needs {needed} bytes, and is "
+                f"The external data in {file.path} is too short: tensor {tensor.name!r} needs {needed} bytes, and is "
                 f"given {length} at offset {offset} of {file.size}. Copy or download the file again."
             )
         self.extents.append(Extent(file, offset, needed))
@@ -116,7 +116,10 @@ class DataFolder:
 
 
 def append(file: BinaryIO, data: bytes | memoryview) -> int:
-    """Add a tensor's bytes to a data file, and give their offset. Those of a page or more start on one, for mapping."""
+    """Append a tensor's bytes to a data file, and return their offset.
+
+    Data of a page or more is aligned to a page, so that it can be mapped.
+    """
     view = memoryview(data)
     file.write(bytes(-file.tell() % (_PAGE if len(view) >= _PAGE else _SMALL_ALIGNMENT)))
     offset = file.tell()
@@ -126,7 +129,7 @@ def append(file: BinaryIO, data: bytes | memoryview) -> int:
 
 
 def refer(tensor: TensorProto, location: str, offset: int, length: int) -> None:
-    """Make a proto name where its data lies."""
+    """Make a tensor's proto refer to a range of a data file."""
     tensor.data_location = TensorProto.EXTERNAL
     for key, value in (("location", location), ("offset", offset), ("length", length)):
         tensor.external_data.add(key=key, value=str(value))

@@ -1,4 +1,4 @@
-"""What is known about a value without running the model."""
+"""Defines the fact, which is what is known about a value without running the model."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _NO_NAME = frozenset({"", "?", "*", "-1", "None", "unk", "unknown", "dynamic"})
 
 
 class Fact(NamedTuple):
-    """Each field holds for every input on which the model runs."""
+    """A value's type, shape and known elements. Each field holds for every input on which the model runs."""
 
     element: int = 0
     shape: Shape | None = None
@@ -57,7 +57,10 @@ def constant_fact(tensor: Tensor) -> Fact:
 
 
 def from_type(declared: TypeProto, owner: str, named: Callable[[str], Dim | None]) -> Fact:
-    """The fact that a type states. `named` gives the size for a name; the rest are unknowns of `owner`."""
+    """Return the fact that a declared type states.
+
+    `named` gives the size for an axis name. Other axes get unknown sizes that are named after `owner`.
+    """
     kind = declared.WhichOneof("value")
     if kind != "tensor_type":
         return Fact(container=declared.SerializeToString() if kind else None)
@@ -93,7 +96,7 @@ def to_type(fact: Fact, with_shape: bool = True) -> TypeProto:
 
 
 def merged(a: Fact, b: Fact, owner: str) -> Fact:
-    """What holds for a value that is one of two."""
+    """Return the fact of a value that may be either of two, such as an output of an If."""
     shape = None
     if a.shape is not None and b.shape is not None and len(a.shape) == len(b.shape):
         shape = tuple(x if x == y else sizes.unknown(owner, axis) for axis, (x, y) in enumerate(zip(a.shape, b.shape)))
@@ -102,7 +105,7 @@ def merged(a: Fact, b: Fact, owner: str) -> Fact:
 
 
 def shapeless(container: bytes | None) -> bytes | None:
-    """The type of a sequence, map or optional, less the shape of the tensors in it."""
+    """Return the type of a sequence, map or optional without the shape of the tensors in it."""
     if container is None:
         return None
     outer = inner = TypeProto.FromString(container)

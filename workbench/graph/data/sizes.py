@@ -175,7 +175,10 @@ def quotient(a: Dim, b: Dim) -> Dim:
 
 
 def floor_quotient(a: Dim, b: int) -> Dim:
-    """a / b rounded down, for a positive b, in one spelling: strided layers in a row then agree with their formula."""
+    """Return a / b rounded down, for a positive b.
+
+    The result is in a canonical form, so that the size after several strided layers equals its closed formula.
+    """
     whole = _size({atoms: factor // b for atoms, factor in _terms(a).items()})
     rest = a - whole * b
     if isinstance(rest, int):
@@ -190,7 +193,7 @@ def floor_quotient(a: Dim, b: int) -> Dim:
 
 
 def bounds(size: Dim) -> tuple[Dim, ...]:
-    """The two sizes that this one is the smaller of, if it is a minimum."""
+    """Return (a, b) if the size is min(a, b), and otherwise ()."""
     return _arguments(size, "min")
 
 
@@ -211,7 +214,7 @@ def maximum(a: Dim, b: Dim) -> Dim:
 
 
 def broadcast_size(a: Dim, b: Dim) -> Dim:
-    """The size that two sizes broadcast to, given that they do."""
+    """Return the size that two sizes broadcast to, assuming that they are compatible."""
     if a == b or b == 1:
         return a
     if a == 1 or isinstance(b, int):

@@ -1,4 +1,4 @@
-"""A constant's data: shared between states of a model, read on demand, and never edited."""
+"""Holds the data of constants, which is read on demand, shared between states of a model, and never edited."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class Tensor:
         return array
 
     def data(self) -> bytes | memoryview:
-        """The bytes, as ONNX lays them out. For strings, some bytes that tell different data apart."""
+        """Return the bytes in ONNX's layout. For strings, return bytes that differ whenever the strings do."""
         if self.extent:
             return self.extent.read()
         if self.proto is not None and self.proto.HasField("raw_data"):
@@ -96,10 +96,10 @@ class Tensor:
 
     @cached_property
     def sketch(self) -> Hashable:
-        """Equal for equal tensors, and cheap: it does not read a weight."""
+        """A cheap key that is equal for equal tensors. It does not read the data of a weight."""
         return self.element, self.shape, bytes(self.data()) if self.size <= SMALL else None
 
     @cached_property
     def identity(self) -> Hashable:
-        """Equal exactly for tensors of the same dtype, shape and bits."""
+        """A key that is equal exactly for tensors of the same dtype, shape and bits."""
         return self.sketch if self.size <= SMALL else (self.sketch, hashlib.sha256(self.data()).digest())

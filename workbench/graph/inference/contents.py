@@ -1,4 +1,4 @@
-"""Follows the elements of small integer tensors, which is how exporters compute shapes."""
+"""Tracks the elements of small integer tensors, with which exporters compute shapes."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ _ELEMENTWISE: dict[str, Callable[..., Dim | None]] = {
 
 
 def followed(node: Node, given: Sequence[Fact], fact: Fact) -> Fact:
-    """The output's fact, with as many of its elements as can be known."""
+    """Return the output's fact, with as many of its elements as can be inferred."""
     if fact.element not in COUNTING or fact.content is not None:
         return fact
     shape = sizes.static(fact.shape)

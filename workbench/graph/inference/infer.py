@@ -1,4 +1,4 @@
-"""The facts of a node's outputs, from those of its inputs.
+"""Infers the facts of a node's outputs from those of its inputs.
 
 onnx's own inference serves most operators. `shapes` has those whose sizes it cannot follow symbolically, and
 `contents` follows the elements of shape tensors. Declared shapes of inner values are often stale, so they count only
@@ -33,7 +33,7 @@ _LIST_TYPES = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.
 
 
 def outputs(node: Node, given: Sequence[Fact] | None = None) -> Sequence[Fact]:
-    """One fact an output. `given` stands in for the inputs' facts, for a node that is not yet in the model."""
+    """Return the fact of each output. `given` replaces the inputs' facts, for a node that is not yet in the model."""
     if given is None:
         given = [value.raw_fact if value else _NOTHING for value in node.inputs]
     if node.op == "Constant":
@@ -94,7 +94,7 @@ def declared_fact(value: Value | None) -> Fact:
 
 
 def _by_onnx(node: Node, given: Sequence[Fact]) -> list[Fact]:
-    operands = tuple(_question(fact) if value else None for value, fact in zip(node.inputs, given))
+    operands = tuple(_onnx_operand(fact) if value else None for value, fact in zip(node.inputs, given))
     answers = _ask_onnx(node.bare, tuple(node.graph.model.opsets.items()), operands, len(node.outputs))
     known = {size.text: size for fact in given for size in fact.shape or () if isinstance(size, Size)}
     return [
@@ -103,8 +103,8 @@ def _by_onnx(node: Node, given: Sequence[Fact]) -> list[Fact]:
     ]
 
 
-def _question(fact: Fact) -> tuple[Fact, bytes | None]:
-    """An operand as onnx needs it, in a form that is equal for all the layers of a model."""
+def _onnx_operand(fact: Fact) -> tuple[Fact, bytes | None]:
+    """Reduce an operand's fact to what onnx's inference needs, so that repeated layers share a cache entry."""
     data = None
     if fact.content is not None and all(isinstance(item, int) for item in fact.content):
         data = np.array(fact.content, numpy_type(fact.element)).tobytes()
@@ -139,7 +139,7 @@ def _ask_onnx(
     return [found.get(name, TypeProto()) for name in proto.output]
 
 
-def _run_body(body: Graph, inputs: Sequence[Fact]) -> list[Fact]:
+def _infer_body(body: Graph, inputs: Sequence[Fact]) -> list[Fact]:
     for value, fact in zip(body.inputs, inputs):
         if value.raw_fact != fact:
             value.raw_fact = fact
@@ -158,11 +158,11 @@ def _through_bodies(node: Node, given: Sequence[Fact]) -> list[Fact]:
     names = [owner(value) if value else "" for value in node.outputs]
     found: list[Fact] = []
     if node.op == "If" and len(node.bodies) == 2:
-        found = list(map(merged, _run_body(node.bodies[0], ()), _run_body(node.bodies[1], ()), names))
+        found = list(map(merged, _infer_body(node.bodies[0], ()), _infer_body(node.bodies[1], ()), names))
     elif node.op == "Loop" and len(node.bodies[0].inputs) == len(given):
         # The trip number and the condition keep the rank that the body declares.
         first = [declared_fact(value) for value in node.bodies[0].inputs[:2]]
-        found = _through_turns(node.bodies[0], first, given[2:], [], names)
+        found = _through_iterations(node.bodies[0], first, given[2:], [], names)
     elif node.op == "Scan" and node.graph.model.opset > 8 and len(node.bodies[0].inputs) == len(given):
         count = len(given) - node.attributes.get("num_scan_inputs", 0)
         axes = node.attributes.get("scan_input_axes", (0,) * len(given))
@@ -170,28 +170,31 @@ def _through_bodies(node: Node, given: Sequence[Fact]) -> list[Fact]:
             Fact(fact.element, fact.shape and tuple(np.delete(np.array(fact.shape, object), axis)))
             for fact, axis in zip(given[count:], axes)
         ]
-        found = _through_turns(node.bodies[0], [], given[:count], slices, names)
+        found = _through_iterations(node.bodies[0], [], given[:count], slices, names)
         if any(node.attributes.get("scan_output_axes", ())):
             found[count:] = [Fact(fact.element) for fact in found[count:]]
     else:
         for body in node.bodies:
-            _run_body(body, [_type_alone(value) for value in body.inputs])
+            _infer_body(body, [_type_alone(value) for value in body.inputs])
     return found if len(found) == len(names) else [_type_alone(value) for value in node.outputs]
 
 
-def _through_turns(
+def _through_iterations(
     body: Graph, first: list[Fact], start: Sequence[Fact], slices: list[Fact], names: list[str]
 ) -> list[Fact]:
-    """Carried values may change shape from turn to turn, so forget what does until nothing more does."""
+    """Infer the outputs of a Loop or Scan.
+
+    Carried values may change shape between iterations, so their facts are widened until they reach a fixed point.
+    """
     owners = [owner(value) for value in body.inputs[len(first) :]]
     carried = list(map(merged, start, start, owners))
     while True:
-        results = _run_body(body, [*first, *carried, *slices])[1 if first else 0 :]
+        results = _infer_body(body, [*first, *carried, *slices])[1 if first else 0 :]
         widened = list(map(merged, carried, results, owners))
         if widened == carried or len(widened) < len(carried):
             break
         carried = widened
-    # A size that may vary inside the body says nothing about the last turn's, and no turn may run at all.
+    # A size that may vary inside the body says nothing about the last iteration's, and there may be no iteration.
     final = list(map(merged, start, carried, names))
     stacked = [
         Fact(

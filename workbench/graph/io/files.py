@@ -1,4 +1,4 @@
-"""Paths as people give them, and writing files so that a failure at any moment leaves the old ones whole."""
+"""Expands the paths that users give, and writes files atomically, so that a failure leaves the old file intact."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _DESCRIPTORS = Path("/proc/self/fd")
 
 
 def expanded(path: str | os.PathLike[str]) -> Path:
-    """The path with a home folder for its `~`. A name that merely starts with one stays as it is."""
+    """Return the path with `~` expanded. A name that starts with `~` and names no user stays as it is."""
     try:
         return Path(path).expanduser()
     except RuntimeError:
@@ -24,6 +24,7 @@ def expanded(path: str | os.PathLike[str]) -> Path:
 
 
 def target_of(path: str | os.PathLike[str]) -> Path:
+    """Return the expanded path of a file to write, and refuse a folder."""
     target = expanded(path)
     try:
         is_folder = target.is_dir()
@@ -35,18 +36,25 @@ def target_of(path: str | os.PathLike[str]) -> Path:
 
 
 def is_stream(path: Path) -> bool:
-    """Whether it is a device or a pipe, which is written to and never replaced. /dev/stdout may lead to a file."""
+    """Return True for a device or a pipe, which is written to and never replaced.
+
+    That includes /dev/stdout when it leads to a file.
+    """
     return path.exists() and (not path.is_file() or path.absolute().parent in (Path("/dev"), Path("/dev/fd")))
 
 
-def require_beside(target: Path) -> None:
+def require_regular_file(target: Path) -> None:
+    """Refuse a target that cannot have a data file beside it."""
     if is_stream(target):
-        raise WorkbenchError(f"Cannot write {target}: it is no ordinary file, and a data file has to go beside it.")
+        raise WorkbenchError(f"Cannot write {target}: it is not a regular file, and a data file has to go beside it.")
 
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str], mode_of: Path | None = None) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is completely written, with its permissions or `mode_of`'s."""
+    """Open a file that replaces `path` once it is completely written.
+
+    It gets the permissions of `mode_of`, by default those of the old file.
+    """
     target = target_of(path)
     try:
         with target.open("wb") if is_stream(target) else _draft(target, mode_of or target) as file:
@@ -77,15 +85,18 @@ def _draft(target: Path, mode_of: Path) -> Iterator[BinaryIO]:
 def _give_name(file: BinaryIO, name: Path) -> None:
     source = _DESCRIPTORS / str(file.fileno())
     try:
-        # Given a folder's descriptor, which an absolute path ignores, Python links what the path leads to.
+        # Passing src_dir_fd makes Python follow the symbolic link. Its value is ignored, as the path is absolute.
         os.link(source, name, src_dir_fd=file.fileno())
     except OSError:
-        # Some file systems and sandboxes make no links.
+        # Some file systems and sandboxes do not support hard links.
         shutil.copy(source, name)
 
 
 def _nameless(folder: Path) -> BinaryIO | None:
-    """A file that is gone if the process is killed, where the system has those and can name one later."""
+    """Open an unnamed file, which vanishes if the process is killed.
+
+    Return None if the system has no such files, or cannot name them later.
+    """
     if hasattr(os, "O_TMPFILE") and _DESCRIPTORS.is_dir():
         with contextlib.suppress(OSError):
             return os.fdopen(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")

@@ -1,4 +1,7 @@
-"""The bytes of a model in the form that a file's suffix names. ONNX text cannot say everything, so it is read back."""
+"""Serialises a model in the format that a file's suffix names.
+
+ONNX text cannot express every field, so it is parsed again to verify that nothing was lost.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,7 @@ def serialised(proto: ModelProto, target: Path) -> bytes:
 
 
 def _lost(given: Any, read: Any, path: str = "") -> str:
-    """The first field that did not come back, if one did not."""
+    """Return the path of the first field that differs after the round trip, or "" if none does."""
     if not isinstance(given, Message):
         # NaN is not equal to itself.
         return "" if given == read or repr(given) == repr(read) else path

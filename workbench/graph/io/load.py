@@ -1,4 +1,4 @@
-"""Reads a model in any of the forms that people have, and says what a file is when it is none of them."""
+"""Loads a model from a path, a proto, bytes or text, and recognises files that are often mistaken for a model."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ _OTHER_FORMATS = {
 
 
 def load(source: ModelSource) -> Model:
-    """The model at a path, or in a proto, bytes or ONNX text. The caller's object is never changed."""
+    """Load the model at a path, or in a proto, bytes or ONNX text. The caller's object is never changed."""
     path = None
     if isinstance(source, ModelProto):
         proto, name = ModelProto(), "The model"
@@ -127,11 +127,11 @@ def _parse_text(text: str, name: str) -> ModelProto:
         cause = (
             error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else str(error)
         )
-        raise ModelError(f"{name} is text, but no ONNX model: {' '.join(cause.split())[:400]}") from None
+        raise ModelError(f"{name} is text, but not an ONNX model: {' '.join(cause.split())[:400]}") from None
 
 
 def _require_shallow(text: str, name: str) -> None:
-    """onnx's parser recurses, and would overflow the stack."""
+    """Refuse text that is nested so deeply that onnx's recursive parser would overflow the stack."""
     depth = 0
     for bracket in re.findall(r"[{}()]", re.sub(r'"(?:\\.|[^"\\])*"|#.*', "", text)):
         depth += 1 if bracket in "{(" else -1
@@ -141,13 +141,13 @@ def _require_shallow(text: str, name: str) -> None:
 
 def _require_model(proto: ModelProto, name: str) -> None:
     if not proto.HasField("graph") or not proto.ir_version:
-        raise ModelError(f"{name} has no graph or no IR version: it is truncated, or no ONNX model.")
+        raise ModelError(f"{name} has no graph or no IR version: it is truncated, or not an ONNX model.")
     if not proto.opset_import:
         raise ModelError(f"{name} names no opset: it is truncated, or older than IR version 3. Export it again.")
     opset = opsets(proto).get("", OLDEST_OPSET)
     if opset < OLDEST_OPSET and any(not standard(node.domain) for node in proto.graph.node):
         raise ModelError(
-            f"{name} has opset {opset}, and the oldest that onnxruntime and the workbench take is {OLDEST_OPSET}. "
+            f"{name} has opset {opset}, and the oldest that onnxruntime and the workbench support is {OLDEST_OPSET}. "
             "Raise it with onnx.version_converter."
         )
 

@@ -1,4 +1,4 @@
-"""Saves a model, with its data file, so that no other model loses anything by it."""
+"""Saves a model and its data file, without overwriting or deleting data that another model uses."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from onnx import ModelProto, TensorProto
 from workbench.errors import WorkbenchError
 from workbench.graph.data import external
 from workbench.graph.data.tensors import SMALL, Tensor
-from workbench.graph.io.files import replacing, require_beside, target_of
+from workbench.graph.io.files import replacing, require_regular_file, target_of
 from workbench.graph.io.formats import serialised
 from workbench.graph.model import Model
 from workbench.graph.to_proto import inline, write_model
@@ -41,8 +41,8 @@ def to_proto(model: Model) -> ModelProto:
     return write_model(model, by_reference if _too_large(model) else inline)
 
 
-def require_spared(model: Model, path: str | os.PathLike[str]) -> None:
-    """Refuse to write over the weights that the model was loaded with."""
+def refuse_overwriting_weights(model: Model, path: str | os.PathLike[str]) -> None:
+    """Refuse to overwrite a data file that the model was loaded from."""
     target = target_of(path)
     resolved = target.resolve()
     if any(file.path == resolved and file.unchanged for file in model.folder.files.values()):
@@ -52,13 +52,13 @@ def require_spared(model: Model, path: str | os.PathLike[str]) -> None:
 def save(model: Model, path: str | os.PathLike[str]) -> None:
     """Write the model in the form that the suffix names, with a data file if it had one or needs one.
 
-    The data file takes a name that is not in use, so the model file's replacement is the one moment of change.
+    The data file gets an unused name, so the save takes effect atomically when the model file is replaced.
     """
     target = target_of(path)
     all_weights = _too_large(model)
     data_path = None
     if all_weights or any(tensor.extent for tensor in _tensors(model)):
-        require_beside(target)
+        require_regular_file(target)
         names = (target.with_name(f"{target.name}{f'.{n}' if n else ''}.data") for n in itertools.count())
         data_path = next(name for name in names if not os.path.lexists(name))
     outdated = _own_data_files(target, model)
@@ -79,7 +79,11 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
 
 
 def _with_data_file(model: Model, data_path: Path, target: Path, all_weights: bool) -> ModelProto:
-    """Write the tensors that were in data files, and the weights that steps made or else all of them."""
+    """Write the data file, and return the model that refers to it.
+
+    The file gets the tensors that were loaded from data files and the weights that steps made, or every weight if
+    `all_weights` is set.
+    """
     items = (item for graph in model.graphs.values() for item in graph.initializers.values())
     made = {item.tensor for item in items if not item.is_loaded}
     with replacing(data_path, mode_of=target) as data:

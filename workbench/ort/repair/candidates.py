@@ -1,4 +1,4 @@
-"""Every respelling that the repair tries."""
+"""Lists every respelling that the repair tries."""
 
 from __future__ import annotations
 

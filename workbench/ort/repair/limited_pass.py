@@ -1,4 +1,7 @@
-"""Other ways to write the same computation. None is better in itself: only a runtime can say which it knows."""
+"""Defines respellings, and the pass that applies one at chosen nodes only.
+
+No spelling is better in itself: only a runtime can say which one it recognises.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ _respelled: weakref.WeakKeyDictionary[Memo, frozenset[str]] = weakref.WeakKeyDic
 
 
 def role(node: Node | None) -> Hashable:
-    """Equal for nodes that play the same part in different layers: the operators at and around a node."""
+    """Return a key that is equal for corresponding nodes of different layers: the operators at and around a node."""
     if node is None:
         return None
     above = ("constant" if v.fact.fixed else v.producer.op if v.producer else "input" for v in node.operands)
@@ -31,12 +34,12 @@ class Respelling:
     owner: Pass
     #: Ends the sentence "It fuses once ...".
     condition: str
-    #: Whether it only clears things away, and so comes to an end by itself.
+    #: Whether it only simplifies the graph, so that applying it repeatedly always ends.
     tidies: bool = False
 
 
 class LimitedPass(Pass):
-    """A respelling at nodes of some roles, or of all. It leaves alone what it wrote itself, so that a run ends."""
+    """Applies a respelling at nodes of some roles, or of all. It skips the nodes that it wrote, so that a run ends."""
 
     def __init__(self, respelling: Respelling, roles: frozenset[Hashable] | None = None) -> None:
         owner = respelling.owner

@@ -1,4 +1,4 @@
-"""Respellings of one node or two."""
+"""Defines the respellings of one or two nodes, such as swapped operands."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def _swap(first_fixed: bool, second_fixed: bool) -> Callable[[Node], Answer]:
     return swap
 
 
-def _private(value: Value, *ops: str) -> Node | None:
+def _single_use_producer(value: Value, *ops: str) -> Node | None:
     """The producer, if it is one of these operators and has no other reader."""
     return value.source(*ops) if value.uses == 1 and not value.fact.fixed else None
 
@@ -45,7 +45,7 @@ def _regroup(partner: int) -> Callable[[Node], Answer]:
         if node.output.element not in WIDE_FLOATS:
             return None
         for value, outer in operand_orders(node):
-            if (inner := _private(value, node.op)) and value is not outer:
+            if (inner := _single_use_producer(value, node.op)) and value is not outer:
                 return like(node, getattr(op, node.op)(outer, inner.operands[partner]), inner.operands[1 - partner])
         return None
 
@@ -57,21 +57,25 @@ def _as_power(node: Node) -> Answer:
     if a.element not in FLOATS:
         return None
     for x, square in ((a, b), (b, a)):
-        inner = _private(square, "Mul", "Pow")
-        if inner and inner.input is x and (inner.operands[1] is x if inner.op == "Mul" else _is(inner.operands[1], 2)):
+        inner = _single_use_producer(square, "Mul", "Pow")
+        if (
+            inner
+            and inner.input is x
+            and (inner.operands[1] is x if inner.op == "Mul" else _is_scalar(inner.operands[1], 2))
+        ):
             return op.Pow(x, np.array(3, x.dtype))
     in_cube = any(reader.op == "Mul" and a in reader.operands for reader in node.output.readers)
     return op.Pow(a, np.array(2, a.dtype)) if a is b and not in_cube else None
 
 
-def _is(value: Value, number: float) -> bool:
+def _is_scalar(value: Value, number: float) -> bool:
     return value.scalar == number and value.rank == 0
 
 
 def _as_product(node: Node) -> Answer:
     x, exponent = node.operands
-    if x.element in FLOATS and (_is(exponent, 2) or _is(exponent, 3)):
-        return op.Mul(x, x if _is(exponent, 2) else op.Mul(x, x))
+    if x.element in FLOATS and (_is_scalar(exponent, 2) or _is_scalar(exponent, 3)):
+        return op.Mul(x, x if _is_scalar(exponent, 2) else op.Mul(x, x))
     return None
 
 
@@ -86,8 +90,8 @@ def _as_quotient(node: Node) -> Answer:
     if node.output.element not in FLOATS:
         return None
     for x, factor in operand_orders(node):
-        inner = _private(factor, "Reciprocal", "Div")
-        if inner and (inner.op == "Reciprocal" or _is(inner.input, 1)):
+        inner = _single_use_producer(factor, "Reciprocal", "Div")
+        if inner and (inner.op == "Reciprocal" or _is_scalar(inner.input, 1)):
             return op.Div(x, inner.operands[-1])
     return None
 
@@ -96,7 +100,7 @@ def _as_reciprocal(node: Node) -> Answer:
     x, divisor = node.operands
     if x.element not in WIDE_FLOATS or divisor.fact.fixed:
         return None
-    return op.Reciprocal(divisor) if _is(x, 1) else op.Mul(x, op.Reciprocal(divisor))
+    return op.Reciprocal(divisor) if _is_scalar(x, 1) else op.Mul(x, op.Reciprocal(divisor))
 
 
 def _scale_by_div(node: Node) -> Answer:

@@ -1,4 +1,4 @@
-"""Respellings that write a whole pattern out again, in the form that textbooks have."""
+"""Defines the respellings that rewrite a whole pattern, such as GELU, in its textbook form."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ from workbench.rules.terms import Operand, Term, op
 
 
 def _formula(pattern: str, name: str, condition: str, spelling: Callable[..., Operand | Blocker]) -> Respelling:
-    """A shipped rule that writes its pattern out again in one spelling. That takes many small steps at once."""
+    """Return a respelling that matches a shipped rule's pattern and rewrites it in one spelling.
+
+    This does the work of many small respellings at once.
+    """
     (shipped,) = catalogue.resolve([pattern])
 
     @functools.wraps(shipped.function)

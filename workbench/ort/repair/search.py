@@ -21,7 +21,7 @@ from workbench.ort.transformers import credited_with
 from workbench.ort.unfused import KEY_OPERATORS, Unfused, apply_unchecked, unfused
 from workbench.passes.opset import raise_opset
 from workbench.session.engine import Engine
-from workbench.session.explain.sites import around
+from workbench.session.explain.sites import nodes_near
 from workbench.session.progress import Tick
 from workbench.session.run import Stop
 
@@ -41,23 +41,23 @@ class _Trial:
     plan: _Plan
     #: The roles at which each respelling made an edit.
     roles: Mapping[Respelling, Sequence[Hashable]]
-    #: What the respelled model has before onnxruntime sees it, and after.
+    #: The workload of the respelled model before onnxruntime optimises it.
     given: Counter[str]
     outcome: Outcome
 
 
 class Search:
-    """Leaves the respellings that it finds in the session, as ordinary checked steps."""
+    """The search for a repair. It leaves the respellings that it finds in the session, as ordinary checked steps."""
 
     def __init__(
         self,
         engine: Engine,
-        lab: Experiments,
+        experiments: Experiments,
         outcome: Outcome,
         verify: Callable[[Optimized], Check] | None,
         opset: int | None,
     ) -> None:
-        self._engine, self._lab, self._verify = engine, lab, verify
+        self._engine, self._optimizer, self._verify = engine, experiments, verify
         self.outcome, self._given = outcome, workload(self._engine.model)
         self._candidates = candidates()
         raised = opset is not None and opset > self._engine.model.opset
@@ -73,28 +73,28 @@ class Search:
         self._tick: Tick = lambda *_: None
 
     @property
-    def _late(self) -> bool:
+    def _out_of_time(self) -> bool:
         return time.monotonic() >= self._deadline
 
     def run(self, seconds: float, tick: Tick) -> None:
         self._deadline, self._tick = time.monotonic() + seconds, tick
         rounds = (self._singly, self._after_tidying, self._by_role, self._in_pairs)
-        # A gain changes the graph, so the cheap rounds get another turn before the dear ones have theirs.
-        while self.outcome.model and any(self._round(plans()) for plans in rounds if not self._late):
+        # A gain changes the graph, so the cheap rounds get another turn before the expensive ones.
+        while self.outcome.model and any(self._round(plans()) for plans in rounds if not self._out_of_time):
             pass
-        self.finished = not self._late
+        self.finished = not self._out_of_time
         self._engine.set_passes(self._passes(self._kept))
 
     def _round(self, plans: Iterable[_Plan]) -> bool:
         gained = False
-        for plan in itertools.takewhile(lambda _: not self._late, plans):
+        for plan in itertools.takewhile(lambda _: not self._out_of_time, plans):
             trial = self._try(plan, once=True)
             if trial and self._gains(trial):
                 gained |= self._keep(self._smallest(trial))
         return gained
 
     def _formulas(self) -> list[Respelling]:
-        """The spellings of the patterns whose hallmark onnxruntime still leaves."""
+        """Return the respellings of the patterns whose key operator onnxruntime still leaves unfused."""
         left = tuple(pattern for pattern, op in KEY_OPERATORS.items() if self.outcome.work[op])
         return [formula for formula in self._candidates.formulas if formula.owner.name.startswith(left)]
 
@@ -121,10 +121,13 @@ class Search:
             yield dict.fromkeys([*self._opset, *known.tidying, *more, known.annotation])
 
     def _edits_at(self, site: Unfused) -> list[tuple[Respelling, Hashable]]:
-        """The single edits in and near a site. They reach the like sites of other layers through their roles."""
+        """Return the single edits in and near a site.
+
+        Through their roles they also apply to similar sites in other layers.
+        """
         graph, context = self._engine.model, self._engine.agenda.context
         ids = {origin for node in site.nodes for origin in node.origins}
-        near = around([node for node in graph.nodes.values() if node.origins & ids], 4, 60)
+        near = nodes_near([node for node in graph.nodes.values() if node.origins & ids], 4, 60)
         edits = (
             (respelling, role(node))
             for node in near
@@ -140,7 +143,7 @@ class Search:
         return [self._edits_at(site) for site in kinds.values()]
 
     def _by_role(self) -> Iterator[_Plan]:
-        """Made everywhere, a respelling may spoil as many fusions as it mends."""
+        """Try each respelling at one role only. Applied everywhere, it may prevent as many fusions as it enables."""
         for respelling, part in dict.fromkeys(edit for edits in self._kinds_of_site() for edit in edits):
             yield {respelling: frozenset([part])}
 
@@ -153,18 +156,21 @@ class Search:
     def _passes(plan: _Plan) -> list[LimitedPass]:
         return [LimitedPass(respelling, roles) for respelling, roles in plan.items()]
 
-    def _stage(self, plan: _Plan) -> tuple[Path, dict[Respelling, list[Hashable]], Counter[str]] | None:
-        """The model after a plan, with what it edited and the workload; None where it changes nothing or never ends."""
+    def _write_applied(self, plan: _Plan) -> tuple[Path, dict[Respelling, list[Hashable]], Counter[str]] | None:
+        """Write the model with a plan applied, and return its path, the edited roles and the workload.
+
+        Return None if the plan changes nothing or never ends.
+        """
         passes, graph = self._passes(plan), self._engine.model
         with self._engine.history.temporary_steps():
             ended = apply_unchecked(self._engine, passes)
             roles = {owner.respelling: list(owner.met) for owner in passes if owner.met}
-            return (self._lab.files.put(graph), roles, workload(graph)) if ended and roles else None
+            return (self._optimizer.files.put(graph), roles, workload(graph)) if ended and roles else None
 
     def _try(self, plan: _Plan, once: bool = False) -> _Trial | None:
-        if (staged := self._stage(plan)) is None:
+        if (written := self._write_applied(plan)) is None:
             return None
-        path, roles, given = staged
+        path, roles, given = written
         try:
             digest = hashlib.sha256(path.read_bytes()).digest()
             if once and digest in self._seen:
@@ -174,13 +180,13 @@ class Search:
             self.experiments += 1
             self._tick(self.experiments, f"Trying {list(roles)[-1].owner.name}")
             return _Trial(
-                {respelling: plan[respelling] for respelling in roles}, roles, given, self._lab.optimize(path)
+                {respelling: plan[respelling] for respelling in roles}, roles, given, self._optimizer.optimize(path)
             )
         finally:
             path.unlink()
 
     def _gains(self, trial: _Trial) -> bool:
-        """Whether less work is left, and some of that is the runtime's doing and not the respelling's own."""
+        """Return True if less work is left, and onnxruntime saved some of it rather than the respelling itself."""
         before, after = self.outcome.work, trial.outcome.work
         gone, made = before - after, after - before
         absorbed = gone - (self._given - trial.given)
@@ -193,7 +199,7 @@ class Search:
 
         def suffices(plan: _Plan) -> bool:
             nonlocal best
-            trial = None if self._late else self._try(plan)
+            trial = None if self._out_of_time else self._try(plan)
             if trial is None or not self._gains(trial) or trial.outcome.work.total() > best.outcome.work.total():
                 return False
             best = trial
@@ -211,14 +217,14 @@ class Search:
         return best
 
     def _keep(self, trial: _Trial) -> bool:
-        """Make a plan's steps for real, unless a check fails: theirs, or that of what onnxruntime then makes."""
+        """Make a plan's steps in the session, unless their checks fail or onnxruntime's optimised model does."""
         before = self.outcome
         conditions, first = tuple(respelling.condition for respelling in trial.plan), len(self._engine.history.steps)
         self._engine.set_passes(self._passes(trial.plan))
         run = self._engine.run()
-        path = self._lab.files.put(self._engine.model)
+        path = self._optimizer.files.put(self._engine.model)
         checks = [*(step.check for step in run.steps), run.check]
-        checks += [self._verify(self._lab.side(path))] if self._verify else []
+        checks += [self._verify(self._optimizer.side(path))] if self._verify else []
         failure = next((check for check in checks if check.verdict is Verdict.FAIL), None)
         if failure or run.stopped is not Stop.DONE:
             self._engine.history.drop_to(first)
@@ -226,8 +232,8 @@ class Search:
                 raise KeyboardInterrupt
             self.refused.append(f"it fuses more once {' and '.join(conditions)}, but {failure.reason}")
             return False
-        now = self._lab.optimize(path)
-        credited = credited_with(self._lab, path, before, now)
+        now = self._optimizer.optimize(path)
+        credited = credited_with(self._optimizer, path, before, now)
         if not credited or before.model is None or now.model is None:
             # The respelling itself saved the work, which is the business of `optimize`.
             self._engine.history.drop_to(first)

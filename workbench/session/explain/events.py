@@ -1,4 +1,4 @@
-"""Which earlier step enabled, broke or took a site. Found by walking back through the history and looking."""
+"""Finds the earlier steps that enabled, broke or removed a site, by examining it at earlier points of the history."""
 
 from __future__ import annotations
 
@@ -11,25 +11,25 @@ from workbench.rules.findings import Finding
 from workbench.rules.protocol import Pass
 from workbench.session.agenda import Agenda
 from workbench.session.explain.explanation import Event
-from workbench.session.explain.sites import again, around
+from workbench.session.explain.sites import again, nodes_near
 from workbench.session.history import SiteKey, Step, site_keys
 
 
 def find_events(
     agenda: Agenda, sites: Sequence[tuple[Pass, Finding]], asked: Sequence[Pass], at: str | None = None
 ) -> tuple[list[tuple[Event, ...]], dict[str, tuple[Event, ...]]]:
-    """For each site, the step that gave it its present status; and for each asked pass, the sites that are gone.
+    """Return the step that gave each site its current status, and for each asked pass the sites that are gone.
 
-    With `at`, a name that the graph no longer has, only what became of that node or value.
+    If `at` names a node or value that the graph no longer has, return only the step that removed it.
     """
     history = agenda.history
     events: list[tuple[Event, ...]] = [() for _ in sites]
     gone: defaultdict[str, list[Event]] = defaultdict(list)
-    open_cases: defaultdict[int, list[int]] = defaultdict(list)
+    sites_by_origin: defaultdict[int, list[int]] = defaultdict(list)
     for index, (_, finding) in enumerate(sites):
         for node in [*finding.nodes, *_producers(finding.nodes)]:
             for origin in node.origins:
-                open_cases[origin].append(index)
+                sites_by_origin[origin].append(index)
     present = {key for owner, finding in sites for key in site_keys(owner.name, finding.anchor)}
     steps = [step for step in history.steps if step.applied] if sites or asked or at else []
     with history.restoring_position():
@@ -37,19 +37,19 @@ def find_events(
             patch = step.proposal.patch
             history.goto(step.number)
             if at is not None and any(at in (node.label, *(v.name for v in node.results)) for node in patch.deleted):
-                taken = Event(step.number, f"`{step.pass_name}` took {at} at step {step.number}")
+                taken = Event(step.number, f"`{step.pass_name}` removed {at} at step {step.number}")
                 return events, {step.pass_name: (taken,)}
             changed = [*patch.removed, *patch.added, *_producers(patch.deleted)]
             changed += [reader for item in patch.added_initializers for reader in item.value.raw_readers.values()]
-            affected = {i for node in changed for origin in node.origins for i in open_cases.get(origin, ())}
+            affected = {i for node in changed for origin in node.origins for i in sites_by_origin.get(origin, ())}
             indices = [i for i in (range(len(sites)) if patch.header else sorted(affected)) if not events[i]]
             if not indices and not asked:
                 continue
             history.goto(step.number - 1)
             for index in indices:
-                events[index] = _turn(step, sites[index][1], again(agenda, *sites[index]))
+                events[index] = _status_change(step, sites[index][1], again(agenda, *sites[index]))
             for owner in asked:
-                gone[owner.name] += _lost(agenda, owner, step, present)
+                gone[owner.name] += _removed_sites(agenda, owner, step, present)
     return events, {name: tuple(reversed(found)) for name, found in gone.items() if found}
 
 
@@ -57,28 +57,30 @@ def _producers(nodes: Sequence[Node]) -> list[Node]:
     return [value.raw_producer for node in nodes for value in node.operands if value.raw_producer]
 
 
-def _turn(step: Step, now: Finding, before: Finding | None) -> tuple[Event, ...]:
+def _status_change(step: Step, now: Finding, before: Finding | None) -> tuple[Event, ...]:
+    """Return an event if the step changed the site from blocked to ready, or from ready to blocked."""
     was_ready = before is not None and not before.blockers
-    # A rejection is no step's doing.
+    # A site that the user rejected was not blocked by this step.
     if was_ready == (not now.blockers) or any(blocker.kind is Kind.REJECTED for blocker in now.blockers):
         return ()
-    what = "broke this match" if was_ready else "enabled it"
+    what = "broke this match" if was_ready else "enabled this site"
     return (Event(step.number, f"step {step.number} (`{step.pass_name}`) {what}"),)
 
 
-def _lost(agenda: Agenda, owner: Pass, step: Step, present: set[SiteKey]) -> list[Event]:
-    """The sites of a pass that were there just before a step that changed them, and are not there today."""
+def _removed_sites(agenda: Agenda, owner: Pass, step: Step, present: set[SiteKey]) -> list[Event]:
+    """Return an event for each site of a pass that existed just before the step, and that the step removed."""
     if step.pass_name == owner.name:
         present.update(site_keys(owner.name, step.proposal.anchor))
-        return [Event(step.number, f"it fired at step {step.number}")]
+        return [Event(step.number, f"the pass fired at step {step.number}")]
     deleted: set[Node] = set(step.proposal.patch.deleted)
     found = []
-    for node in around(() if owner.whole_model else deleted, 6, 60):
+    for node in nodes_near(() if owner.whole_model else deleted, 6, 60):
         keys = set(site_keys(owner.name, node))
         if (owner.ops is None or node.op in owner.ops) and node.results and not keys & present:
             finding = owner.look(node, agenda.context)
             if finding and finding.near and (taken := [n.label for n in finding.nodes if n in deleted]):
                 present |= keys
                 names = ", ".join(taken[:3]) + (", …" if taken[3:] else "")
-                found.append(Event(step.number, f"`{step.pass_name}` took these nodes at step {step.number}: {names}"))
+                text = f"`{step.pass_name}` removed these nodes at step {step.number}: {names}"
+                found.append(Event(step.number, text))
     return found

@@ -32,13 +32,15 @@ class Explainer:
 
     @property
     def known_passes(self) -> dict[str, Pass]:
-        """The session's passes and the shipped ones, any of which may be a rival or a remedy."""
+        """The session's passes and the shipped ones. Any of them may match a site better, or be part of a remedy."""
         return {owner.name: owner for owner in (*catalogue.PASSES, *self.agenda.passes)}
 
     def explain(
         self, named: Sequence[Pass] = (), at: str | None = None, node: Node | None = None, remedied: bool = True
     ) -> Explanation:
-        """The sites of these passes, or of all. `at` is the name that was asked about, and `node` its live node.
+        """Explain the named passes, or all.
+
+        `at` is the name that was asked about, and `node` its node in the current graph.
 
         Remedies take most of the time, so a view that shows one site leaves them out and asks `with_remedy`.
         """
@@ -50,7 +52,7 @@ class Explainer:
         return Explanation(tuple(sites), tuple(owner.name for owner in named), at, gone)
 
     def held_back(self) -> Explanation:
-        """The sites that match and are blocked all the same. It looks for no near misses, and so is quick."""
+        """Return the sites that match their pattern but are blocked. This is quick, as it looks for no near misses."""
         found = matches(self.agenda)
         return Explanation(tuple(Site(*pair, self.model.state) for pair in found if pair[1].blockers))
 
@@ -66,44 +68,49 @@ class Explainer:
         return {v.name: tuple(sizes.evaluate(size, size_of) for size in v.shape or ()) for v in inputs}
 
     def now(self, site: Site) -> Finding:
-        """A site as it is in the present graph."""
+        """Return the site's finding in the current graph."""
         ours = site.anchor is None or site.anchor.graph.model is self.model
         finding = again(self.agenda, site.owner, site.finding) if ours else None
         if finding is None:
-            raise StaleError("This site is gone, or is in another session. Call `explain` again.")
+            raise StaleError("This site is gone, or belongs to another session. Call `explain` again.")
         return finding
 
     def moves(self, site: Site) -> Sequence[Move]:
-        """What makes a site ready in the present graph; nothing if it is."""
+        """Return the decisions that make a site ready in the current graph, or () if it is ready."""
         now, remedy = self.now(site), site.remedy
         if not now.blockers:
             return ()
-        # Decisions other than steps leave the model's state as it is, so theirs says nothing about being current.
+        # Only accepted proposals change the model's state, so it cannot show that another kind of move is current.
         if site.state is not self.model.state or remedy is None or remedy.moves[0].decision is not Decision.ACCEPT:
             remedy = self.remedies([(site.owner, now)])[0]
         if remedy is None:
             raise WorkbenchError(f"This site has no remedy. {replace(site, finding=now, remedy=None).advice}")
         return remedy.moves
 
-    def despite(self, site: Site, blocker: Blocker | None) -> Proposal:
-        """What a site's rule proposes once this blocker is overlooked, or all of them."""
+    def waived_proposal(self, site: Site, blocker: Blocker | None) -> Proposal:
+        """Return the proposal of a site's rule with this blocker waived, or with all of them waived."""
         now = self.now(site)
         if not now.blockers:
             raise WorkbenchError("This site is ready, so there is nothing to waive. Accept its proposal.")
         chosen = [b for b in now.blockers if blocker is None or (b.kind, b.node) == (blocker.kind, blocker.node)]
         if others := [b for b in now.blockers if b not in chosen]:
-            raise WorkbenchError(f"The site has a further blocker. Lift it or waive all: {others[0].message}")
+            raise WorkbenchError(
+                f"The site has a further blocker. Resolve it, or waive all blockers: {others[0].message}"
+            )
         own = [b for b in chosen if b.kind is not Kind.REJECTED]
         try:
             finding = site.owner.examine(now.anchor, self.agenda.context, own)
         except RuleError:
             finding = None
         if finding is None or finding.proposal is None:
-            raise WorkbenchError(f"No replacement can be built despite this blocker: {chosen[0].message}")
+            raise WorkbenchError(f"The rule cannot build a replacement with this blocker waived: {chosen[0].message}")
         return replace(finding.proposal, waived=tuple(chosen))
 
     def node_named(self, name: str) -> Node | None:
-        """The node with this label or output, else the first that reads it. None where a step has removed it."""
+        """Return the node with this label or output, or else the first that reads it.
+
+        Return None if a step has removed it.
+        """
         nodes = self.model.ordered()[::-1]
         names = {value.name: node for node in nodes for value in node.operands}
         names |= {value.name: node for node in nodes for value in node.results}

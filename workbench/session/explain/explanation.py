@@ -1,4 +1,4 @@
-"""What `Session.explain` gives: every site, its blockers, and what would lift them."""
+"""Defines the records that `Session.explain` returns: sites with their blockers, remedies and events."""
 
 from __future__ import annotations
 
@@ -32,11 +32,11 @@ class Move:
 
 @dataclass(frozen=True, eq=False)
 class Remedy:
-    """Decisions that were tried and taken back. It is verified when the site was ready after them."""
+    """Decisions that would make a blocked site ready. It is verified if the site was ready when they were tried."""
 
     moves: tuple[Move, ...]
     verified: bool
-    #: Whether callers of the model would notice: an input goes, or takes fewer shapes.
+    #: Whether callers of the model would notice: an input is removed, or accepts fewer shapes.
     changes_interface: bool = False
     #: Whether results may move by rounding.
     changes_numbers: bool = False
@@ -166,11 +166,11 @@ class Explanation(display.Shown):
         return f"{pass_name}: {len(sites) - blocked} ready, {blocked} blocked"
 
     def groups(self, pass_name: str) -> list[list[Site]]:
-        """A pass's blocked sites, those with the same blockers together, so that 48 layers make one entry."""
+        """Group a pass's blocked sites by their blockers, so that 48 similar layers make one entry."""
         groups: dict[object, list[Site]] = {}
         for site in self.blocked:
             if site.pass_name == pass_name:
-                groups.setdefault((*map(_gist, site.blockers), site.remedy is None), []).append(site)
+                groups.setdefault((*map(_grouping_key, site.blockers), site.remedy is None), []).append(site)
         return list(groups.values())
 
     def to_json(self) -> dict[str, Any]:
@@ -181,8 +181,8 @@ class Explanation(display.Shown):
         return display.text(self)
 
 
-def _gist(blocker: Blocker) -> tuple[object, ...]:
-    """A blocker without the names that differ from layer to layer."""
+def _grouping_key(blocker: Blocker) -> tuple[object, ...]:
+    """Return a key for a blocker that leaves out the names, which differ from layer to layer."""
     where = (blocker.kind, blocker.at and blocker.at.op, id(blocker.term))
     if blocker.kind is Kind.ESCAPES:
         value = blocker.value

@@ -14,7 +14,7 @@ from workbench.rules.findings import Finding, Proposal
 from workbench.rules.protocol import Pass, Target
 from workbench.session.agenda import Agenda
 from workbench.session.explain.explanation import Move, Remedy
-from workbench.session.explain.sites import again, around
+from workbench.session.explain.sites import again, nodes_near
 from workbench.session.history import Decision
 from workbench.session.stepper import NOTHING_TO_CHECK
 
@@ -26,7 +26,7 @@ _STRUCTURAL = (Kind.OPERATOR, Kind.WIRING, Kind.CONSTANT, Kind.NOT_CONSTANT, Kin
 
 @dataclass(frozen=True)
 class _Option:
-    """A move that may help. Sites that want one with the same key are served by one trial."""
+    """A move that may help. Sites that need an option with the same key share one trial of it."""
 
     key: Hashable
     make: Callable[[], Move | None]
@@ -35,6 +35,8 @@ class _Option:
 
 @dataclass
 class _Case:
+    """The state of the search for one site."""
+
     owner: Pass
     first: Finding
     remedy: Remedy | None = None
@@ -42,7 +44,10 @@ class _Case:
 
 
 class RemedySearch:
-    """`helpers` are the passes that may be run first; `sizes` gives shapes that dynamic inputs may be fixed to."""
+    """A search for the remedies of several sites at once.
+
+    `helpers` are the passes that may be run first, and `sizes` gives shapes that dynamic inputs may be fixed to.
+    """
 
     def __init__(
         self, agenda: Agenda, helpers: Sequence[Pass], sizes: Callable[[], dict[str, tuple[int, ...]]]
@@ -56,7 +61,10 @@ class RemedySearch:
         return [case.remedy for case in cases]
 
     def _search(self, cases: Sequence[tuple[_Case, Finding]], so_far: Remedy, idle: int) -> None:
-        """Depth first. A move may leave the site no better only a few times in a row."""
+        """Search depth first.
+
+        `idle` counts the latest moves that brought no progress, of which only a few are allowed.
+        """
         options = {id(case): self._options(case.owner, finding) for case, finding in cases}
         while cases := [(case, finding) for case, finding in cases if not case.remedy and case.tries < _MAX_TRIES]:
             wanting: dict[Hashable, tuple[_Option, list[tuple[_Case, Finding]]]] = {}
@@ -77,7 +85,7 @@ class RemedySearch:
             so_far.changes_interface or option.changes_interface,
             so_far.changes_numbers or (move.decision is Decision.ACCEPT and not move.proposal.exact),
         )
-        better, level = [], []
+        better, unchanged = [], []
         with self.history.temporary_steps():
             self.history.record(move.decision, move.proposal, move.decision is Decision.ACCEPT, NOTHING_TO_CHECK)
             for case, before in cases:
@@ -85,16 +93,16 @@ class RemedySearch:
                 after = again(self.agenda, case.owner, before)
                 if after and not after.blockers:
                     case.remedy = remedy
-                elif after and _burden(after) < _burden(before):
+                elif after and _distance_from_ready(after) < _distance_from_ready(before):
                     better.append((case, after))
-                elif after and _burden(after) == _burden(before):
-                    level.append((case, after))
+                elif after and _distance_from_ready(after) == _distance_from_ready(before):
+                    unchanged.append((case, after))
             if len(remedy.moves) < _MAX_MOVES:
                 self._search(better, remedy, 0)
-                self._search(level if idle < 2 and move.proposal.anchor else [], remedy, idle + 1)
+                self._search(unchanged if idle < 2 and move.proposal.anchor else [], remedy, idle + 1)
 
     def _options(self, owner: Pass, finding: Finding) -> Iterator[_Option]:
-        """What may help, the least intrusive first."""
+        """Yield the moves that may help, the least intrusive first."""
         blockers = finding.blockers
         if needed := max((blocker.opset or 0 for blocker in blockers), default=0):
             # These two go first, since one trial of them serves every site.
@@ -104,24 +112,24 @@ class RemedySearch:
             yield _Option("target", self._retarget)
         if needed:
             if self.model.header.functions:
-                yield from self._first_runs(owner, [n for n in self.model.ordered() if n.signature is None][:1])
+                yield from self._other_passes(owner, [n for n in self.model.ordered() if n.signature is None][:1])
             return
-        if step := self.history.holding(owner.name, finding.anchor):
+        if step := self.history.blocking_step(owner.name, finding.anchor):
             if step.decision is Decision.REJECT:
                 move = Move(f"take back the rejection of step {step.number}", Decision.REOPEN, step.proposal)
                 yield _Option(move, lambda: move)
             return
-        yield from self._first_runs(owner, _suspects(finding))
+        yield from self._other_passes(owner, _nodes_near_blockers(finding))
         for blocker in blockers:
-            yield from self._special(blocker, finding)
+            yield from self._options_for_blocker(blocker, finding)
 
-    def _first_runs(self, owner: Pass, nodes: Sequence[Node]) -> Iterator[_Option]:
+    def _other_passes(self, owner: Pass, nodes: Sequence[Node]) -> Iterator[_Option]:
         for node in nodes:
             for helper in self.helpers:
                 if (helper.ops is None or node.op in helper.ops) and (helper is not owner or node.op != "Constant"):
                     yield _Option((helper, node), partial(self._run, helper, node, f"run {helper.name} first"))
 
-    def _special(self, blocker: Blocker, finding: Finding) -> Iterator[_Option]:
+    def _options_for_blocker(self, blocker: Blocker, finding: Finding) -> Iterator[_Option]:
         value = blocker.value
         if blocker.kind is Kind.ESCAPES and value is not None:
             text = f"give the outside reader its own copy of {value.name!r}"
@@ -138,7 +146,7 @@ class RemedySearch:
 
     def _run(self, helper: Pass, node: Node | None, text: str) -> Move | None:
         finding = helper.look(node, self.agenda.context)
-        if finding is None or finding.proposal is None or self.history.holding(helper.name, node):
+        if finding is None or finding.proposal is None or self.history.blocking_step(helper.name, node):
             return None
         return Move(text, Decision.ACCEPT, finding.proposal)
 
@@ -147,12 +155,12 @@ class RemedySearch:
         return Move(text, Decision.RETARGET, Proposal("target", None, (), Patch(), note="target onnxruntime"))
 
 
-def _burden(finding: Finding) -> tuple[int, int]:
+def _distance_from_ready(finding: Finding) -> tuple[int, int]:
     return finding.distance, len(finding.blockers)
 
 
-def _suspects(finding: Finding) -> list[Node]:
-    """The nodes at which another pass may be what is missing: the blockers' own, and those that feed or read them."""
+def _nodes_near_blockers(finding: Finding) -> list[Node]:
+    """Return the nodes where running another pass may help: those of the blockers, and their producers and readers."""
     nodes: list[Node | None] = []
     for blocker in finding.blockers:
         value = blocker.value
@@ -164,5 +172,5 @@ def _suspects(finding: Finding) -> list[Node]:
                 above += [p for v in node.operands if (p := v.producer) and p not in above and len(above) < 8]
             nodes += above if blocker.kind is not Kind.INTERPOSED else above[:1]
         if blocker.kind in _STRUCTURAL and blocker.at is not None:
-            nodes += around([blocker.at], 1 if blocker.kind is Kind.CONSTANT else 2, 10)
+            nodes += nodes_near([blocker.at], 1 if blocker.kind is Kind.CONSTANT else 2, 10)
     return [node for node in dict.fromkeys(nodes) if node is not None and node.results]

@@ -1,4 +1,4 @@
-"""Finds every site of some passes, ready or blocked, and gives each to the rule that it is closest to."""
+"""Finds every site of some passes, ready or blocked, and assigns each near miss to the rule that it is closest to."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from workbench.rules.pattern import commonness
 from workbench.rules.protocol import Pass
 from workbench.rules.rewrite import Rule
 from workbench.session.agenda import Agenda
-from workbench.session.explain.sites import around, examine
+from workbench.session.explain.sites import examine, nodes_near
 
 
 class _Search:
@@ -20,19 +20,19 @@ class _Search:
 
     def __init__(self, agenda: Agenda, asked: Sequence[Pass], at: Node | None = None) -> None:
         self.agenda, self.asked, self.at = agenda, asked, at
-        self._nodes = around([at]) if at else agenda.model.ordered()
+        self._nodes = nodes_near([at]) if at else agenda.model.ordered()
         self._by_op: defaultdict[str, list[Node]] = defaultdict(list)
         for node in self._nodes:
             self._by_op[node.op].append(node)
         self._found: list[tuple[Pass, Finding]] = []
-        #: For each node, the rules that have a place for it; and the nodes that have one in a whole pattern.
+        #: For each node, the rules whose findings include it; and the nodes that are part of a complete match.
         self._claimed: defaultdict[Node | None, set[Pass]] = defaultdict(set)
         self._placed: set[Node] = set()
-        self._ops_around = cache(lambda node: {other.op for other in around([node], 2)})
+        self._ops_around = cache(lambda node: {other.op for other in nodes_near([node], 2)})
 
     @property
     def found(self) -> list[tuple[Pass, Finding]]:
-        """By the order of passes, and then of nodes."""
+        """The findings, by the order of passes and then of nodes."""
         return sorted(self._found, key=lambda p: (self.asked.index(p[0]), p[1].anchor.order if p[1].anchor else ()))
 
     def at_own_operators(self, owner: Pass, near_misses: bool) -> None:
@@ -42,9 +42,9 @@ class _Search:
             self._look(owner, self._nodes if owner.ops is None else self._having(owner.ops), near_misses)
 
     def at_lookalikes(self, rule: Rule) -> None:
-        """Where another operator may stand in the place of the one that the rule is known by."""
+        """Look for near misses in which a similar operator replaces the one at the rule's anchor."""
         nodes = self._having(rule.suspects - (rule.ops or set()))
-        # A node with none of the pattern's operators around it is no near miss, and is quick to rule out.
+        # A node with none of the pattern's operators around it is not a near miss, and is quick to rule out.
         wanted = frozenset().union(*(pattern.ops for pattern in rule.patterns))
         unplaced = (node for node in nodes if node not in self._placed)
         self._look(rule, [node for node in unplaced if node is self.at or wanted & self._ops_around(node)], True)
@@ -72,7 +72,7 @@ def _pattern_nodes(finding: Finding) -> Sequence[Node]:
 
 
 def matches(agenda: Agenda) -> list[tuple[Pass, Finding]]:
-    """The findings of the agenda's passes that are no near misses."""
+    """Return the findings of the agenda's passes, without near misses."""
     search = _Search(agenda, agenda.passes)
     for owner in agenda.passes:
         search.at_own_operators(owner, near_misses=False)
@@ -82,7 +82,10 @@ def matches(agenda: Agenda) -> list[tuple[Pass, Finding]]:
 def find_sites(
     agenda: Agenda, asked: Sequence[Pass], rivals: Sequence[Pass], at: Node | None = None
 ) -> list[tuple[Pass, Finding]]:
-    """The findings of the asked passes, everywhere or at one node. `rivals` may take near misses from them."""
+    """Return the findings of the asked passes, everywhere or at one node.
+
+    A near miss is left out if one of `rivals` matches its nodes better.
+    """
     rules = [owner for owner in asked if isinstance(owner, Rule)]
     others = [rival for rival in rivals if rules and isinstance(rival, Rule) and rival not in asked]
     search = _Search(agenda, asked, at)
@@ -99,7 +102,7 @@ def find_sites(
 def _closest(
     agenda: Agenda, found: Sequence[tuple[Pass, Finding]], rivals: Sequence[Pass]
 ) -> list[tuple[Pass, Finding]]:
-    """The findings, less the near misses that another of them, or a rival's, accounts for better."""
+    """Return the findings without the near misses whose nodes another finding, or a rival pass, matches better."""
     findings = [finding for _, finding in found]
     doubtful = dict.fromkeys(node for finding in findings if finding.distance for node in finding.nodes)
     findings += [f for rival in rivals for node in doubtful if (f := examine(agenda, rival, node)) and f.near]
@@ -120,7 +123,7 @@ def _concerns(finding: Finding, node: Node) -> bool:
 
 
 def _closer(other: Finding, finding: Finding) -> bool:
-    """Whether the other finding accounts better for most of this one's nodes, or for all that do not fit it."""
+    """Return True if `other` is a better match for most of the finding's nodes, or for all of its mismatches."""
     wrong = {blocker.at for blocker in finding.faults}
     if not other.distance and other.evidence > finding.evidence and wrong <= set(other.nodes):
         return True

@@ -1,4 +1,4 @@
-"""Looks at one site: as the user's decisions leave it, again after other steps, and at what is around it."""
+"""Examines a single site, finds it again after other steps, and lists the nodes near it."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ _NEIGHBOURHOOD = 10
 
 
 def examine(agenda: Agenda, owner: Pass, node: Node | None, near_misses: bool = True) -> Finding | None:
-    """What a pass makes of a node, the user's decisions included."""
+    """Return a pass's finding at a node, with a blocker added if the site was rejected or failed its check."""
     ops = owner.suspects if near_misses else owner.ops
     if node is not None and (not node.results or (ops is not None and node.op not in ops)):
         return None
     finding = (owner.examine if near_misses else owner.look)(node, agenda.context)
-    step = finding and agenda.history.holding(owner.name, node)
+    step = finding and agenda.history.blocking_step(owner.name, node)
     if not finding or not step:
         return finding
     rejected = step.decision is Decision.REJECT
@@ -35,19 +35,19 @@ def examine(agenda: Agenda, owner: Pass, node: Node | None, near_misses: bool = 
 
 
 def again(agenda: Agenda, owner: Pass, finding: Finding) -> Finding | None:
-    """The same site in the model as it is now, whatever has been rewritten around it."""
+    """Return the finding at the same site in the current graph, even if steps have replaced its anchor."""
     anchor = finding.anchor
     if anchor is None:
         return examine(agenda, owner, None)
     node = agenda.model.nodes.get(anchor.id)
     if node is None or not node.origins & anchor.origins:
-        heirs = (n for n in agenda.model.by_op[anchor.op].values() if n.origins & anchor.origins)
-        node = next(heirs, None)
+        successors = (n for n in agenda.model.by_op[anchor.op].values() if n.origins & anchor.origins)
+        node = next(successors, None)
     return examine(agenda, owner, node) if node else None
 
 
-def around(nodes: Iterable[Node], distance: int = _NEIGHBOURHOOD, limit: int = 150) -> list[Node]:
-    """The nodes within a distance, nearest first. Constants connect nothing."""
+def nodes_near(nodes: Iterable[Node], distance: int = _NEIGHBOURHOOD, limit: int = 150) -> list[Node]:
+    """Return the nodes within a distance, nearest first. Paths through constants do not count."""
     found = dict.fromkeys(nodes, 0)
     for node in (todo := list(found)):
         if found[node] < distance and len(found) < limit:

@@ -1,1 +1,1 @@
-"""Traces: a model's fingerprint and each decision with its patch, as plain data. See docs/trace-format.md."""
+"""Reads and writes traces, which hold a model's fingerprint and each step with its patch. See docs/trace-format.md."""

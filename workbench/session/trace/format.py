@@ -1,4 +1,4 @@
-"""What the writer and the reader of a trace agree on."""
+"""Defines the format name, version, settings and checksum that the trace writer and reader share."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Settings:
-    """What a session needs to go on where the traced one stopped."""
+    """The options that a session needs to continue where the traced one stopped."""
 
     target: str
     opset: int | None

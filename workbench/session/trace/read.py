@@ -33,7 +33,7 @@ _SIGNS_OF_DAMAGE = (AttributeError, DecodeError, LookupError, ModelError, StaleE
 
 
 class Trace:
-    """A trace file that is whole and of a known version."""
+    """A trace file whose checksum and format version have been verified."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = expanded(path)
@@ -44,7 +44,7 @@ class Trace:
         except (ValueError, RecursionError) as error:
             raise self._damaged(f"it is not JSON ({error})") from None
         if not isinstance(content, dict) or content.get("format") != FORMAT:
-            raise TraceError(f"{self.path} is no workbench trace.")
+            raise TraceError(f"{self.path} is not a workbench trace.")
         if not isinstance(content.get("version"), int) or content["version"] < 1:
             raise self._damaged("it has no format version")
         if content["version"] > VERSION:

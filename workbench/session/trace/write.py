@@ -13,7 +13,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from workbench.check.verdict import Check, Difference
-from workbench.graph.io.files import replacing, require_beside, target_of
+from workbench.graph.io.files import replacing, require_regular_file, target_of
 from workbench.graph.nodes import Node, Value
 from workbench.graph.patch import Patch
 from workbench.session.history import Decision, History, Step
@@ -23,12 +23,15 @@ from workbench.session.trace.format import FORMAT, VERSION, Json, Settings, dige
 _INLINE_BYTES = 4096
 _OUTPUTS = 8
 
-#: Gives what stands for a proto in the JSON.
+#: Encodes a proto for the JSON, as base64 text or as a range of the side file.
 _Pack = Callable[[Message], Any]
 
 
 def save_trace(path: str | os.PathLike[str], history: History, settings: Settings) -> None:
-    """Write the trace, after its side file. That is named for its content, so an older trace keeps its own."""
+    """Write the side file and then the trace.
+
+    The side file is named after its hash, so that of an older trace is never overwritten.
+    """
     target = target_of(path)
     blobs: list[bytes] = []
     content, offset = hashlib.sha256(), 0
@@ -53,7 +56,7 @@ def save_trace(path: str | os.PathLike[str], history: History, settings: Setting
         "data": side,
     }
     if side:
-        require_beside(target)
+        require_regular_file(target)
         with replacing(target.with_name(side["file"]), mode_of=target) as file:
             file.writelines(blobs)
     with replacing(target) as file:
@@ -67,7 +70,7 @@ def _name(value: Value | None) -> Any:
 
 
 def _write_difference(difference: Difference) -> Json:
-    """Results may be NaN or infinite, which JSON has no numbers for."""
+    """Return a difference as JSON, which has no numbers for the NaN and infinity that results may hold."""
     return asdict(difference) | {
         "expected": repr(difference.expected),
         "found": repr(difference.found),

@@ -1,4 +1,4 @@
-"""Output shapes of the operators that compute with sizes, where onnx's inference cannot follow them."""
+"""Shape rules for the operators whose symbolic sizes onnx's own inference cannot follow."""
 
 from workbench.graph.inference.shapes import general, slices, windows
 from workbench.graph.inference.shapes.registry import RULES

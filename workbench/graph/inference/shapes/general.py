@@ -1,4 +1,4 @@
-"""Operators that keep, broadcast, rearrange or reduce their axes."""
+"""Shape rules for operators that keep, broadcast, rearrange or reduce their axes."""
 
 from __future__ import annotations
 

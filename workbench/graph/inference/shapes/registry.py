@@ -1,4 +1,7 @@
-"""What a shape rule is, and what it reads a node with. A rule that answers None leaves the node to onnx."""
+"""Registers shape rules, and has the functions that they share.
+
+A rule that returns None leaves the node to onnx's inference.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,10 @@ def shape_rule(*ops: str) -> Callable[[Rule], Rule]:
 
 
 def numbers(node: Node, given: Facts, name: str, default: Any = None) -> Any:
-    """A list of sizes that is an attribute or an input: None if not even its length is known, `default` if absent."""
+    """Return a list of sizes that is given as an attribute or an input.
+
+    Return None if even its length is unknown, and `default` if it is absent.
+    """
     if name in node.attributes:
         return node.attributes[name]
     names = node.signature.inputs if node.signature else ()
@@ -39,7 +45,10 @@ def numbers(node: Node, given: Facts, name: str, default: Any = None) -> Any:
 
 
 def owner(value: Value) -> str:
-    """What a value's unknown sizes are called after. Bodies may use the same names for different values."""
+    """Return the name that a value's unknown sizes are named after.
+
+    It includes the graph, since different bodies may use the same value names.
+    """
     return value.name if value.graph.parent is None else f"{value.name}@{value.graph.id}"
 
 

@@ -1,4 +1,4 @@
-"""What a Slice takes, as ONNX clamps its bounds."""
+"""The shape rule for Slice, which clamps its bounds as ONNX does."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Operators that slide a window over their input, or resample it."""
+"""Shape rules for operators that slide a window over their input, or resample it."""
 
 from __future__ import annotations
 
