@@ -1,4 +1,4 @@
-"""From a click on Accept to the next picture, in real JupyterLab, beside a bare anywidget round trip.
+"""Times a click on Accept until the next picture shows in JupyterLab, and a bare anywidget for comparison.
 
     python -m benchmarks.click MODEL [MODEL ...]
 
@@ -55,7 +55,7 @@ ACCEPT = '[data-do="accept"]'
 
 
 def measure(lab: Lab, model: Path, clicks: int, opset: int | None) -> tuple[list[float], list[float]]:
-    """Milliseconds for the workbench and for the bare widget. Each click waits for the last one's model check."""
+    """Time clicks on the workbench and on the bare widget, in ms. Each waits for the previous one's model check."""
     lab.show(f"wb.Session({str(model.absolute())!r}, opset={opset})")
     ours, bare = [], []
     while len(ours) < clicks and lab.widget.locator(ACCEPT).is_enabled():

@@ -1,4 +1,4 @@
-"""The memory that it takes to optimise, check and save a model with 2.4 GB of external data, worker included.
+"""Measures the memory needed to optimise, check and save a model with 2.4 GB of external data, worker included.
 
 python benchmarks/large.py
 """
@@ -14,7 +14,7 @@ _WIDTH, _LAYERS = 4096, 36
 
 
 def write_model(folder: Path) -> Path:
-    """Layers of MatMul and a spelled-out GELU."""
+    """Write a model whose layers are each a MatMul and an unfused GELU."""
     layers = "".join(
         f"m{n} = MatMul(h{n}, w{n}) d{n} = Div(m{n}, root) e{n} = Erf(d{n}) s{n} = Add(e{n}, one) "
         f"p{n} = Mul(m{n}, s{n}) h{n + 1} = Mul(p{n}, half) "

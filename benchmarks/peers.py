@@ -1,4 +1,4 @@
-"""Whole-process time, memory and node count of the workbench beside other optimizers, taking turns in one run.
+"""Compares the workbench's time, memory and node count with other optimizers', running the processes in turn.
 
 python benchmarks/peers.py MODEL.onnx... [--repeats N] [--limit SECONDS] [--tools A,B]
 """
@@ -30,7 +30,7 @@ def node_count(graph: onnx.GraphProto) -> int:
 
 
 def race(model: Path, tools: list[str], repeats: int, limit: float) -> dict[str, Usage]:
-    """Each tool's median run. One that fails or runs out of time is left out."""
+    """Return each tool's median run. A tool that fails or runs out of time is left out."""
     runs: dict[str, list[Usage]] = {tool: [] for tool in tools}
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(repeats):

@@ -15,13 +15,13 @@ MB = 2**20
 @dataclass(frozen=True)
 class Usage:
     seconds: float
-    #: The peak of the summed resident memory, and of the part of it that no file backs, in MB.
+    #: The peak resident memory of all the processes together, and of the part not mapped from files, in MB.
     peak: float
     private: float
 
 
 def measure(command: list[str], limit: float = 600) -> Usage | None:
-    """None where the command fails or runs past the limit."""
+    """Run and measure a command. Return None if it fails or exceeds the time limit."""
     started, peak, private = time.perf_counter(), 0, 0
     process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     family, turn = [process], 0

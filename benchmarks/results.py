@@ -1,4 +1,4 @@
-"""How fast the optimised models run, over their originals, in onnxruntime with its own optimizer on.
+"""Measures each optimised model's latency relative to its original, in onnxruntime with its own optimizer on.
 
 python benchmarks/results.py MODEL.onnx...
 """

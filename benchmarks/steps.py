@@ -1,4 +1,4 @@
-"""What one step, one model check, one explanation and the history cost, each beside a yardstick from the same run.
+"""Measures the cost of a step, a model check, an explanation and the history, each beside a baseline.
 
 python benchmarks/steps.py MODEL.onnx...
 """
@@ -19,7 +19,7 @@ import workbench as wb
 from workbench.session.session import engine_of
 from workbench.worker.execute import options
 
-#: Few enough that they are the same steps in models of any depth.
+#: The number of steps to time. It is small, so that they are the same steps in models of any depth.
 _STEPS = 80
 
 
@@ -30,7 +30,7 @@ def seconds(action: Callable[[], object]) -> float:
 
 
 def step_time(session: wb.Session) -> float:
-    """The median of propose, accept with its region check, and undo, as the widget makes them."""
+    """Return the median time to propose, accept with the region check, and undo, as the widget does."""
 
     def cycle() -> None:
         engine_of(session).accept_quickly(session.propose())
@@ -44,7 +44,7 @@ def step_time(session: wb.Session) -> float:
 
 
 def model_check_ratio(session: wb.Session, model: Path) -> tuple[float, float]:
-    """A model check, and a bare create-and-run on one of its feeds with the weights mapped from a file."""
+    """Time a model check, and a bare onnxruntime create-and-run on one of its feeds with memory-mapped weights."""
     assert engine_of(session).checker is not None
     feed, settings = engine_of(session).checker.feeds[0], options()
     with tempfile.TemporaryDirectory() as folder:
@@ -59,7 +59,7 @@ def model_check_ratio(session: wb.Session, model: Path) -> tuple[float, float]:
 
 
 def history_bytes(model: Path) -> float:
-    """Python memory that a run leaves behind, for each step."""
+    """Return the Python memory per step that stays allocated after a run."""
     with wb.Session(model, check="off") as session:
         session.propose()
         tracemalloc.start()

@@ -12,7 +12,7 @@ from tests import oracle
 from tests.widgets import models
 from workbench.session.session import engine_of
 from workbench.widgets.actions import Actions
-from workbench.widgets.model_checks import ModelChecks
+from workbench.widgets.background_checks import ModelChecks
 from workbench.widgets.panels import frame, toolbar
 from workbench.widgets.view import SideTab, Tab, View
 

@@ -12,7 +12,7 @@ from workbench.errors import WorkbenchError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit status 0: done. 1: a check failed. 2: bad input."""
+    """Run a command and return its exit status: 0 for success, 1 if a check failed, and 2 for bad input."""
     try:
         parser = command_parser()
         arguments, rest = parser.parse_known_args(argv)

@@ -1,4 +1,4 @@
-"""The commands that look at other tools' work: diff and runtime."""
+"""The `diff` and `runtime` commands, which compare two models and examine onnxruntime's optimizer."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from workbench.check.verdict import Verdict
-from workbench.cli.shell import emit, require_writable, running_options
+from workbench.cli.options_and_output import emit, require_writable, running_options
 from workbench.compare import diff as diffs
 from workbench.errors import WorkbenchError
 from workbench.ort import analysis
@@ -23,9 +23,9 @@ def diff(arguments: Namespace) -> int:
 def runtime(arguments: Namespace) -> int:
     output, trace = arguments.output, arguments.trace
     if not arguments.repair and (output or trace or arguments.opset or arguments.budget):
-        raise WorkbenchError("-o, --trace, --opset and --budget belong to the repair. Add --repair.")
+        raise WorkbenchError("-o, --trace, --opset and --budget apply only to the repair. Add --repair.")
     require_writable(output, trace)
-    require_writable(trace, sparing=arguments.model)
+    require_writable(trace, protected=arguments.model)
     report = analysis.runtime(
         Path(arguments.model),
         repair=arguments.repair,

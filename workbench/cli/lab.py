@@ -1,4 +1,4 @@
-"""`workbench lab`: JupyterLab on the tour, or on a notebook with the user's model loaded."""
+"""The `lab` command, which opens JupyterLab on the tour, or on a notebook that loads the user's model."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ from workbench.graph.io.load import load
 
 _TOUR = "01-tour.ipynb"
 _INTRODUCTION = """\
-**Accept** applies the proposal and checks it in onnxruntime, and **Reject** skips its site for good.
+**Accept** applies the proposal and checks it in onnxruntime, and **Reject** skips its site from then on.
 Click a pass in the **Queue** to see its sites. **Run** accepts all that is left, and **Export** saves the model.
 
-Some fusions need a newer opset. **Why not?** says which, and can raise it; so can `opset=23` below."""
+Some fusions need a newer opset. **Why not?** says which and can raise it, or you can add `opset=23` below."""
 
 
-def _shipped() -> Path:
-    """The course is inside the package in a wheel, and beside it in a checkout."""
+def _shipped_notebooks() -> Path:
+    """Find the course's notebooks, which are inside the package in a wheel and beside it in a checkout."""
     package = Path(__file__).parents[1]
     for folder in (package / "notebooks", package.parent / "notebooks"):
         if (folder / _TOUR).is_file():
@@ -37,7 +37,7 @@ def _shipped() -> Path:
 
 def _copy_course(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for notebook in _shipped().glob("*.ipynb"):
+    for notebook in _shipped_notebooks().glob("*.ipynb"):
         if not os.path.lexists(folder / notebook.name):
             shutil.copyfile(notebook, folder / notebook.name)
 
@@ -59,7 +59,7 @@ def _notebook(line: str) -> dict[str, Any]:
 
 
 def _notebook_for(model: Path, folder: Path) -> Path:
-    """The notebook that an earlier call wrote for this model, edits and all, or else a new one."""
+    """Return the notebook that an earlier call wrote for this model, with the user's edits, or write a new one."""
     literal, stem = repr(str(model)), re.sub(r"[^\w-]+", "_", model.stem)[:80]
     spellings = [json.dumps(literal, ensure_ascii=escaped)[1:-1] for escaped in (True, False)]
     for number in itertools.count(1):
@@ -73,7 +73,7 @@ def _notebook_for(model: Path, folder: Path) -> Path:
 
 
 def prepare(model: str | None, folder: Path) -> Path:
-    """Put the notebooks in a folder, and give the one to open."""
+    """Put the notebooks in a folder, and return the one to open."""
     if model is not None:
         load(expanded(model))
     try:

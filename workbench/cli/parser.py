@@ -1,4 +1,4 @@
-"""The commands and their options."""
+"""Defines the commands, their options and their help texts."""
 
 from __future__ import annotations
 
@@ -30,27 +30,40 @@ def command_parser() -> argparse.ArgumentParser:
     printing.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
     running = _Parser(add_help=False, parents=[printing])
     running.add_argument(
-        "--feeds", metavar="F", help="an .npz file or a test_data_set folder; by default feeds are made up"
+        "--feeds", metavar="F", help="inputs for the check: an .npz file or a test_data_set folder (default: generated)"
     )
     running.add_argument(
-        "--custom-ops", metavar="LIBRARY", action="append", default=[], help="a custom operator library"
+        "--custom-ops",
+        metavar="LIBRARY",
+        action="append",
+        default=[],
+        help="load a custom operator library into onnxruntime",
     )
-    running.add_argument("--time-limit", metavar="SECONDS", type=float, help="for one job in onnxruntime (default 120)")
+    running.add_argument(
+        "--time-limit", metavar="SECONDS", type=float, help="the time limit for one job in onnxruntime (default 120)"
+    )
     sizing = _Parser(add_help=False)
     sizing.add_argument(
         "--shape", metavar="INPUT=1,128", type=_shape, action="append", default=[], help="fix an input's shape"
     )
     choosing = _Parser(add_help=False, parents=[running, sizing])
-    choosing.add_argument("--passes", metavar="A,B", help="these passes, in this order; by default all")
+    choosing.add_argument("--passes", metavar="A,B", help="use only these passes, in this order (default: all)")
     choosing.add_argument("--opset", metavar="N", type=int, help="raise the opset to at least N")
     choosing.add_argument(
-        "--target", choices=["onnx", "onnxruntime"], default="onnx", help="onnxruntime allows com.microsoft operators"
+        "--target",
+        choices=["onnx", "onnxruntime"],
+        default="onnx",
+        help="the operators that passes may use; onnxruntime adds com.microsoft ones (default onnx)",
     )
     writing = _Parser(add_help=False)
     writing.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write the model")
     writing.add_argument("--report", metavar="F", help="write an HTML report")
     writing.add_argument(
-        "--check", choices=["auto", "model", "off"], default="auto", help="what onnxruntime runs after a step"
+        "--check",
+        choices=["auto", "model", "off"],
+        default="auto",
+        help="auto checks each step's changed nodes, and the whole model at the end; "
+        "model also checks the whole model after each step; off checks nothing (default auto)",
     )
 
     parser = _Parser(
@@ -76,28 +89,42 @@ def command_parser() -> argparse.ArgumentParser:
         writing,
     )
     optimize.add_argument("model", metavar="MODEL")
-    optimize.add_argument("--trace", metavar="F", help="write the decisions, for `replay`")
-    explain = command("explain", "rewriting", "say why passes do not fire on the graph as it stands", choosing)
+    optimize.add_argument("--trace", metavar="F", help="write the steps to a trace, for `replay`")
+    explain = command("explain", "rewriting", "say why passes do not fire on the model", choosing)
     explain.add_argument("model", metavar="MODEL")
-    explain.add_argument("--pass", metavar="NAME", dest="pass_name", help="this pass alone")
-    explain.add_argument("--at", metavar="NAME", help="the sites at this node or value alone")
-    replay = command("replay", "rewriting", "repeat the decisions of a trace", running, writing)
+    explain.add_argument("--pass", metavar="NAME", dest="pass_name", help="explain only this pass")
+    explain.add_argument("--at", metavar="NAME", help="explain only the sites at this node or value")
+    replay = command("replay", "rewriting", "repeat the steps of a trace", running, writing)
     replay.add_argument("model", metavar="MODEL")
     replay.add_argument("trace", metavar="TRACE")
     diff = command("diff", "comparing", "say what changed between two models, and whether their outputs agree", running)
     diff.add_argument("a", metavar="A")
     diff.add_argument("b", metavar="B")
-    diff.add_argument("--tolerance", metavar="T", type=float, help="relative; by default it suits the models' types")
-    runtime = command("runtime", "comparing", "say what onnxruntime's own optimizer fuses and leaves", running, sizing)
+    diff.add_argument(
+        "--tolerance",
+        metavar="T",
+        type=float,
+        help="the relative tolerance (default: chosen from the models' element types)",
+    )
+    runtime = command(
+        "runtime", "comparing", "say what onnxruntime's own optimizer fuses and leaves unfused", running, sizing
+    )
     runtime.add_argument("model", metavar="MODEL")
     runtime.add_argument(
-        "--level", choices=["basic", "extended", "all"], default="extended", help="of optimisation (default extended)"
+        "--level",
+        choices=["basic", "extended", "all"],
+        default="extended",
+        help="onnxruntime's optimisation level (default extended)",
     )
     runtime.add_argument("--provider", metavar="NAME", default="CPU", help="the execution provider (default CPU)")
-    runtime.add_argument("--repair", action="store_true", help="search for respellings after which it fuses more")
+    runtime.add_argument(
+        "--repair", action="store_true", help="search for equivalent spellings that onnxruntime fuses better"
+    )
     runtime.add_argument("-o", "--output", metavar="OUT", help="where to write the repaired model")
-    runtime.add_argument("--trace", metavar="F", help="write the repair's steps, for `replay`")
+    runtime.add_argument("--trace", metavar="F", help="write the repair's steps to a trace, for `replay`")
     runtime.add_argument("--opset", metavar="N", type=int, help="let the repair raise the opset to N")
-    runtime.add_argument("--budget", metavar="SECONDS", type=float, help="for the search (default 60)")
+    runtime.add_argument(
+        "--budget", metavar="SECONDS", type=float, help="the time limit for the repair's search (default 60)"
+    )
     command("passes", "rewriting", "list the passes", printing)
     return parser

@@ -1,4 +1,4 @@
-"""The commands that run passes: optimize, explain, replay and passes."""
+"""The commands that run or list passes: `optimize`, `explain`, `replay` and `passes`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.check.verdict import Verdict
-from workbench.cli.shell import emit, require_writable, running_options
+from workbench.cli.options_and_output import emit, require_writable, running_options
 from workbench.passes import catalogue
 from workbench.render.text import records
 from workbench.session import replay as replaying
@@ -22,7 +22,7 @@ def _session(arguments: Namespace, check: str) -> Session:
     return Session(Path(arguments.model), names, check=check, **choices, **running_options(arguments))
 
 
-def _conclude(arguments: Namespace, session: Session, run: Run, left: Explanation) -> int:
+def _save_and_print(arguments: Namespace, session: Session, run: Run, left: Explanation) -> int:
     session.save(arguments.output)
     if arguments.report:
         session.save_report(arguments.report)
@@ -60,23 +60,23 @@ def _conclude(arguments: Namespace, session: Session, run: Run, left: Explanatio
 
 def optimize(arguments: Namespace) -> int:
     require_writable(arguments.output, arguments.trace, arguments.report)
-    require_writable(arguments.trace, arguments.report, sparing=arguments.model)
+    require_writable(arguments.trace, arguments.report, protected=arguments.model)
     with _session(arguments, arguments.check) as session:
         result = session.run()
         if arguments.trace:
             session.save_trace(arguments.trace)
         run = Run(session.history, result.check, session.nodes_before, session.node_count, result.stopped)
-        return _conclude(arguments, session, run, engine_of(session).explainer.held_back())
+        return _save_and_print(arguments, session, run, engine_of(session).explainer.held_back())
 
 
 def replay(arguments: Namespace) -> int:
-    require_writable(arguments.output, arguments.report, sparing=arguments.trace)
-    require_writable(arguments.report, sparing=arguments.model)
+    require_writable(arguments.output, arguments.report, protected=arguments.trace)
+    require_writable(arguments.report, protected=arguments.model)
     with replaying.replay(
         Path(arguments.model), arguments.trace, check=arguments.check, **running_options(arguments)
     ) as session:
         run = Run(session.history, session.check(), session.nodes_before, session.node_count, Stop.END_OF_TRACE)
-        return _conclude(arguments, session, run, Explanation(()))
+        return _save_and_print(arguments, session, run, Explanation(()))
 
 
 def explain(arguments: Namespace) -> int:

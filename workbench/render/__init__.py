@@ -1,1 +1,1 @@
-"""Pictures, text and HTML from records. Nothing here needs a kernel or changes a model."""
+"""Shows records, such as proposals and steps, as pictures, text and HTML. It needs no kernel and decides nothing."""

@@ -1,4 +1,4 @@
-"""Shows any record as text or as HTML. Importing a module registers the kinds of record that it shows."""
+"""Exports `to_text` and `to_html`, after importing the modules that register each kind of record with them."""
 
 import workbench.render.html.comparisons
 import workbench.render.text.comparisons  # noqa: F401

@@ -1,4 +1,4 @@
-"""Short words for names, types, constants and attributes."""
+"""Shortens names, types, constants and attributes to labels that fit in a picture or a table."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def clip(text: str, limit: int) -> str:
 
 
 def short_name(name: str, limit: int = 22) -> str:
-    """The end of an exporter's name, which is the part that tells it from its neighbours."""
+    """Shorten a name to its end, which is where exporters' names differ from each other."""
     if len(name) <= limit:
         return name
     tail = name[1 - limit :]
@@ -30,7 +30,7 @@ def short_name(name: str, limit: int = 22) -> str:
 
 
 def short_type(fact: Fact) -> str:
-    """As `f32[batch,8,64]`; empty where nothing is known."""
+    """Format a type and shape like `f32[batch,8,64]`. The result is empty if nothing is known."""
     text = re.sub(r"^(b?f|u|i)(?:loat|int|nt)(?=\d)", r"\1", str(fact))
     if len(text) > 26:
         text = re.sub(r"(?<=[\[,])([^,\]]{5})[^,\]]{2,}", r"\1…", text)
@@ -38,7 +38,7 @@ def short_type(fact: Fact) -> str:
 
 
 def literal(value: Any) -> str:
-    """An attribute's value, or a constant's data."""
+    """Format an attribute's value or a constant's data. A large constant is shown as its type and shape."""
     if isinstance(value, Tensor):
         return literal(value.array) if value.size <= _INLINE else short_type(constant_fact(value))
     if isinstance(value, np.ndarray):
@@ -50,7 +50,7 @@ def literal(value: Any) -> str:
     if isinstance(value, bytes):
         return value[:200].decode(errors="replace")
     if isinstance(value, float):
-        # 0.99999994 must not pass for 1.
+        # Use more digits where rounding would show 0.99999994 as 1.
         text = f"{value:.6g}"
         return f"{value:.8g}" if text.lstrip("-").isdigit() and not value.is_integer() else text
     return " ".join(str(value)[:200].split())
@@ -64,6 +64,6 @@ def attribute_text(node: Node, name: str) -> str:
 
 
 def input_name(node: Node, index: int) -> str:
-    """What the specification calls an input."""
+    """Return the name that the ONNX specification gives to a node's input, or else its position."""
     names = node.signature.inputs if node.signature else ()
     return names[index] if len(node.inputs) <= len(names) else f"#{index}"

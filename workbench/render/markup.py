@@ -1,4 +1,4 @@
-"""HTML and SVG built so that text stays text: whatever is not `Markup` is escaped."""
+"""Builds HTML and SVG elements, and escapes every string that is not marked as `Markup`."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TypeAlias
 
 _EMPTY = frozenset({"br", "img", "input", "meta"})
-#: What XML cannot hold, and what would reorder the text around it.
+#: Characters that XML does not allow, and bidirectional controls, which would reorder the text around them.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 class Markup(str):
-    """Text that is markup already."""
+    """A string that is already HTML or SVG, and is not escaped again."""
 
 
 #: None and False stand for nothing, so that `condition and tag(...)` can be a child.
@@ -41,7 +41,7 @@ def _markup(child: Child) -> str:
 
 
 def tag(element: str, /, *children: Child, **attributes: str | float | None) -> Markup:
-    """An element. Classes follow its name, as in `div.card.wide`; `data_key=` is written `data-key=`."""
+    """Build an element. Classes follow its name, as in `div.card.wide`, and `data_key=` becomes `data-key=`."""
     name, *classes = element.split(".")
     text = f'<{name} class="{" ".join(filter(None, classes))}"' if classes else f"<{name}"
     for key, value in attributes.items():
@@ -52,7 +52,7 @@ def tag(element: str, /, *children: Child, **attributes: str | float | None) -> 
 
 
 def prose(text: str) -> Markup:
-    """Text in which `this` is code."""
+    """Escape text, and turn the parts between backticks into `code` elements."""
     return join(tag("code", part) if index % 2 else part for index, part in enumerate(text.split("`")))
 
 
@@ -64,5 +64,5 @@ def grid(head: Iterable[Child], rows: Iterable[Iterable[Child]], classes: str = 
 
 @cache
 def asset(name: str) -> Markup:
-    """A style sheet or script of this package."""
+    """Read a style sheet or script from the assets folder."""
     return Markup((Path(__file__).parent / "assets" / name).read_text(encoding="utf-8"))

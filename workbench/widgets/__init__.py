@@ -1,1 +1,1 @@
-"""The live views: thin clients of a Session."""
+"""The Jupyter widget, which shows a Session and calls its methods when the user clicks."""

@@ -1,4 +1,4 @@
-"""What the page can ask for. Each public method is a command, and its arguments come as JSON."""
+"""Carries out the commands that the browser sends when the user clicks, types or presses a key."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from workbench.rules.findings import Proposal
 from workbench.session.explain.explanation import Site
 from workbench.session.explain.sites import again
 from workbench.session.history import Step
-from workbench.widgets.lineage import heir
+from workbench.widgets.lineage import successor
 from workbench.widgets.view import Pick, Question, SideTab, Tab, View
 from workbench.words import count
 
@@ -23,6 +23,8 @@ _PROGRESS = 0.2
 
 
 class Actions:
+    """Each public method is one command. Its arguments arrive from the browser as JSON."""
+
     def __init__(self, view: View, progress: Callable[[float, str], None]) -> None:
         self._view, self._session, self._progress = view, view.session, progress
         self._engine = view.engine
@@ -32,19 +34,19 @@ class Actions:
     def accept(self) -> None:
         if proposal := self._to_decide():
             step = self._engine.accept_quickly(proposal)
-            self._view.checks.owe(step)
-            self._decided(step)
+            self._view.checks.schedule(step)
+            self._after_decision(step)
 
     def reject(self) -> None:
         if proposal := self._to_decide():
-            self._decided(self._session.reject(proposal))
+            self._after_decision(self._session.reject(proposal))
 
     def _to_decide(self) -> Proposal | None:
         return None if self._view.step_shown else self._view.proposal
 
-    def _decided(self, step: Step) -> None:
+    def _after_decision(self, step: Step) -> None:
         view = self._view
-        self._moved()
+        self._reset_view()
         if view.pick:
             view.pick = Pick(view.pick.pass_name, None) if self._engine.agenda.next([view.pick.pass_name]) else None
         if step.check.verdict is Verdict.FAIL:
@@ -52,25 +54,26 @@ class Actions:
         elif view.tab in (Tab.WHY_NOT, Tab.EXPORT):
             view.tab = Tab.PROPOSAL
 
-    def _moved(self) -> None:
+    def _reset_view(self) -> None:
+        """Stop showing a past step, close the expanded stubs, and follow the inspected node to its successor."""
         view = self._view
         view.reviewed, view.opened = None, []
-        view.inspected = view.inspected and heir(view.inspected, self._session.history)
+        view.inspected = view.inspected and successor(view.inspected, self._session.history)
 
     def undo(self) -> None:
         if step := self._session.undo():
-            self._moved()
+            self._reset_view()
             self._view.pick = _pick(step.proposal)
 
     def redo(self) -> None:
         if self._session.redo():
-            self._moved()
+            self._reset_view()
             self._view.pick = None
 
     def goto(self, number: int | str) -> None:
         """Go to just after a step, and show it."""
         self._session.goto(int(number))
-        self._moved()
+        self._reset_view()
         self._view.reviewed, self._view.pick = self._view.latest, None
         if self._view.tab in (Tab.WHY_NOT, Tab.EXPORT):
             self._view.tab = Tab.PROPOSAL
@@ -80,7 +83,7 @@ class Actions:
         self._view.tab = Tab.PROPOSAL
 
     def resume(self) -> None:
-        self._moved()
+        self._reset_view()
 
     def go_before(self, number: int) -> None:
         self._session.goto(number)
@@ -92,10 +95,13 @@ class Actions:
         if step and step.check.verdict is Verdict.FAIL:
             self._session.undo()
             self._session.accept(step.proposal, force=True)
-            self._moved()
+            self._reset_view()
 
     def run(self, stop_at: str = "", only: str | None = None) -> None:
-        """`stop_at` is empty, "failure", "node" for the inspected node, or "pass:" and a name."""
+        """Accept proposals up to a breakpoint.
+
+        `stop_at` is empty for none, "failure" for a failed check, "node" for the inspected node, or "pass:NAME".
+        """
         view = self._view
         origins = view.inspected.origins if stop_at == "node" and view.inspected else frozenset()
         expected = sum(only in (None, proposal.pass_name) for proposal in view.pending())
@@ -106,7 +112,7 @@ class Actions:
             done = len(self._engine.history.steps) - first
             if time.monotonic() - reported > _PROGRESS:
                 reported = time.monotonic()
-                # Steps enable others, so the total is a guess that grows.
+                # Steps enable further steps, so the total is an estimate that grows.
                 share = done / max(expected, done * 1.1, 1)
                 self._progress(
                     share, f"{count(done, 'step')}, {self._engine.model.node_count:,} nodes: {proposal.pass_name}"
@@ -117,7 +123,7 @@ class Actions:
 
         view.pick = None
         run = self._session.run(only, until=until, stop_on_failure=stop_at == "failure", progress=False)
-        self._moved()
+        self._reset_view()
         view.model_check = view.measured(run.check)
         failed = [step for step in run.steps if not step.applied]
         rolled_back = f", {len(failed):,} of them rolled back" if failed else ""
@@ -131,12 +137,12 @@ class Actions:
     def reject_all(self, pass_name: str) -> None:
         while proposal := self._engine.agenda.next([pass_name]):
             self._session.reject(proposal)
-        self._moved()
+        self._reset_view()
 
     # The queue
 
     def pick(self, pass_name: str, anchor: int | None) -> None:
-        self._moved()
+        self._reset_view()
         self._view.pick, self._view.inspected = Pick(pass_name, anchor), None
         if self._view.tab is not Tab.GRAPH:
             self._view.tab = Tab.PROPOSAL
@@ -161,7 +167,7 @@ class Actions:
         passes.insert(max(index + way, 0), passes.pop(index))
         self._session.passes, self._view.pick = passes, None
 
-    # Looking
+    # Navigating
 
     def tab(self, name: str) -> None:
         self._view.tab, self._view.opened = Tab(name), []
@@ -170,7 +176,7 @@ class Actions:
         self._view.side = SideTab(name)
 
     def click(self, key: str) -> None:
-        """A box or a stub of a picture."""
+        """Handle a click on a box in a picture, or on the stub that stands for its hidden neighbours."""
         view, (kind, _, rest) = self._view, key.partition(":")
         if kind in ("above", "below"):
             view.opened.append(key)
@@ -199,7 +205,7 @@ class Actions:
         view.tab, view.side, view.query, view.opened = Tab.GRAPH, SideTab.INSPECTOR, "", []
 
     def show_body(self, owner: int | None, index: int = 0) -> None:
-        """The overview of a node's body, or of the main graph."""
+        """Show the overview of a node's body, or of the main graph if `owner` is None."""
         view = self._view
         view.body = None if owner is None else self._node(owner).bodies[index]
         view.tab, view.centre, view.scopes = Tab.GRAPH, None, []
@@ -230,7 +236,7 @@ class Actions:
             self._view.chosen, self._view.opened = (group, index % len(groups[group])), []
 
     def _site(self, label: str) -> Site:
-        """The chosen site, which must be the one that the page showed."""
+        """Return the chosen site, or raise StaleError if it is not the one that the browser showed."""
         site = self._view.site
         if site is None or repr(site) != label:
             raise StaleError("The model has changed since this site was shown. Choose it again.")
@@ -240,7 +246,7 @@ class Actions:
         site = self._site(label)
         steps = self._session.apply_remedy(site)
         if steps:
-            self._decided(steps[-1])
+            self._after_decision(steps[-1])
         now = again(self._engine.agenda, site.owner, site.finding)
         if now and now.proposal:
             if site.pass_name not in (owner.name for owner in self._session.passes):
@@ -249,10 +255,10 @@ class Actions:
             self._view.notice = f"The remedy took {count(len(steps), 'step')}. The site is ready to accept."
 
     def waive(self, label: str) -> None:
-        self._decided(self._session.waive(self._site(label)))
+        self._after_decision(self._session.waive(self._site(label)))
         self._view.tab = Tab.CHECK
 
-    # Keeping
+    # Saving
 
     def save(self, what: str, name: str) -> None:
         session, replaceable = self._session, self._view.replaceable

@@ -1,4 +1,4 @@
-"""A widget's own thread. The kernel's stays free for cells, and for Stop."""
+"""Runs the widget's commands on a background thread, so that the kernel stays free for cells and for Stop."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Jobs:
         return threading.current_thread() is self._thread
 
     def post(self, job: Callable[[], None]) -> None:
-        """A job that is already last in line is not added again."""
+        """Add a job to the queue, unless the same job is already last in it."""
         with self._changed:
             if not self._waiting or self._waiting[-1] != job:
                 self._waiting.append(job)

@@ -1,4 +1,4 @@
-"""What a notebook is given for a session."""
+"""Builds the MIME bundle by which Jupyter displays a session."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def _in_kernel() -> bool:
 
 
 def bundle(session: Session) -> dict[str, Any]:
-    """The widget, with HTML for readers of the saved notebook and text for terminals."""
+    """Return the widget, with static HTML for readers of the saved notebook and plain text for terminals."""
     data: dict[str, Any] = {"text/plain": repr(session)}
     if not _in_kernel():
         return data
@@ -29,7 +29,7 @@ def bundle(session: Session) -> dict[str, Any]:
     try:
         data["text/html"] = str(to_html(session))
     except WorkbenchError as error:
-        # The widget shows it too, and is where a pass that raises can be switched off.
+        # Return the widget anyway: it shows the error too, and lets the user switch off a pass that raises.
         data["text/plain"] += f"\n{error}"
     view = {"version_major": 2, "version_minor": 1, "model_id": widget.model_id}
     return data | {"application/vnd.jupyter.widget-view+json": view}

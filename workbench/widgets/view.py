@@ -1,4 +1,4 @@
-"""What a widget is looking at. The model and the decisions are the session's alone."""
+"""The widget's display state, such as the open tab and the selected node. The model and history are in the session."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ from workbench.session.explain.explanation import Explanation, Site
 from workbench.session.explain.sites import examine
 from workbench.session.history import Step
 from workbench.session.session import Session, engine_of
-from workbench.widgets.lineage import heir
-from workbench.widgets.model_checks import ModelChecks
+from workbench.widgets.background_checks import ModelChecks
+from workbench.widgets.lineage import successor
 
-#: Seconds spent counting pending sites at a time. All at once would keep a click on a large model waiting.
+#: Seconds to spend counting pending sites in one go. Counting all at once would delay clicks on a large model.
 COUNTING_SLICE = 0.04
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ class SideTab(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Pick:
-    """A site that goes before the others. Once it is decided, the pass's next site does."""
+    """The site that the user picked to decide next. After it, the same pass's other sites come first."""
 
     pass_name: str
     anchor: int | None
@@ -52,7 +52,7 @@ class Pick:
 
 @dataclass(frozen=True)
 class Question:
-    """What the why-not panel is asked."""
+    """The pass and the node that the Why not? panel explains. None stands for all of them."""
 
     pass_name: str | None = None
     node: Node | None = None
@@ -60,7 +60,7 @@ class Question:
 
 @dataclass(frozen=True)
 class Measured(Generic[T]):
-    """A result, and the state of the model that it holds for."""
+    """A result together with the state of the model that it was measured on."""
 
     state: object
     result: T
@@ -76,14 +76,15 @@ class View:
     notice: str = ""
 
     pick: Pick | None = None
-    #: The step that is drawn in place of the next proposal, while it is the latest.
+    #: A past step to draw in place of the next proposal. It is drawn only while it is the latest step.
     reviewed: Step | None = None
-    #: The keys of the stubs that were expanded.
+    #: The keys of the stubs that the user clicked to see more neighbours.
     opened: list[str] = field(default_factory=list)
     inspected: Node | None = None
     query: str = ""
 
-    #: The graph panel shows the neighbourhood of `centre`, or else a scope of `body`, or else of the main graph.
+    #: The Graph panel shows the neighbourhood of `centre` if that is set. Otherwise it shows a scope of `body`, or of
+    #: the main graph if `body` is None.
     centre: Node | None = None
     body: Graph | None = None
     scopes: list[str] = field(default_factory=list)
@@ -94,7 +95,7 @@ class View:
 
     arranging: bool = False
     counting: bool = False
-    #: Files that this view wrote, or was told to replace, and with what.
+    #: Files that may be overwritten without asking again, each with what is saved there: model, trace or report.
     replaceable: dict[Path, str] = field(default_factory=dict)
 
     model_check: Measured[Check] | None = None
@@ -114,8 +115,8 @@ class View:
         return measured.result if measured and measured.state is self.engine.model.state else None
 
     @property
-    def moment(self) -> tuple[object, ...]:
-        """Equal for as long as the same decisions stand."""
+    def history_key(self) -> tuple[object, ...]:
+        """A cache key that stays equal until a step is added or undone."""
         steps = self.engine.history.steps
         return self.engine.model.state, len(steps), steps and steps[-1].proposal
 
@@ -132,7 +133,7 @@ class View:
 
     @property
     def proposal(self) -> Proposal | None:
-        """What Accept and Reject are about."""
+        """The proposal that Accept and Reject act on."""
         session, pick = self.session, self.pick
         owner = pick and next((p for p in self.engine.agenda.passes if p.name == pick.pass_name), None)
         if pick and owner and pick.anchor in self.engine.model.nodes:
@@ -142,8 +143,8 @@ class View:
         return (pick and self.engine.agenda.next([pick.pass_name])) or session.propose()
 
     def pending(self) -> list[Proposal]:
-        """The pending proposals, or while `counting` those that are known so far."""
-        # A pass that raises ends the counting.
+        """Return the pending proposals. While `counting` is True, these are only the ones found so far."""
+        # Clear the flag first, so that counting stops if a pass raises.
         self.counting = False
         self.counting = not self.engine.agenda.advance(COUNTING_SLICE)
         return self.engine.agenda.known()
@@ -154,7 +155,7 @@ class View:
 
     @property
     def order(self) -> list[Pass]:
-        """Every pass, on or off. One that is switched off keeps its place."""
+        """All passes in display order. A pass that is switched off keeps its place in the list."""
         on = list(self.session.passes)
         names = {owner.name for owner in on}
         known: dict[str, Pass] = {}
@@ -167,8 +168,8 @@ class View:
     @property
     def explanation(self) -> Explanation:
         node = self.question.node
-        question = self.question = Question(self.question.pass_name, node and heir(node, self.session.history))
-        key = (self.moment, question, self.session.passes)
+        question = self.question = Question(self.question.pass_name, node and successor(node, self.session.history))
+        key = (self.history_key, question, self.session.passes)
         if self._answer is None or self._answer[0] != key:
             asked = [owner for owner in self.order if owner.name == question.pass_name]
             at = question.node.label if question.node else None
@@ -178,7 +179,7 @@ class View:
 
     @property
     def groups(self) -> list[list[Site]]:
-        """The explanation's sites: alike blocked ones together, those nearest to a pattern first, then ready ones."""
+        """The explanation's sites in groups: the blocked ones, closest to a pattern first, then the ready ones."""
         explanation = self.explanation
         blocked = [group for name in explanation.pass_names for group in explanation.groups(name)]
         ready = [[site for site in explanation.ready if site.pass_name == name] for name in explanation.pass_names]

@@ -1,4 +1,4 @@
-"""The live view of a session. Python renders each part as HTML; the page sends commands back."""
+"""The anywidget class that shows a session. Python renders each part as HTML, and the browser sends back commands."""
 
 from __future__ import annotations
 
@@ -16,32 +16,34 @@ from workbench.errors import WorkbenchError
 from workbench.render.markup import Markup, asset
 from workbench.session.session import Session, engine_of
 from workbench.widgets.actions import Actions
+from workbench.widgets.background_checks import ModelChecks
 from workbench.widgets.jobs import Jobs
-from workbench.widgets.model_checks import ModelChecks
 from workbench.widgets.panels import frame, toolbar
-from workbench.widgets.panels.controls import alert, cause
+from workbench.widgets.panels.controls import alert, error_text
 from workbench.widgets.view import COUNTING_SLICE, View
 
-#: Seconds between two updates of a count that is under way.
+#: Seconds between two updates of the Queue while pending sites are being counted.
 _RECOUNT = 1.0
-#: Seconds that a run of the model may take when nobody has asked for one.
+#: The time limit, in seconds, for the model run that captures activations before the first click.
 _WARM_UP = 2.0
 
 
-def _own(*names: str) -> str:
+def _read_assets(*names: str) -> str:
     return "\n".join((Path(__file__).parent / "assets" / name).read_text(encoding="utf-8") for name in names)
 
 
 class Workbench(anywidget.AnyWidget):
     # anywidget takes one module, and joining the files needs no build step.
-    _esm = _own("morph.js", "viewport.js", "commands.js", "widget.js")
-    _css = "\n".join([*map(asset, ("colours.css", "picture.css", "page.css")), _own("controls.css", "frame.css")])
+    _esm = _read_assets("morph.js", "viewport.js", "commands.js", "widget.js")
+    _css = "\n".join(
+        [*map(asset, ("colours.css", "picture.css", "page.css")), _read_assets("controls.css", "frame.css")]
+    )
 
     head = traitlets.Unicode().tag(sync=True)
     status = traitlets.Unicode().tag(sync=True)
     stage = traitlets.Unicode().tag(sync=True)
     side = traitlets.Unicode().tag(sync=True)
-    #: The ticket of the latest command whose result the page has.
+    #: The id of the latest finished command. The browser shows itself as busy until its own id arrives here.
     served = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, session: Session) -> None:
@@ -50,7 +52,7 @@ class Workbench(anywidget.AnyWidget):
         self._warm = False
         self._view = View(session, ModelChecks(self._engine, lambda job: self._jobs.post(partial(self._do, job))))
         self._actions = Actions(self._view, self._show_progress)
-        super().__init__(layout={"width": "100%"}, **self._front())
+        super().__init__(layout={"width": "100%"}, **self._main_parts())
         self.on_msg(self._receive)
         self._engine.observers.append(self._session_changed)
         self._jobs.post(self._refresh)
@@ -58,7 +60,7 @@ class Workbench(anywidget.AnyWidget):
     def _when_idle(self) -> None:
         self._view.checks.start_next()
         if not self._warm and self._engine.checker and self._engine.is_open:
-            # The first check has to capture the activations. They can be ready before the first click.
+            # The first check needs the activations, so capture them before the first click.
             self._warm = True
             with self._engine.lock, contextlib.suppress(WorkbenchError):
                 self._engine.checker.warm_up(_WARM_UP)
@@ -93,8 +95,8 @@ class Workbench(anywidget.AnyWidget):
             with self._engine.lock:
                 job()
         except Exception as error:
-            # In a callback it would show nowhere.
-            self._view.error = cause(error)
+            # An exception on this thread would be invisible, so show it in the widget.
+            self._view.error = error_text(error)
         self._refresh(ticket)
 
     def _panel(self, render: Callable[[View], Markup]) -> str:
@@ -102,16 +104,16 @@ class Workbench(anywidget.AnyWidget):
             with self._engine.lock:
                 return str(render(self._view))
         except Exception as error:
-            return str(alert(cause(error)))
+            return str(alert(error_text(error)))
 
-    def _front(self) -> dict[str, str]:
+    def _main_parts(self) -> dict[str, str]:
         parts = {"head": toolbar.head, "status": toolbar.status, "stage": frame.stage}
         return {name: self._panel(render) for name, render in parts.items()}
 
     def _refresh(self, ticket: str | None = None) -> None:
-        """The picture goes first, since the queue has to look at every site that a step touched."""
+        """Render the widget again. The picture is sent first, because the Queue must revisit every changed site."""
         with self.hold_sync():
-            for name, markup in self._front().items():
+            for name, markup in self._main_parts().items():
                 setattr(self, name, markup)
         with self.hold_sync():
             if not self._jobs.waiting:
@@ -121,16 +123,16 @@ class Workbench(anywidget.AnyWidget):
         if self._view.counting and not self._jobs.waiting:
             # Counting may take long, and must not hold back a step's verdict.
             self._view.checks.start_next()
-            self._jobs.post(self._count_on)
+            self._jobs.post(self._keep_counting)
 
-    def _count_on(self) -> None:
+    def _keep_counting(self) -> None:
         """Go on counting pending sites for a while, unless there is something else to do."""
         until = time.monotonic() + _RECOUNT
         done = False
-        # A pass that raises is for the queue to report.
+        # If a pass raises, the Queue panel reports it.
         with contextlib.suppress(WorkbenchError):
             while not done and time.monotonic() < until:
-                # A cell that waits for the lock would otherwise never get it.
+                # Pause, so that a notebook cell that is waiting for the lock can get it.
                 time.sleep(0.002)
                 if self._jobs.waiting:
                     return

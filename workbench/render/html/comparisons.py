@@ -1,4 +1,4 @@
-"""Diffs and reports on onnxruntime's optimizer, as self-contained HTML."""
+"""Shows the results of `diff` and `runtime` as self-contained HTML."""
 
 from __future__ import annotations
 
@@ -33,14 +33,15 @@ def _side(nodes: Sequence[Node], mark: Mark) -> Markup:
 def _pictures(region: Region) -> Markup:
     sides = (("Before", region.before, Mark.REMOVED), ("After", region.after, Mark.ADDED))
     cut = max(len(region.before), len(region.after)) > _NODES
+    sizes = f"{len(region.before):,} before and {len(region.after):,} after"
     return join(
         beside(**{name: _side(nodes, mark) for name, nodes, mark in sides if nodes}),
-        cut and line(faint(f"The last {_NODES} nodes of {len(region.before):,} and {len(region.after):,}.")),
+        cut and line(faint(f"Only the last {_NODES} nodes are drawn, of {sizes}.")),
     )
 
 
 def _regions(regions: Sequence[Region], drawn: int, opened: int) -> Iterator[Markup]:
-    groups = wording.alike(regions)
+    groups = wording.group_by_summary(regions)
     for number, group in enumerate(groups[:drawn]):
         head = join(group[0].summary, " ", faint(wording.places([region.place for region in group])))
         yield fold(head, _pictures(group[0]), opened=number < opened)
@@ -83,7 +84,7 @@ def _transformation(change: Transformation) -> str:
 @to_html.register
 def _diff(diff: Diff) -> str:
     first = diff.first_difference
-    # The region in which the numbers first part is the one to look at.
+    # List the region with the first differing value first.
     regions = sorted(diff.regions, key=lambda r: not (first and any(node.label == first.nodes[0] for node in r.before)))
     changes = [
         line("Interface: ", tag("b", c.text) if c.breaking else [c.text, faint(" (callers are not affected)")])
@@ -118,7 +119,7 @@ def _repair(repair: Repair) -> str:
             _sites(repair.unfused, "Still unfused"),
         ]
     tried = tag("ul", (tag("li", text) for text in repair.tried))
-    return tag("div", parts, bool(repair.tried) and fold("What it tried", tried, opened=not repair.causes))
+    return tag("div", parts, bool(repair.tried) and fold("What the search tried", tried, opened=not repair.causes))
 
 
 @to_html.register
@@ -128,7 +129,7 @@ def _runtime(report: RuntimeReport) -> str:
         line(tag("b", wording.runtime_headline(report))),
         (fold(_heading(change), _regions(change.regions, 1, 1)) for change in report.timeline),
         line(badge_and_reason(report.check), faint(" (optimizer on, against off)")),
-        bool(report.culprits) and line(tag("b", wording.blame(report))),
+        bool(report.culprits) and line(tag("b", wording.culprit_advice(report))),
         _sites(report.unfused, "Left unfused") if report.nodes_after is not None else None,
         report.repair is not None and Markup(_repair(report.repair)),
     )

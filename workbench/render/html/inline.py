@@ -48,6 +48,6 @@ def fold(head: Child, *body: Child, opened: bool = False) -> Markup:
 
 
 def image(svg: str, description: str) -> Markup:
-    """An `img` of a picture. Viewers of untrusted notebooks strip inline SVG, but keep this."""
+    """Wrap an SVG picture in an `img`, because viewers of untrusted notebooks strip inline SVG."""
     data = base64.b64encode(svg.encode()).decode()
     return tag("img", src=f"data:image/svg+xml;base64,{data}", alt=description, style="max-width:100%;height:auto")

@@ -1,4 +1,4 @@
-"""What the marks of a picture mean."""
+"""Builds the legend that explains the colours and signs in a picture."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How a model changed over the steps: its node count, its error, and its operators."""
+"""Plots a model's node count and output error over the steps, and tabulates its operator counts."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from workbench.render.markup import Child, Markup, grid, tag
 from workbench.session.history import Step
 
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 420, 150, 48, 408, 10, 126
-#: A long history is drawn by this many of its steps.
+#: The node plot samples a long history down to this many steps.
 _POINTS = 200
 
 
@@ -55,7 +55,7 @@ def node_plot(before: int, steps: Sequence[Step], now: int) -> Markup:
 
 
 def error_plot(steps: Sequence[Step], now: int) -> Markup:
-    """On a logarithmic scale, with zero on a line of its own below it."""
+    """Plot each step's error on a logarithmic scale. Errors of zero get a row of their own at the bottom."""
     errors = {step: error for step in steps if (error := step.check.error) is not None and math.isfinite(error)}
     powers = [math.log10(error) for error in errors.values() if error] or [-7.0]
     low = math.floor(min(powers))
@@ -77,7 +77,7 @@ def error_plot(steps: Sequence[Step], now: int) -> Markup:
 
 
 def operator_table(model: Model) -> Markup:
-    """Each operator's count as loaded and now, the largest changes first."""
+    """Tabulate each operator's count in the original and the current model, largest changes first."""
     before = Counter(operators.qualified(node.domain, node.op_type) for node in nested_protos(model.proto.graph.node))
     after = Counter(node.op for node in model.nodes.values())
     ops = sorted((before | after).keys() - {"Constant"}, key=lambda op: (-abs(after[op] - before[op]), -after[op], op))

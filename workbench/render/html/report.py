@@ -1,4 +1,4 @@
-"""A session as one HTML file that needs neither Python nor a network."""
+"""Builds the report of a session: one HTML file that needs neither Python nor a network."""
 
 from __future__ import annotations
 
@@ -16,15 +16,16 @@ from workbench.session.history import Decision, Step
 from workbench.session.session import Session, engine_of
 from workbench.words import count
 
-#: Bytes of pictures for the steps, and as many again for the blocked sites. What comes later has its text alone.
+#: The most bytes of pictures for steps, and separately for blocked sites. Pages past the limit have only text.
 _BUDGET = 2_000_000
 _LISTED = 200
-#: Near misses take milliseconds a node to find, so a larger model gets only the sites that match and are held back.
+#: Finding near misses takes milliseconds per node. Above this many nodes, the report lists only the blocked sites that
+#: match a pattern in full.
 _SEARCHED = 5000
 
 
-def _alike(steps: Sequence[Step]) -> list[list[Step]]:
-    """Steps that do the same to the same operators, with the same outcome."""
+def _group_similar(steps: Sequence[Step]) -> list[list[Step]]:
+    """Group the steps that have the same pass, outcome and verdict, and remove and add the same operators."""
     groups: dict[Hashable, list[Step]] = {}
     for step in steps:
         patch = step.proposal.patch
@@ -47,11 +48,11 @@ def _step_pages(engine: Engine) -> list[tuple[Markup, Markup]]:
     pages, spent = [], 0
     docs = {name: owner.summary for name, owner in engine.explainer.known_passes.items()}
     with engine.history.restoring_position():
-        for steps in _alike(engine.history.steps):
+        for steps in _group_similar(engine.history.steps):
             first, pictures = steps[0], join()
             if spent < _BUDGET and first.decision is not Decision.RETARGET:
                 engine.history.goto(first.number)
-                sides = zip(("Before", "After"), proposal_svgs(first.proposal, alone=False))
+                sides = zip(("Before", "After"), proposal_svgs(first.proposal, standalone=False))
                 figures = (tag("figure", tag("figcaption", name), svg) for name, svg in sides)
                 pictures = join(tag("div.wb-sides", figures), change_legend())
                 spent += len(pictures)
@@ -78,7 +79,7 @@ def _blocked_pages(engine: Engine) -> Iterator[tuple[Markup, Markup]]:
     explanation, spent = engine.explainer.explain(remedied=False) if thorough else engine.explainer.held_back(), 0
     for number, sites in enumerate((g for name in explanation.pass_names for g in explanation.groups(name)), 1):
         first = engine.explainer.with_remedy(sites[0])
-        picture = site_svg(first.finding, alone=False) if spent < _BUDGET else ""
+        picture = site_svg(first.finding, standalone=False) if spent < _BUDGET else ""
         spent += len(picture)
         kinds = ", ".join(dict.fromkeys(blocker.kind for blocker in first.blockers))
         places = [site.anchor.label for site in sites[:_LISTED] if site.anchor]
@@ -105,7 +106,7 @@ def to_report(session: Session) -> str:
             tag("div.wb-plots", node_plot(session.nodes_before, steps, len(steps)), error_plot(steps, len(steps))),
             operator_table(engine.model),
             session.node_count > _SEARCHED
-            and tag("p.wb-faint", prose("At this size near misses are left out. `workbench explain` finds them.")),
+            and tag("p.wb-faint", prose("In a model this large, near misses are left out. Use `workbench explain`.")),
         )
         sections = {"": [summary], "Steps": _step_pages(engine), "Blocked sites": list(_blocked_pages(engine))}
     entries = ([name and tag("h4", name), [entry for entry, _ in pages]] for name, pages in sections.items() if pages)

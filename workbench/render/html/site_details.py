@@ -1,4 +1,4 @@
-"""A blocked site as HTML, with its blockers numbered as in its picture."""
+"""Shows a site's blockers, remedy and events as HTML. The blockers are numbered as in the site's picture."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The display of a record where there is no widget."""
+"""Shows sessions, proposals, steps, explanations and passes as static HTML, which needs no running kernel."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ from workbench.session.history import Decision, Step
 from workbench.session.session import Session, engine_of
 from workbench.words import count
 
-#: How many groups of sites an explanation draws; the rest get their tables alone.
+#: How many groups of sites an explanation draws. The other groups get only their table of blockers.
 _PICTURES = 6
 
 
 @singledispatch
 def to_html(subject: object) -> str | None:
-    """Self-contained HTML, or None for a record that is best shown as its text."""
+    """Return self-contained HTML, or None for a record that is best shown as text."""
     return None
 
 
@@ -68,7 +68,7 @@ def _session(session: Session) -> str:
 
 
 def _site_picture(site: Site) -> Child:
-    """Nothing once the graph no longer has the site."""
+    """Draw a site, or nothing if its nodes are no longer in the graph."""
     there = all(node.alive for node in site.finding.nodes)
     return there and image(site_svg(site.finding), f"The site of {site.pass_name}")
 

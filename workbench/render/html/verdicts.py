@@ -1,4 +1,4 @@
-"""A check as HTML: each output's error beside its tolerance, and what a failure failed on."""
+"""Shows a check as HTML: each output's error beside its tolerance, and the counterexample of a failure."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _ROWS = 24
 
 
 def pill(word: str) -> Markup:
-    """A verdict, or a word that stands in its place."""
+    """Return a coloured label for a verdict, or for a status such as "checking" or "rejected"."""
     return tag(f"span.wb-pill.wb-{word}", f"{_SIGNS.get(word, '')} {word}".strip())
 
 
@@ -27,11 +27,11 @@ def step_pill(step: Step) -> Markup:
 
 
 def _meter(output: Difference) -> Markup:
-    """Four decades below the tolerance and two above it."""
+    """Draw the error as a bar on a logarithmic scale, from 1e-4 times the tolerance to 100 times the tolerance."""
     decades = math.log10(output.severity) if output.severity > 0 else -4 if output.agrees else 2
     width = 100 * (min(max(decades, -3.9), 2) + 4) / 6
     bar = tag(f"i.wb-{'pass' if output.agrees else 'fail'}", style=f"width:{width:.0f}%")
-    return tag("div.wb-meter", bar, title="The error against the tolerance, which is the line; logarithmic")
+    return tag("div.wb-meter", bar, title="The error on a logarithmic scale. The line marks the tolerance.")
 
 
 def _output(output: Difference) -> list[Child]:

@@ -13,7 +13,10 @@ _TIME_LIMIT = 30.0
 
 @cache
 def _child() -> Worker:
-    """In this process pygraphviz would hold the GIL, and in the check's worker it would wait behind the checks."""
+    """Return a separate process for pygraphviz.
+
+    In this process it would hold the GIL, and in the check's worker it would wait behind the checks.
+    """
     return Worker()
 
 
@@ -25,21 +28,21 @@ def _bundled(source: str) -> str:
 
 
 def warm_up() -> None:
-    """Start the child ahead of the first picture, if it will be needed."""
+    """Start the pygraphviz process before the first picture, unless `dot` is on PATH."""
     if not shutil.which("dot"):
         _child().submit(_bundled, "digraph {}")
 
 
 @lru_cache(512)
 def run_dot(source: str) -> str:
-    """The layout in Graphviz's plain format. The layers of a model repeat, so most are known already."""
+    """Return the layout in Graphviz's plain format. It is cached, because a model's layers repeat."""
     if shutil.which("dot"):
         import graphviz
 
         try:
             return str(graphviz.pipe_string("dot", "plain", source, encoding="ascii", quiet=True))
         except (graphviz.CalledProcessError, graphviz.ExecutableNotFound, OSError):
-            pass  # A `dot` that is installed badly is no reason to go without pictures.
+            pass  # If the installed `dot` is broken, fall back to the bundled one.
     try:
         return _child().call(_bundled, source, seconds=_TIME_LIMIT)
     except RunError as error:

@@ -1,4 +1,4 @@
-"""Gives a scene its positions. Graphviz is told sizes alone, so no text of a model ever gets into DOT."""
+"""Positions a scene's boxes and edges with Graphviz, which gets only their sizes and never any text from the model."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from workbench.render.pictures.scene import Box, Form, Link, Scene
 
 Point = tuple[float, float]
 
-#: In pixels, to go with the font sizes in picture.css.
+#: Sizes in pixels, which must match the font sizes in picture.css.
 TITLE_HEIGHT, LINE_HEIGHT, PADDING, SIGN_WIDTH = 24, 13, 9, 18
 _SMALL_LETTER, _POINTS, _COLUMN = 6.1, 72, 8
 _MAX_CROSSED = 400
@@ -21,7 +21,7 @@ _MAX_CROSSED = 400
 
 @dataclass(frozen=True)
 class Frame:
-    """Where a box is: its upper left corner and its size."""
+    """The upper left corner and the size of a box."""
 
     x: float
     y: float
@@ -45,8 +45,8 @@ class Layout:
     width: float
     height: float
 
-    def lowered(self, below: float, by: float) -> Layout:
-        """With a gap opened at one height."""
+    def with_gap(self, below: float, by: float) -> Layout:
+        """Return a copy in which everything from the height `below` on is moved down by `by` pixels."""
 
         def move(point: Point) -> Point:
             return point[0], point[1] + by if point[1] >= below else point[1]
@@ -66,7 +66,7 @@ def small_width(text: str) -> float:
 
 
 def _title_width(text: str) -> float:
-    """Enough for the widest of the usual sans-serif fonts."""
+    """Estimate a title's width in pixels, allowing for the widest of the usual sans-serif fonts."""
     return sum(4.8 if c in "fijlrtI .,:/'" else 12.5 if c in "mwMW" or c > "\u2e7f" else 8.6 for c in text)
 
 
@@ -98,8 +98,11 @@ def to_dot(scene: Scene) -> str:
     return "\n".join([*lines, "}"])
 
 
-def _unrouted(scene: Scene) -> set[Link]:
-    """The longest links, where there are too many long ones: Graphviz's time goes by the rows that edges cross."""
+def _too_long_to_route(scene: Scene) -> set[Link]:
+    """Return the longest links, which Graphviz is spared if there are too many long ones.
+
+    Its running time grows with the number of rows that edges cross.
+    """
     rows: Counter[str] = Counter()
     for link in scene.links:
         rows[link.target] = max(rows[link.target], rows[link.source] + 1)
@@ -114,7 +117,7 @@ def _unrouted(scene: Scene) -> set[Link]:
 
 
 def _arc(link: Link, source: Frame, target: Frame) -> Route:
-    """A route down the left margin."""
+    """Route a link down the left margin, without Graphviz."""
     start, end = (source.x, source.y + source.height / 2), (target.x, target.y + target.height / 2)
     return Route(link, (start, (-20, start[1]), (-20, end[1]), end), None)
 
@@ -122,7 +125,7 @@ def _arc(link: Link, source: Frame, target: Frame) -> Route:
 def lay_out(scene: Scene) -> Layout:
     if not scene.boxes:
         return Layout(scene, {}, (), 0, 0)
-    unrouted = _unrouted(scene)
+    unrouted = _too_long_to_route(scene)
     source = to_dot(replace(scene, links=tuple(link for link in scene.links if link not in unrouted)))
     head, *rows = (line.split() for line in run_dot(source).replace("\\\n", "").splitlines() if line)
     width, height = float(head[2]) * _POINTS, float(head[3]) * _POINTS

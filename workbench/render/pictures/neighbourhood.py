@@ -1,4 +1,4 @@
-"""The scene of some nodes and what is next to them, in the graph as it is or on one side of a patch."""
+"""Builds the scene of some nodes and their neighbours, in the current graph or on one side of a patch."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ _NEIGHBOURS, _LINES = 4, 4
 
 @dataclass(frozen=True)
 class Wiring:
-    """Who makes and reads each value, were these records in the graph. It changes nothing to find out."""
+    """Looks up producers and readers as if `nodes` and `initializers` were in the graph, without changing it."""
 
     nodes: Sequence[Node] = ()
     initializers: Sequence[Initializer] = ()
-    #: The ids of the graph's own nodes that are to be overlooked.
+    #: The ids of nodes in the graph to ignore.
     hidden: Collection[int] = ()
     facts: Mapping[Value, Fact] = field(default_factory=dict)
-    #: Whether the graph around the records is still as it was in their time.
+    #: False if the surrounding graph has changed since, so that its nodes are no longer the true neighbours.
     current: bool = True
 
     @cached_property
@@ -62,7 +62,7 @@ class Wiring:
         return constant_fact(self._stored[value]) if value in self._stored else self.facts.get(value, value.raw_fact)
 
     def stored(self, value: Value) -> Tensor | None:
-        """The data of an initializer or a Constant, which is written into its readers' boxes."""
+        """Return the data of an initializer or a Constant, which pictures show inside the boxes of its readers."""
         node = self.producer(value)
         return self.fact(value).tensor if node is None or node.op == "Constant" else None
 
@@ -79,7 +79,7 @@ def node_key(node: Node) -> str:
 
 
 def node_lines(node: Node, wiring: Wiring, boxed: Collection[Value] = ()) -> tuple[str, ...]:
-    """A node's constants, attributes and bodies."""
+    """Return the lines of text in a node's box: its bodies, constants and attributes."""
     lines = []
     for index, value in enumerate(node.inputs):
         if value is not None and value not in boxed and (tensor := wiring.stored(value)) is not None:
@@ -93,7 +93,7 @@ def node_lines(node: Node, wiring: Wiring, boxed: Collection[Value] = ()) -> tup
 
 def node_box(node: Node, mark: Mark, lines: tuple[str, ...], badge: str = "", cut: tuple[int, int] = (0, 0)) -> Box:
     name = node.proto.name.rpartition("/")[2]
-    # Exporters name a node after its operator, which the title has already.
+    # Exporters name a node after its operator. Drop that part, since the title already shows it.
     name = short_name(re.sub(rf"^(node_)?{re.escape(node.proto.op_type[:64])}(?=_\d+$|$)", "", name), 18)
     tooltip = clip(f"{node.label}\n{node!r}", 400)
     title = clip(node.proto.op_type, 32)
@@ -114,9 +114,10 @@ def neighbourhood(
     constants: Mapping[Value, Mark] | None = None,
     badges: Mapping[Node, str] | None = None,
 ) -> Scene:
-    """The marked nodes, their neighbours and the nodes `beside`, with stubs for the rest.
+    """Build a scene of the marked nodes, their neighbours and the nodes in `beside`.
 
-    `opened` has the keys of the stubs that were expanded, and `constants` the constants to give boxes of their own.
+    Neighbours that are left out are counted in a stub, such as "+2". `opened` has the keys of the stubs that the user
+    expanded, and `constants` has the constants that get boxes of their own.
     """
     wiring, constants = wiring or Wiring(), dict(islice((constants or {}).items(), MAX_MARKED // 4))
     drawn = dict(islice(marks.items(), MAX_MARKED))

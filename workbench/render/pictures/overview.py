@@ -1,4 +1,4 @@
-"""A whole graph in a few boxes: nodes fold by name scope, or by position where their names say nothing."""
+"""Builds the scene of a whole graph in a few boxes, by grouping nodes by name scope, or else by position."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from workbench.render.labels import clip, short_name, short_type
 from workbench.render.pictures.neighbourhood import Wiring, node_box, node_key, node_lines, value_box
 from workbench.render.pictures.scene import Box, Form, Link, Mark, Scene
 
-#: This many nodes are drawn one by one; and this many boxes, before they are folded into runs.
+#: A scope of up to _UNFOLDED nodes is drawn node by node. Above _MAX_PARTS boxes, consecutive ones are grouped.
 _UNFOLDED, _MAX_PARTS, _MAX_TERMINALS, _MAX_LINKS = 30, 60, 16, 240
 #: Scopes deeper than this open only on request.
 _DEEPEST = 4
@@ -24,12 +24,12 @@ _MAX_FAN = 6
 class Scope:
     name: str
     nodes: Sequence[Node]
-    #: How many levels of the nodes' names it has used up.
+    #: How many leading levels of the nodes' scope paths the enclosing scopes account for.
     depth: int = 0
 
 
 def _path(node: Node) -> list[str]:
-    """The scopes around a node: in its name, or where torch's dynamo exporter notes them."""
+    """Return the scopes around a node, from the metadata of torch's dynamo exporter or else from its name."""
     for entry in node.proto.metadata_props:
         if entry.key == "pkg.torch.onnx.name_scopes" and len(entry.value) < 2000:
             try:
@@ -44,7 +44,7 @@ def whole(graph: Graph) -> Scope:
 
 
 def parts(scope: Scope) -> list[Scope]:
-    """What a scope opens into. A part of one node stands for that node."""
+    """Split a scope into the parts that are drawn when it is opened. A part of one node is drawn as that node."""
     if len(scope.nodes) <= _UNFOLDED:
         return [Scope("", [node]) for node in scope.nodes]
     paths, depth = [_path(node) for node in scope.nodes], scope.depth
@@ -61,7 +61,7 @@ def parts(scope: Scope) -> list[Scope]:
             Scope(f"{number}: from {_name(run[0])}", [node for part in run for node in part.nodes], depth)
             for number, run in enumerate(runs, 1)
         ]
-    # A scope with nearly all the nodes, such as "encoder", would be a picture of one box.
+    # Open a scope that holds nearly all the nodes, such as "encoder", or the picture would be a single box.
     largest = max(found, key=lambda part: len(part.nodes))
     inner = parts(largest) if depth < _DEEPEST and len(largest.nodes) > 0.8 * len(scope.nodes) else [largest]
     if len(found) + len(inner) > _MAX_PARTS or inner[0] is largest:
@@ -75,7 +75,7 @@ def _name(scope: Scope) -> str:
 
 
 def descend(graph: Graph, names: Sequence[str]) -> list[Scope]:
-    """The scopes from the whole graph down along these names, as far as they are still there."""
+    """Follow a path of scope names down from the whole graph, and return the scopes that still exist."""
     trail = [whole(graph)]
     for name in names:
         inner = next((part for part in parts(trail[-1]) if part.name == name and part.nodes[1:]), None)
@@ -86,7 +86,7 @@ def descend(graph: Graph, names: Sequence[str]) -> list[Scope]:
 
 
 def overview(scope: Scope, pending: Mapping[int, int]) -> Scene:
-    """`pending` has the number of sites at each node id."""
+    """Build the scene of one scope. `pending` maps a node's id to the number of pending sites there."""
     wiring, boxes = Wiring(), []
     keys: dict[Node, str] = {}
     for part in parts(scope):
@@ -131,11 +131,11 @@ def overview(scope: Scope, pending: Mapping[int, int]) -> Scene:
             if value.exits or any(r not in keys and r.graph is node.graph for r in value.raw_readers.values()):
                 link(key, terminal(value, "output" if value.exits else ""), value)
     note = f"the edges of {len(dropped):,} values are left out" if dropped else "" if boxes else "no nodes"
-    return _unfanned(Scene((*terminals.values(), *boxes), tuple(links.values()), note))
+    return _limit_fan_out(Scene((*terminals.values(), *boxes), tuple(links.values()), note))
 
 
-def _unfanned(scene: Scene) -> Scene:
-    """What every layer reads, such as a mask, gets one edge. The other readers name it in their boxes."""
+def _limit_fan_out(scene: Scene) -> Scene:
+    """Draw only one edge from a box that every layer reads, such as a mask. Other readers name it in their text."""
     boxes = {box.key: box for box in scene.boxes}
     fan_out, fan_in = Counter(link.source for link in scene.links), Counter(link.target for link in scene.links)
     links: list[Link] = []

@@ -1,4 +1,4 @@
-"""The scene of a pattern, alone or beside the site that it nearly fits."""
+"""Builds the scene of a rule's pattern, alone or beside a site that it matches or nearly matches."""
 
 from __future__ import annotations
 
@@ -20,24 +20,24 @@ def _keys(terms: Iterable[Term]) -> dict[Term, str]:
     return {term: f"term:{index}" for index, term in enumerate(terms)}
 
 
-def _bare(term: Operand, choose: Callable[[Either], Operand] | None) -> Operand:
+def _unwrapped(term: Operand, choose: Callable[[Either], Operand] | None) -> Operand:
     while isinstance(term, Named | Shared) or (choose and isinstance(term, Either)):
         term = choose(term) if choose and isinstance(term, Either) else term.parts[0]
     return term
 
 
 def _terms(root: Operand, choose: Callable[[Either], Operand] | None) -> dict[Term, list[Operand]]:
-    """Each term that gets a box and its operands, operands first."""
+    """Map each term that gets a box to its operands. Operands come before the terms that use them."""
     found: dict[Term, list[Operand]] = {}
 
     def visit(term: Operand) -> None:
         if isinstance(term, Term) and term not in found:
-            parts = [_bare(part, choose) for part in term.parts]
+            parts = [_unwrapped(part, choose) for part in term.parts]
             for part in parts:
                 visit(part)
             found[term] = parts
 
-    visit(_bare(root, choose))
+    visit(_unwrapped(root, choose))
     return found
 
 
@@ -46,7 +46,7 @@ def _is_inline(term: Operand) -> bool:
 
 
 def _may_be_absent(term: Term, operands: Sequence[Operand], ops: Collection[str]) -> bool:
-    """Whether the site need not have a node for a term, which must then not be drawn as matched."""
+    """Return True if the site may have no node for this term, so that it must not be drawn as matched."""
     if not isinstance(term, Call):
         return False
     family = next((family for family in (PRODUCT_OPS, SUM_OPS) if term.op in family), None)
@@ -61,7 +61,9 @@ def _scene(
         own = Mark.BLOCKED if term in badges else Mark.PLAIN if term in optional else mark
         if isinstance(term, Call | Either):
             lines = [
-                formula(part) for part in parts if part is not None and _is_inline(part) and not _has(badges, part)
+                formula(part)
+                for part in parts
+                if part is not None and _is_inline(part) and not _has_badge(badges, part)
             ]
             lines += [f"{k} = {formula(v)}" for k, v in term.attributes.items()] if isinstance(term, Call) else []
             title = term.op.rpartition(".")[2] if isinstance(term, Call) else "either"
@@ -77,7 +79,7 @@ def _scene(
     return Scene(tuple(boxes), tuple(links.values()))
 
 
-def _has(badges: Mapping[Term, str], part: Operand) -> bool:
+def _has_badge(badges: Mapping[Term, str], part: Operand) -> bool:
     return isinstance(part, Term) and part in badges
 
 
@@ -90,7 +92,7 @@ class SiteScenes:
     #: None for a pass without a pattern.
     pattern: Scene | None
     graph: Scene
-    #: The keys of boxes that stand for each other.
+    #: The keys of corresponding boxes: one in the pattern and one in the graph.
     pairs: tuple[tuple[str, str], ...] = ()
 
 
@@ -108,7 +110,7 @@ def _graph_scene(finding: Finding, opened: Sequence[str]) -> Scene:
 
 
 def site_scenes(finding: Finding, opened: Sequence[str] = ()) -> SiteScenes:
-    """The site with its blockers numbered, and the spelling of the pattern that comes closest to it."""
+    """Build the scenes of a site, with its blockers numbered, and of the spelling that is closest to it."""
     graph = _graph_scene(finding, opened)
     if finding.pattern is None:
         return SiteScenes(None, graph)
@@ -126,7 +128,7 @@ def site_scenes(finding: Finding, opened: Sequence[str] = ()) -> SiteScenes:
     numbers: defaultdict[Term, list[str]] = defaultdict(list)
     pairs: dict[Term, Node] = {}
     for number, blocker in enumerate(finding.blockers, 1):
-        term = _bare(blocker.term, choose)
+        term = _unwrapped(blocker.term, choose)
         if isinstance(term, Term) and term in terms:
             numbers[term].append(str(number))
             if blocker.at is not None and blocker.kind is not Kind.INTERPOSED and isinstance(term, Call):

@@ -1,4 +1,7 @@
-"""Records as SVG. By default a picture stands alone: it can be saved as a file, or put in an `img`."""
+"""Draws proposals, nodes, patterns and sites as SVG.
+
+By default a picture is standalone: it carries its own styles, so it can be saved as a file or put in an `img`.
+"""
 
 from __future__ import annotations
 
@@ -15,14 +18,14 @@ from workbench.rules.findings import Finding, Proposal
 from workbench.rules.terms import Term
 
 
-def proposal_svgs(proposal: Proposal, alone: bool = True) -> tuple[Markup, Markup]:
-    """Before and after, with the nodes that go and come marked among their neighbours."""
+def proposal_svgs(proposal: Proposal, standalone: bool = True) -> tuple[Markup, Markup]:
+    """Draw the graph before and after a proposal, with the removed and added nodes marked."""
     before, after = proposal_scenes(proposal)
-    return to_svg(before, alone), to_svg(after, alone)
+    return to_svg(before, standalone), to_svg(after, standalone)
 
 
 def nodes_svg(nodes: Iterable[Node], mark: Mark = Mark.PLAIN, context: bool = True) -> Markup:
-    """Any nodes, all with one mark. `context` adds their producers and readers."""
+    """Draw some nodes, all with the same mark. `context` adds their producers and readers."""
     given = list(nodes)
     drawn = [node for node in given if node.op != "Constant"] or given
     marked = dict.fromkeys(drawn, mark)
@@ -34,9 +37,9 @@ def pattern_svg(term: Term, mark: Mark = Mark.PLAIN) -> Markup:
     return to_svg(pattern_scene(term, mark))
 
 
-def site_svg(finding: Finding, opened: Sequence[str] = (), alone: bool = True) -> Markup:
-    """The pattern beside the graph, with what matches in green and each blocker numbered."""
+def site_svg(finding: Finding, opened: Sequence[str] = (), standalone: bool = True) -> Markup:
+    """Draw the pattern beside the graph, with the matched nodes in green and each blocker numbered."""
     scenes = site_scenes(finding, opened)
     if scenes.pattern is None:
-        return to_svg(scenes.graph, alone)
-    return aligned_svg((scenes.pattern, scenes.graph), ("Pattern", "Graph"), scenes.pairs, alone)
+        return to_svg(scenes.graph, standalone)
+    return aligned_svg((scenes.pattern, scenes.graph), ("Pattern", "Graph"), scenes.pairs, standalone)

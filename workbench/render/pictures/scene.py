@@ -1,4 +1,4 @@
-"""What a picture shows, before it has a layout."""
+"""Defines a scene: the boxes and links of a picture, before they have positions."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ MAX_BOXES = 300
 
 
 class Mark(enum.StrEnum):
-    """The part that a box plays in a picture."""
+    """How a box is highlighted."""
 
     PLAIN = "plain"
     CONTEXT = "context"
@@ -23,7 +23,7 @@ class Mark(enum.StrEnum):
 
     @property
     def sign(self) -> str:
-        """Tells the marks apart without colour."""
+        """A symbol that tells the marks apart without colour."""
         return {"removed": "−", "added": "+", "changed": "~", "matched": "✓", "blocked": "✕"}.get(self, "")
 
 
@@ -31,7 +31,7 @@ class Form(enum.StrEnum):
     NODE = "node"
     #: An input, an output, a constant or a pattern's variable.
     VALUE = "value"
-    #: Many nodes, folded.
+    #: A group of nodes, drawn as one stack.
     SCOPE = "scope"
 
 
@@ -63,7 +63,7 @@ class Link:
 @dataclass(frozen=True)
 class Scene:
     boxes: tuple[Box, ...] = ()
-    #: At most one from a box to another.
+    #: There is at most one link from one box to another.
     links: tuple[Link, ...] = ()
-    #: What had to be left out.
+    #: A caption that says what the picture leaves out.
     note: str = ""

@@ -25,7 +25,7 @@ _MARGIN, _GUTTER, _CAPTION = 22, 56, 26
 
 @cache
 def _own_styles() -> Markup:
-    """picture.css with its variables filled in, since many viewers of SVG files know none."""
+    """Return picture.css with its variables filled in, since many SVG viewers do not support CSS variables."""
     palette = dict(re.findall(r"--([\w-]+): (.+);", asset("colours.css")))
     rules = re.sub(r"/\*.*?\*/|\n", "", asset("picture.css"))
 
@@ -88,9 +88,9 @@ def _drawing(layout: Layout, x: float, y: float) -> Markup:
     return tag("g", map(_edge, layout.routes), boxes, transform=f"translate({x:.1f},{y:.1f})")
 
 
-def _document(content: Child, width: float, height: float, note: str, alone: bool) -> Markup:
+def _document(content: Child, width: float, height: float, note: str, standalone: bool) -> Markup:
     width, height = max(width, small_width(note)) + 2 * _MARGIN, height + 2 * _MARGIN + (20 if note else 0)
-    sheet = alone and [
+    sheet = standalone and [
         tag("style", _own_styles()),
         tag("rect.wb-paper", width="100%", height="100%", rx=6),
     ]
@@ -107,17 +107,17 @@ def _document(content: Child, width: float, height: float, note: str, alone: boo
     )
 
 
-def to_svg(scene: Scene, alone: bool = True) -> Markup:
-    """A picture that stands alone carries its styles and its background; any other needs picture.css in the page."""
+def to_svg(scene: Scene, standalone: bool = True) -> Markup:
+    """Draw a scene. A standalone picture carries its styles and background; any other needs picture.css in the page."""
     layout = lay_out(scene)
     left = _MARGIN + max(small_width(scene.note) - layout.width, 0) / 2
-    return _document(_drawing(layout, left, _MARGIN), layout.width, layout.height, scene.note, alone)
+    return _document(_drawing(layout, left, _MARGIN), layout.width, layout.height, scene.note, standalone)
 
 
 def aligned_svg(
-    scenes: tuple[Scene, Scene], captions: tuple[str, str], pairs: Sequence[tuple[str, str]], alone: bool = True
+    scenes: tuple[Scene, Scene], captions: tuple[str, str], pairs: Sequence[tuple[str, str]], standalone: bool = True
 ) -> Markup:
-    """Two scenes side by side, with each pair of boxes on one row and tied by a line, as far as their order allows."""
+    """Draw two scenes side by side. Paired boxes share a row and are joined by a line, where their order allows."""
     left, right = map(lay_out, scenes)
     tied: list[tuple[str, str]] = []
     floor = -1.0
@@ -125,11 +125,11 @@ def aligned_svg(
     for a, b in sorted(drawn, key=lambda pair: left.frames[pair[0]].y):
         ours, theirs = left.frames[a].y, right.frames[b].y
         if min(ours, theirs) > floor:
-            # Before the first pair the whole side moves, which stretches no edge.
+            # For the first pair, move the whole side down, so that no edge is stretched.
             if ours < theirs:
-                left = left.lowered(ours - 4 if tied else -1, theirs - ours)
+                left = left.with_gap(ours - 4 if tied else -1, theirs - ours)
             else:
-                right = right.lowered(theirs - 4 if tied else -1, ours - theirs)
+                right = right.with_gap(theirs - 4 if tied else -1, ours - theirs)
             floor = max(ours, theirs) + 20
             tied.append((a, b))
     top, shift = _MARGIN + _CAPTION, _MARGIN + left.width + _GUTTER
@@ -142,4 +142,4 @@ def aligned_svg(
     heads = [tag("text.wb-caption", caption, x=x, y=_MARGIN) for caption, x in zip(captions, middles)]
     content = [heads, ties, _drawing(left, _MARGIN, top), _drawing(right, shift, top)]
     height = max(left.height, right.height) + _CAPTION
-    return _document(content, left.width + _GUTTER + right.width, height, scenes[1].note, alone)
+    return _document(content, left.width + _GUTTER + right.width, height, scenes[1].note, standalone)

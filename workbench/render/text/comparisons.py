@@ -1,4 +1,4 @@
-"""Diffs and reports on onnxruntime's optimizer, as aligned text."""
+"""Shows the results of `diff` and `runtime` as aligned text."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from workbench.words import count
 _GROUPS = 20
 
 
-def alike(regions: Sequence[Region]) -> list[list[Region]]:
-    """Regions with the same summary, as those of repeated layers have."""
+def group_by_summary(regions: Sequence[Region]) -> list[list[Region]]:
+    """Group the regions that have the same summary, such as those of repeated layers."""
     groups: dict[str, list[Region]] = {}
     for region in regions:
         groups.setdefault(region.summary, []).append(region)
@@ -44,11 +44,11 @@ def runtime_headline(report: RuntimeReport) -> str:
     return f"{where}: {report.nodes_before:,} → {after}."
 
 
-def blame(report: RuntimeReport) -> str:
+def culprit_advice(report: RuntimeReport) -> str:
     if LOADING in report.culprits:
-        return "It goes wrong with every transformer off that can be turned off."
+        return "The check fails even with every optional transformer turned off."
     names = list(report.culprits)
-    return f"It is broken by {' and '.join(names)}. Give InferenceSession disabled_optimizers={names!r}."
+    return f"The check fails because of {' and '.join(names)}. Give InferenceSession disabled_optimizers={names!r}."
 
 
 def cause_summary(cause: Cause) -> str:
@@ -69,7 +69,7 @@ def _unfused(sites: Sequence[Unfused], title: str) -> Iterator[str]:
 
 @to_text.register
 def _diff(diff: Diff) -> str:
-    groups = alike(diff.regions)
+    groups = group_by_summary(diff.regions)
     rows = [(f"{len(g)} x", g[0].summary, places([region.place for region in g])) for g in groups[:_GROUPS]]
     lines = [diff_headline(diff), *table(rows, "  ")]
     if len(groups) > _GROUPS:
@@ -96,7 +96,7 @@ def _repair(repair: Repair) -> str:
         lines.append(f"Repaired and optimised, against the original: {repair.check!r}")
         lines.append(f"Latency: {repair.latency or 'not measured, since the model does not run'}")
     if repair.tried and (repair.unfused or not repair.causes):
-        lines += ["It tried whether onnxruntime fuses more once:", *(f"  {text}" for text in repair.tried)]
+        lines += ["The search tested whether onnxruntime fuses more when:", *(f"  {text}" for text in repair.tried)]
     return printable("\n".join(lines))
 
 
@@ -105,6 +105,6 @@ def _runtime(report: RuntimeReport) -> str:
     rows = [(t.transformer, f"{t.nodes_before:,} → {t.nodes_after:,}", t.summary) for t in report.timeline]
     lines = [runtime_headline(report), *table(rows, "  "), f"Against the unoptimised run: {report.check!r}"]
     if report.culprits:
-        lines.append(blame(report))
+        lines.append(culprit_advice(report))
     lines += _unfused(report.unfused, "Left unfused") if report.nodes_after is not None else []
     return "\n".join([printable("\n".join(lines)), *([to_text(report.repair)] if report.repair else [])])

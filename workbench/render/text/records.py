@@ -1,4 +1,4 @@
-"""Records as aligned text, for terminals and for `repr`."""
+"""Shows explanations and runs as aligned text."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def to_text(subject: object) -> str:
 
 
 def printable(text: str) -> str:
-    """The text with control characters spelled out, so that a model's names cannot drive a terminal."""
+    """Escape control characters, so that names in a model cannot send commands to a terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
@@ -64,7 +64,7 @@ def _explanation(explanation: Explanation) -> str:
 
 
 def steps_table(steps: Iterable[Step]) -> list[str]:
-    """How often each pass fired and with which verdicts, then each failure and why steps were not checked."""
+    """List how often each pass fired and with which verdicts, then the failures and the reasons for `unchecked`."""
     accepted = [step for step in steps if step.decision is Decision.ACCEPT]
     tallies: dict[str, Counter[Verdict]] = {}
     for step in accepted:
@@ -95,20 +95,20 @@ def _lacks_only_the_opset(site: Site) -> bool:
 
 
 def _blocked_rows(sites: Sequence[Site]) -> Iterator[str]:
-    """One pass's blocked sites: those that only the opset blocks, with the flag that frees them, and the rest."""
+    """Summarise one pass's blocked sites. Those that only the opset blocks get the option that unblocks them."""
     freed = [site for site in sites if _lacks_only_the_opset(site)]
     if freed:
         flags = f"--opset {max(site.blockers[0].opset or 0 for site in freed)}"
         if freed[0].blockers[0].other_target:
             flags += " or --target onnxruntime"
-        yield f"{count(len(freed), 'site')} blocked by the opset; {flags} frees {'them' if freed[1:] else 'it'}"
+        yield f"{count(len(freed), 'site')} blocked by the opset; {flags} unblocks {'them' if freed[1:] else 'it'}"
     if others := [site for site in sites if not _lacks_only_the_opset(site)]:
         kinds = dict.fromkeys(blocker.kind for site in others for blocker in site.blockers)
         yield f"{count(len(others), 'site')} blocked ({', '.join(kinds)})"
 
 
 def blocked_summary(explanation: Explanation) -> list[str]:
-    """A line for each pass that has blocked sites, and why the opset stays if it does."""
+    """Return a line for each pass that has blocked sites, and the reason if the opset could not be raised."""
     blocked = explanation.blocked
     rows = [
         (name, text)
@@ -116,5 +116,5 @@ def blocked_summary(explanation: Explanation) -> list[str]:
         for text in _blocked_rows([site for site in blocked if site.pass_name == name])
     ]
     whole = (blocker for site in blocked if site.anchor is None for blocker in site.blockers)
-    details = [f"The opset stays. {blocker.message}" for blocker in whole if blocker.kind is Kind.OPSET]
+    details = [f"The opset was not raised. {blocker.message}" for blocker in whole if blocker.kind is Kind.OPSET]
     return table(rows, "  ") + details

@@ -15,7 +15,7 @@ function bindCommands(root, send) {
     if (button) sendFrom(button);
     else if (box) send("click", box.dataset.key);
     else if (plot) send("goto", stepUnder(plot, event.clientX));
-    // A button may be gone or disabled after its command, and the keys would then be Jupyter's again.
+    // A command may remove or disable the focused button. Refocus the widget, or key presses would go to Jupyter.
     if (event.detail && (box || plot || event.target.closest("button, .wb-viewport"))) root.focus({ preventScroll: true });
   });
   root.addEventListener("submit", (event) => {
@@ -32,7 +32,7 @@ function bindCommands(root, send) {
   });
   root.addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey || (event.shiftKey && event.key === "Enter")) return;
-    // Plain keys are the widget's while it has the focus, or a slip from A to X would cut the cell.
+    // Keep plain keys from Jupyter while the widget has the focus. Otherwise a mistyped X would cut the cell.
     if (event.key !== "Escape") event.stopPropagation();
     if (event.target.matches("input, select")) return;
     if (event.key === "/") root.querySelector("input[type=search]").focus();

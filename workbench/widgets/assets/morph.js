@@ -1,4 +1,4 @@
-// Brings a part of the page up to date in place. Replacing it would lose focus, scrolling and a click under way.
+// Updates part of the page in place. Replacing it would lose the focus, the scroll position and any click in progress.
 
 function morph(element, html) {
   const template = document.createElement("template");
@@ -29,7 +29,7 @@ function morphElement(old, next) {
   for (const { name, value } of next.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   const { value, checked } = next;
   morphChildren(old, next);
-  // What is typed is the user's; the other fields with a command show Python's state.
+  // Text fields keep what the user typed. Other fields that send a command show the state in Python.
   if (old.type === "checkbox") old.checked = checked;
   else if (old.dataset.do && ["range", "select-one"].includes(old.type)) old.value = value;
 }

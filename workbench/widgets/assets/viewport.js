@@ -1,4 +1,4 @@
-// Pan, zoom and fit. A picture keeps its own camera: a scale and an offset in pixels.
+// Pans, zooms and fits pictures. Each picture keeps its own camera: a scale and an offset in pixels.
 
 const LARGEST_FIT = 1.25;
 const SMALLEST_LEGIBLE = 0.7;
@@ -28,7 +28,7 @@ function fit(group, entirely) {
   }
 }
 
-// Fits what is new, and with `resized` also what the user has not moved.
+// Fits new pictures to their viewports. After a resize, it also fits those that the user has not moved.
 function fitAll(root, resized) {
   for (const group of root.querySelectorAll(".wb-pictures")) {
     const pictures = [...group.querySelectorAll(".wb-picture")];

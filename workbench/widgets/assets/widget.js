@@ -1,8 +1,8 @@
-// The entry point. widget.py puts the other scripts in front of this one.
+// The widget's entry point in the browser. widget.py puts the other scripts in front of this one.
 
 const SLOTS = ["head", "status", "stage", "side"];
 
-// Notebooks have themes of their own, whatever the system's is. Their text colour tells which.
+// A notebook's theme may differ from the system's, so tell light from dark by the notebook's text colour.
 function followTheme(root, host) {
   const update = () => {
     const [red, green, blue] = getComputedStyle(host).color.match(/[\d.]+/g)?.map(Number) ?? [0, 0, 0];

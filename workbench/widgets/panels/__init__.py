@@ -1,1 +1,1 @@
-"""The parts of the widget, each a function from a view to HTML."""
+"""The panels of the widget. Each is a function that turns a View into HTML."""

@@ -1,4 +1,4 @@
-"""What onnxruntime made of the latest step, and on request of the model as it stands."""
+"""The Check panel: the check of the latest accepted step and, on request, of the current model."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def panel(view: View) -> Markup:
     return tag(
         "div.wb-scroll.wb-padded",
         _step(view, step) if step else tag("p.wb-faint", "No step has been accepted yet."),
-        check_section("The model as it stands, against the original", now)
+        check_section("The current model against the original", now)
         if now
         else tag("div.wb-group", button("Check the model against the original", "check_model")),
     )

@@ -1,4 +1,4 @@
-"""Elements that send a command of `Actions` when they are used."""
+"""The buttons, links and other HTML elements that panels share. Most send a command to `Actions`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from workbench.render.markup import Child, Markup, prose, tag
 
 
 def command(name: str, *arguments: Any) -> dict[str, Any]:
-    """The attributes that bind an element to a command. A field adds its value to the arguments."""
+    """Return the attributes that bind an element to a command. An input field adds its value to the arguments."""
     return {"data_do": name, "data_args": json.dumps(arguments) if arguments else None}
 
 
@@ -34,13 +34,13 @@ def node_link(node: Node) -> Markup:
 
 
 def viewport(svg: Markup, caption: str = "") -> Markup:
-    """A picture that pans and zooms."""
+    """Wrap a picture in a frame in which the user can pan and zoom."""
     zooms = (("−", "out", "Zoom out"), ("+", "in", "Zoom in (or Ctrl and the wheel)"), ("Fit", "fit", "Fit (F)"))
     buttons = (tag("button", text, type="button", data_zoom=way, title=title) for text, way, title in zooms)
     return tag("div.wb-viewport", svg, caption and tag("span.wb-corner", caption), tag("div.wb-zoom", buttons))
 
 
-def cause(error: Exception) -> str:
+def error_text(error: Exception) -> str:
     return str(error) if isinstance(error, WorkbenchError) else f"{type(error).__name__}: {error}"
 
 

@@ -1,4 +1,4 @@
-"""Saves the model, the trace and the report where the kernel runs."""
+"""The Export panel: saves the model, the trace or the report on the machine where the kernel runs."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from workbench.widgets.panels.controls import command
 from workbench.widgets.view import View
 
 _FILES = (
-    ("model", "optimized.onnx", "The model as it stands."),
+    ("model", "optimized.onnx", "The current model."),
     ("trace", "trace.json", "Every decision, for `wb.replay` and `workbench replay`."),
     ("report", "report.html", "One page with the steps, their pictures and checks, and the blocked sites."),
 )
 
 
 def panel(view: View) -> Markup:
-    # The name may come from inside the model, and must not choose the folder.
+    # The name may come from inside the model, so remove anything that could point to another folder.
     stem = re.sub(r"[^\w-]+", "_", Path(view.session.name).stem)[:80] or "model"
     forms = (
         [
@@ -31,4 +31,6 @@ def panel(view: View) -> Markup:
         ]
         for what, ending, text in _FILES
     )
-    return tag("div.wb-scroll.wb-padded", forms, tag("p.wb-faint", "Paths start from ", tag("code", str(Path.cwd()))))
+    return tag(
+        "div.wb-scroll.wb-padded", forms, tag("p.wb-faint", "Relative paths start from ", tag("code", str(Path.cwd())))
+    )

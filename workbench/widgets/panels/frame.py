@@ -1,4 +1,4 @@
-"""The two sets of tabs, and the panel that each shows."""
+"""Draws the main tabs and the side tabs, each with its selected panel."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from workbench.render.markup import Markup, join, tag
 from workbench.widgets.panels import check, export, graph, history, inspector, proposal, queue, timeline, why_not
-from workbench.widgets.panels.controls import alert, button, cause
+from workbench.widgets.panels.controls import alert, button, error_text
 from workbench.widgets.view import SideTab, Tab, View
 
 _PANELS: dict[Tab | SideTab, Callable[[View], Markup]] = {
@@ -29,8 +29,8 @@ def _tabbed(view: View, tabs: Iterable[Tab | SideTab], chosen: Tab | SideTab, na
     try:
         body = _PANELS[chosen](view)
     except Exception as error:
-        # The tabs must stay, or there would be no way out of a panel that fails.
-        body = alert(cause(error))
+        # Keep the tabs visible, so that the user can leave a panel that fails.
+        body = alert(error_text(error))
     return join(tag("div.wb-tabs", heads, role="tablist"), tag("div.wb-panel", body, role="tabpanel", data_id=chosen))
 
 

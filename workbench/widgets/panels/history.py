@@ -1,4 +1,4 @@
-"""Every decision with its verdict. A click goes there."""
+"""The History panel: lists every step with its verdict, and goes to a step when it is clicked."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from workbench.session.history import Decision, Step
 from workbench.widgets.panels.controls import command, row
 from workbench.widgets.view import View
 
-#: How many steps are listed on each side of the present.
+#: How many steps are listed before and after the current one.
 _WINDOW = 60
 
 

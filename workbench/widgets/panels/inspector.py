@@ -1,4 +1,4 @@
-"""The results of a search, or the clicked node, or else the rule behind the proposal."""
+"""The Inspector panel: shows search results, or else the clicked node, or else the pass behind the proposal."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _RESULTS = 100
 
 
 def _names(node: Node) -> list[str]:
-    """What a node can be searched by: the values that it gives, and those that it reads and no node gives."""
+    """Return the names to search a node by: its operator, its label, its outputs, and inputs with no producer."""
     values = (value for value in (*node.results, *node.operands) if value.raw_producer in (node, None))
     return [node.op, node.label, *(value.name for value in values)]
 
@@ -31,7 +31,7 @@ def _results(view: View) -> Markup:
         for node in found[:_RESULTS]
     )
     head = f"{count(len(found), 'node')} with “{view.query}”" + (
-        f"; the first {_RESULTS}" if len(found) > _RESULTS else ""
+        f"; showing the first {_RESULTS}" if len(found) > _RESULTS else ""
     )
     return tag("div.wb-scroll", tag("p.wb-padded.wb-faint", head), rows, data_id="results")
 
@@ -53,7 +53,7 @@ def _rule(view: View) -> Iterable[Child]:
         bound = {name: value for name, value in proposal.bindings.items() if value is not None}
         yield tag("dl", ([tag("dt", tag("code", name)), tag("dd", _bound(value))] for name, value in bound.items()))
         if absent := [name for name in proposal.bindings if name not in bound]:
-            yield tag("p.wb-faint", "Absent here: ", tag("code", ", ".join(absent)))
+            yield tag("p.wb-faint", "Not present at this site: ", tag("code", ", ".join(absent)))
     if owner and (source := owner.source):
         yield [tag("h4", "Source"), tag("pre", textwrap.dedent(source))]
 

@@ -1,4 +1,4 @@
-"""One node in the inspector: attributes, wiring, activations, and where it came from."""
+"""Shows one node in the Inspector: its attributes, inputs, readers and activations, and where it came from."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def _statistics(view: View, value: Value) -> Child:
 def _provenance(view: View, node: Node) -> Child:
     nodes, steps = ancestry(node, view.session.history)
     if not steps:
-        return node.id in node.origins and tag("p.wb-faint", "It was in the model as loaded.")
+        return node.id in node.origins and tag("p.wb-faint", "This node is from the original model.")
     names = [tag("code", short_name(old.label, 34), title=old.label) for old in nodes]
     links = [link(f"{s.number} {s.pass_name}", "review", s.number, title="Go back to this step") for s in steps]
     return _pairs("Came from", [("nodes", _some(names)), ("steps", _some(links))])
@@ -74,14 +74,14 @@ def _provenance(view: View, node: Node) -> Child:
 def node_details(view: View, node: Node) -> Iterator[Child]:
     current = view.engine.model.nodes.get(node.id)
     node = current if current and current.memo is node.memo else node
-    yield tag("h4.wb-heading", tag("span.wb-grow", node.op), link("Show the rule", "inspect_rule"))
+    yield tag("h4.wb-heading", tag("span.wb-grow", node.op), link("Show the pass", "inspect_rule"))
     yield tag("p", tag("code", node.label))
     if node.alive:
         bodies = (button(f"Open {name}", "show_body", node.id, n) for n, name in enumerate(node.body_names))
         here = [button("Why not here?", "ask_node", node.id), button("Show in graph", "show_node", node.id)]
         yield tag("div.wb-group", here, bodies)
     else:
-        yield tag("p.wb-faint", "It is not in the graph as it stands.")
+        yield tag("p.wb-faint", "This node is not in the current graph.")
     yield _pairs("Attributes", ((name, tag("code", attribute_text(node, name))) for name in node.attributes))
     yield _pairs(
         "Inputs",

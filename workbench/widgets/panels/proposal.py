@@ -1,4 +1,4 @@
-"""The next proposal, or a step that was gone back to: before and after."""
+"""The Proposal panel: the graph before and after the next proposal, or a past step that the user went back to."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ def panel(view: View) -> Markup:
     if proposal is None:
         ways = [button("Ask why not", "tab", Tab.WHY_NOT), button("Save the model", "tab", Tab.EXPORT)]
         return empty("No proposal is pending", tag("p", "No pass has a site that is ready."), tag("div.wb-group", ways))
-    before, after = (to_svg(scene, alone=False) for scene in proposal_scenes(proposal, view.opened))
+    before, after = (to_svg(scene, standalone=False) for scene in proposal_scenes(proposal, view.opened))
     anchor = proposal.anchor
     title = tag(
         "div.wb-bar",
         step is not None and tag("b", f"Step {step.number}"),
-        link(tag("b", proposal.pass_name), "inspect_rule", title="Show the rule"),
+        link(tag("b", proposal.pass_name), "inspect_rule", title="Show the pass"),
         tag(
             "span.wb-grow",
             proposal.summary,

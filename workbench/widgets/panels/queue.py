@@ -1,4 +1,4 @@
-"""The pending sites by pass, and the passes to switch and reorder."""
+"""The Queue panel: lists the pending sites by pass, and lets the user switch passes on or off and reorder them."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def panel(view: View) -> Markup:
         groups[current.pass_name] = [current]
     if view.arranging or problem:
         on = {owner.name for owner in view.session.passes}
-        bar = [tag("span.wb-grow.wb-faint", "Tried from the top"), not problem and link("Done", "arrange", False)]
+        bar = [tag("span.wb-grow.wb-faint", "Tried from top to bottom"), not problem and link("Done", "arrange", False)]
         body: Child = [
             problem and alert(problem),
             [_switch(owner, owner.name in on, len(groups.get(owner.name, ()))) for owner in view.order],
@@ -72,7 +72,7 @@ def panel(view: View) -> Markup:
             tag(
                 "span.wb-grow.wb-faint",
                 f"{total} so far, counting…" if view.counting else f"{total} pending",
-                title="N and P go to the next and the previous",
+                title="N and P go to the next and the previous site",
             ),
             link("Passes…", "arrange", True),
         ]

@@ -1,4 +1,4 @@
-"""The steps so far in figures: nodes, error, latency and operators."""
+"""The Timeline panel: plots the node count and the error over the steps, with operator counts and latency."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def panel(view: View) -> Markup:
         tag("b.wb-latency", repr(measured)),
         f"{measured.before / measured.after:.2f}× the speed",
     ]
-    how = tag("span.wb-faint", "onnxruntime on one thread, its own optimizer on")
+    how = tag("span.wb-faint", "in onnxruntime, on one thread, with its optimizer on")
     return tag(
         "div.wb-scroll.wb-padded",
         tag("div.wb-plots", node_plot(session.nodes_before, steps, now), error_plot(steps, now)),

@@ -1,4 +1,4 @@
-"""What stays above the tabs: the decisions, and what the check made of the latest."""
+"""The toolbar with Accept, Reject, Undo and Run, and the status line below it with the latest step's verdict."""
 
 from __future__ import annotations
 
@@ -68,7 +68,9 @@ def head(view: View) -> Markup:
 def _latest(view: View) -> Child:
     step = view.latest
     if step is None:
-        return tag("span.wb-grow.wb-faint", "The model as it was loaded. Accept applies the proposal and checks it.")
+        return tag(
+            "span.wb-grow.wb-faint", "This is the model as it was loaded. Accept applies the proposal and checks it."
+        )
     checked = step.decision is Decision.ACCEPT
     detail = "running the whole model" if view.checks.checking(step) else step.check.reason
     text = [f"Step {step.number} {outcome(view, step)}: ", tag("b", step.pass_name)]
@@ -82,7 +84,7 @@ def _latest(view: View) -> Child:
 def status(view: View) -> Markup:
     late = view.checks.first_failure
     failure = late is not None and alert(
-        f"The model fails its check since step {late.number} ({late.pass_name}): {late.check.reason}",
+        f"The model has failed its check since step {late.number} ({late.pass_name}): {late.check.reason}",
         button(f"Go back to before step {late.number}", "go_before", late.number),
     )
     check = view.if_current(view.model_check) if view.notice else None

@@ -1,4 +1,4 @@
-"""Every site with its blockers, and the chosen one drawn beside the pattern."""
+"""The Why not? panel: lists the sites with their blockers, and draws the chosen site beside the pattern."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def _buttons(site: Site) -> Child:
         return button("Show the proposal", "pick", site.pass_name, site.anchor and site.anchor.id)
     return [
         button("Apply remedy", "apply_remedy", repr(site), look="wb-button.wb-primary", disabled=not site.remedy),
-        button("Waive", "waive", repr(site), title="Fire the rule despite its blockers, and let the check judge it"),
+        button("Waive", "waive", repr(site), title="Fire the rule despite its blockers, and check the result"),
     ]
 
 
@@ -67,7 +67,7 @@ def panel(view: View) -> Markup:
         nothing = explanation.headline(asked) if asked else f"No pass has a site {'here' if explanation.at else 'left'}"
         return join(_question(view), empty(nothing, events))
     groups = (_group(view, number, sites) for number, sites in enumerate(view.groups))
-    picture = tag("div.wb-pictures", viewport(site_svg(site.finding, view.opened, alone=False)))
+    picture = tag("div.wb-pictures", viewport(site_svg(site.finding, view.opened, standalone=False)))
     return join(
         _question(view),
         tag("div.wb-split", tag("div.wb-sites", groups, tag("div.wb-padded", events)), picture),

@@ -1,4 +1,4 @@
-"""What commands take from their options, where they may write, and how they print."""
+"""Reads the options that several commands share, checks output paths, and prints results as text or JSON."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from workbench.render.text.records import printable
 
 
 def emit(arguments: Namespace, data: Callable[[], dict[str, Any]], text: Callable[[], str]) -> None:
-    """Print a result in the form that was asked for, in whatever the terminal can encode."""
+    """Print a result as JSON or as text, escaping any character that the terminal cannot encode."""
     result = json.dumps(data(), indent=1) if arguments.json else printable(text())
     encoding = sys.stdout.encoding or "utf-8"
     if not encoding.lower().startswith("utf"):
@@ -27,15 +27,15 @@ def running_options(arguments: Namespace) -> dict[str, Any]:
     return {"feeds": arguments.feeds, "custom_ops": arguments.custom_ops, **limit}
 
 
-def require_writable(*paths: str | None, sparing: str | None = None) -> None:
-    """Refuse now what could not be saved after the work is done, or would replace the file `sparing`."""
+def require_writable(*paths: str | None, protected: str | None = None) -> None:
+    """Raise before any work is done if a path cannot be written, is given twice, or is the input `protected`."""
     given = [target_of(path) for path in paths if path is not None]
     for path in given:
         if not path.absolute().parent.is_dir():
             raise WorkbenchError(f"Cannot write {path}: its folder does not exist.")
-        if sparing and path.resolve() == expanded(sparing).resolve():
+        if protected and path.resolve() == expanded(protected).resolve():
             raise WorkbenchError(
-                f"That would overwrite {sparing}, which is being read. Give the new file another path."
+                f"That would overwrite {protected}, which is being read. Give the new file another path."
             )
     files = [path.resolve() for path in given if not is_stream(path)]
     if len(set(files)) < len(files):

@@ -1,4 +1,4 @@
-"""Checks the whole model after a step without making the click wait for it."""
+"""Runs each step's model check in the background, so that a click on Accept does not wait for it."""
 
 from __future__ import annotations
 
@@ -13,25 +13,28 @@ from workbench.session.history import Step
 
 
 class ModelChecks:
-    """One runs at a time, since they share a worker with the region checks that clicks do wait for."""
+    """The queue of model checks.
+
+    Only one runs at a time, because they share the worker with the region checks, which a click does wait for.
+    """
 
     def __init__(self, engine: Engine, post: Callable[[Callable[[], None]], None]) -> None:
         self._engine, self._post = engine, post
-        #: The steps that have had their region check alone. One that is undone waits here in case it is redone.
-        self._owed: list[Step] = []
+        #: Steps that have had only their region check. An undone step stays in the list in case it is redone.
+        self._scheduled: list[Step] = []
         self._running = False
         self._failed: list[Step] = []
 
-    def owe(self, step: Step) -> None:
+    def schedule(self, step: Step) -> None:
         if self._engine.checker and step.applied and step.check.model is None:
             history = self._engine.history
-            self._owed = [*(owed for owed in self._owed if history.stands(owed) or owed in history.undone), step]
+            self._scheduled = [*(old for old in self._scheduled if history.stands(old) or old in history.undone), step]
 
     def checking(self, step: Step) -> bool:
-        return step in self._owed
+        return step in self._scheduled
 
     def failed_late(self, step: Step) -> bool:
-        """Whether the step is applied only because its failure came after it."""
+        """Return True if the step failed its model check in the background, after it had been applied."""
         return step in self._failed
 
     @property
@@ -41,7 +44,7 @@ class ModelChecks:
     def start_next(self) -> None:
         engine = self._engine
         with engine.lock:
-            step = next(filter(self._engine.history.stands, self._owed), None)
+            step = next(filter(self._engine.history.stands, self._scheduled), None)
             if step is None or self._running or engine.checker is None or not engine.is_open:
                 return
             with engine.history.restoring_position():
@@ -64,6 +67,6 @@ class ModelChecks:
         self._running = False
         with self._engine.lock:
             if checked := self._engine.add_model_check(step, check):
-                self._owed.remove(step)
+                self._scheduled.remove(step)
                 if check.verdict is Verdict.FAIL:
                     self._failed.append(checked)
