@@ -63,7 +63,8 @@ def command_parser() -> argparse.ArgumentParser:
         choices=["auto", "model", "off"],
         default="auto",
         help="auto checks each step's changed nodes, and the whole model at the end; "
-        "model also checks the whole model after each step; off checks nothing (default auto)",
+        "model also checks the whole model after each step; off checks nothing (default auto). "
+        "A replay checks only the final model",
     )
 
     parser = _Parser(
