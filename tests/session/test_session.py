@@ -215,7 +215,7 @@ def test_an_interrupt_leaves_a_usable_session():
     ("options", "message"),
     [
         ({"passes": ["gelu_tan"]}, "Did you mean 'gelu_tanh'"),
-        ({"passes": [len]}, "is no pass"),
+        ({"passes": [len]}, "is not a pass"),
         ({"check": "yes"}, "'auto' or 'model' or 'off'"),
         ({"target": "cuda"}, "'onnx' or 'onnxruntime'"),
         ({"opset": 999}, "no opset 999"),
