@@ -1,1 +1,1 @@
-"""Whether a rewrite kept the results, as onnxruntime sees it."""
+"""Decides whether a rewrite kept the results, by running the graph before and after it in onnxruntime."""

@@ -1,4 +1,4 @@
-"""What a check found."""
+"""The records in which a check gives its result."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class Verdict(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Difference:
-    """How one output compares, at the element that comes closest to its tolerance or goes furthest past it."""
+    """The comparison of one output, at the element that comes closest to its tolerance or goes furthest past it."""
 
     name: str
     error: float = 0.0
@@ -24,7 +24,7 @@ class Difference:
     index: tuple[int, ...] = ()
     expected: Any = None
     found: Any = None
-    #: What differs, where it is not the size of a float: the shape, the type, an integer.
+    #: What differs, if it is not a float's value: the shape, the type, an integer.
     mismatch: str = ""
     #: Whether the old side itself gives other results from run to run.
     random: bool = False
@@ -53,9 +53,24 @@ class Difference:
         )
 
 
+@dataclass(frozen=True)
+class Clues:
+    """What a region check has learnt about the inputs that may show a difference in the whole model."""
+
+    #: Rows of tables that changed, the most suspect first.
+    rows: tuple[int, ...] = ()
+    #: Thresholds in the changed nodes.
+    numbers: tuple[float, ...] = ()
+    #: Whether there is reason to think that the models differ, so that a longer search is worth its time.
+    insistent: bool = False
+
+    def __add__(self, other: Clues) -> Clues:
+        return Clues(self.rows + other.rows, self.numbers + other.numbers, self.insistent or other.insistent)
+
+
 @dataclass(frozen=True, repr=False)
 class Check:
-    """The verdict on a step or a model. "pass" means that onnxruntime ran both sides and they agreed."""
+    """The verdict on a step or a model. "pass" means that both sides agreed on inputs that could have told them apart."""
 
     verdict: Verdict
     reason: str = ""
@@ -68,6 +83,12 @@ class Check:
     #: For a step: the check of the changed nodes alone, and that of the whole model, where each was made.
     region: Check | None = None
     model: Check | None = None
+    clues: Clues = field(default=Clues(), compare=False)
+
+    @property
+    def inconclusive(self) -> bool:
+        """Whether both sides ran, but on no input that could settle the question."""
+        return self.verdict is Verdict.UNCHECKED and self.runs > 0
 
     @property
     def error(self) -> float | None:
@@ -79,7 +100,7 @@ class Check:
 
 
 def combined(region: Check | None, model: Check | None) -> Check:
-    """A step's verdict: it fails if either part does, and passes if one does and neither fails."""
+    """Return a step's verdict. A failure decides it, and otherwise a pass does, that of the model first."""
     parts = [part for part in (region, model) if part]
     failed = [part for part in parts if part.verdict is Verdict.FAIL]
     passed = [part for part in reversed(parts) if part.verdict is Verdict.PASS]

@@ -1,4 +1,4 @@
-"""Feeds that the user gives: read from any of their forms, and held against the model's inputs."""
+"""Reads the feeds that the user gives, in any of their forms, and makes sure that they fit the model's inputs."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import OptionalProto, SequenceProto, TensorProto, TypeProto, numpy_helper
 
+from workbench.check.feeds.variations import Feed
+from workbench.worker.programs import fed_name
 from workbench.errors import FeedError
 from workbench.graph.data.dtypes import FLOATS, element_type, numpy_type, type_name
 from workbench.graph.data.facts import show
@@ -22,13 +24,12 @@ from workbench.graph.io.files import expanded
 from workbench.graph.model import Model
 from workbench.graph.nodes import Value
 
-Feed: TypeAlias = dict[str, Any]
 _One: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 FeedSource: TypeAlias = _One | Sequence[_One]
 
 
 def read_feeds(source: FeedSource | None, model: Model) -> list[Feed]:
-    """Feeds from a dict, an .npz file, onnx's test_data_set folders, or a list of those. Inputs may be left out."""
+    """Read feeds from a dict, an .npz file, onnx's test_data_set folders, or a list of those. Inputs may be left out."""
     return [] if source is None else [_fitted(feed, model) for feed in _read(source, model)]
 
 
@@ -115,7 +116,7 @@ def _fitted_array(data: Any, value: Value) -> Any:
         element = element_type(array.dtype)
     except (ValueError, TypeError, KeyError):
         raise FeedError(f"The feed for {value.name!r} is no array of {type_name(value.element)}.") from None
-    # Python's own numbers have no width, so they take the input's.
+    # Python's own numbers have no dtype, so they take that of the input.
     plain = not hasattr(data, "dtype") and (
         array.dtype.kind in "iub" or (element in FLOATS and value.element in FLOATS)
     )
@@ -133,7 +134,7 @@ def _fitted_array(data: Any, value: Value) -> Any:
 
 
 def contradicted_axes(feeds: Sequence[Feed], model: Model) -> set[str]:
-    """The axis names that stand for several sizes within one feed, and so cannot be trusted to mean one."""
+    """Return the axis names that have several sizes within one feed. Passes must not take those axes for equal."""
     found = set()
     for feed in feeds:
         sizes: dict[str, int] = {}
@@ -145,15 +146,15 @@ def contradicted_axes(feeds: Sequence[Feed], model: Model) -> set[str]:
 
 
 def fits(data: Any, value: Value) -> bool:
-    """Whether data that was meant for another form of an input has a shape that this one takes."""
+    """Return True unless the data has a shape that the input does not take, as after its shape was fixed."""
     return not (isinstance(data, np.ndarray) and value.element and clash(value.shape, data.shape))
 
 
-def as_fed(data: Any, value: Value) -> Any:
-    """The data in the type that goes with `fed_name`."""
-    return np.asarray(data, np.float32) if value.element == TensorProto.BFLOAT16 else data
-
-
-def described(given: Sequence[Feed]) -> str:
-    """What a model was run on, for a message that says that it does not run."""
-    return "the given feeds" if given else "made-up feeds (pass real ones with feeds= or --feeds)"
+def ready_to_run(feed: Feed, model: Model) -> Feed:
+    """Return the part of a given feed that fits the model's inputs as they are now, in the form that the worker takes."""
+    result = {}
+    for value in model.main.inputs:
+        if value.name in feed and fits(data := feed[value.name], value):
+            widened = np.asarray(data, np.float32) if value.element == TensorProto.BFLOAT16 else data
+            result[fed_name(value.name, value.element)] = widened
+    return result

@@ -1,17 +1,20 @@
-"""Decides whether two results agree. This runs in the worker, on numpy alone."""
+"""Measures how far two results are apart, and whether that is within the tolerance."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from workbench.check.verdict import Difference
 
-#: Masks are filled with numbers like these. They say nothing about the size of the data.
+#: Masks are filled with numbers like these, by width of the type. They say nothing about the size of the data.
 _FILL = {2: 6e4, 4: 1e30, 8: 1e30}
 _LARGEST_MASK = -1e4
+#: One element may be off by this many times the largest noise, and all together by this many times the typical noise.
+_WORST_NOISE, _TYPICAL_NOISE = 4, 8
 
 
 def is_float(data: Any) -> bool:
@@ -19,7 +22,7 @@ def is_float(data: Any) -> bool:
 
 
 def scale(array: Any) -> float:
-    """The root mean square of the ordinary elements."""
+    """Return the root mean square of the finite elements that are not mask fill values."""
     magnitudes = np.abs(array, dtype=np.float64).ravel()
     ordinary = magnitudes[magnitudes < _FILL[array.itemsize]]
     return float(np.sqrt(ordinary @ ordinary / ordinary.size)) if ordinary.size else 0.0
@@ -40,13 +43,10 @@ def identical(a: Any, b: Any) -> bool:
     return type(a) is type(b) and bool(a == b)
 
 
-def compare(
-    name: str, want: Any, got: Any, relative: float, floor: float = 0.0, wobbles: Sequence[Any] = ()
-) -> Difference:
+def compare(name: str, want: Any, got: Any, relative: float, floor: float = 0.0) -> Difference:
     """Compare one output.
 
-    A float may be off by `relative` times the sum of its own size and the larger of the output's scale and `floor`,
-    plus four times as much as the `wobbles`, which are the old side's results on slightly noisy inputs, are.
+    A float may be off by `relative` times the sum of its own size and the larger of the output's scale and `floor`.
     """
     if isinstance(want, dict) and isinstance(got, dict):
         if list(want) != list(got):
@@ -65,6 +65,13 @@ def compare(
         return Difference(name)
     if not is_float(want):
         return _first_unequal(name, want, got, want != got)
+    return compare_noisy(name, want, got, relative, floor)
+
+
+def compare_noisy(
+    name: str, want: Any, got: Any, relative: float, floor: float, wobbles: Sequence[Any] = ()
+) -> Difference:
+    """Compare two float arrays of one shape, and allow for how far the old side itself moves in the `wobbles`."""
     with np.errstate(all="ignore"):
         finite = np.isfinite(want) & np.isfinite(got)
         if not finite.all():
@@ -73,13 +80,37 @@ def compare(
                 return _first_unequal(name, want, got, unequal)
             want, got = np.where(finite, want, 0), np.where(finite, got, 0)
         error = np.abs(np.subtract(want, got, dtype=np.float64))
-        moves = (np.abs(np.subtract(want, w, dtype=np.float64)) for w in wobbles if np.shape(w) == want.shape)
-        ordinary = np.abs(want) < _FILL[want.itemsize]
-        noise = max((float(move[np.isfinite(move) & ordinary].max(initial=0)) for move in moves), default=0.0)
-        tolerance = relative * (np.abs(want, dtype=np.float64) + max(scale(want), floor)) + 4 * noise
-        tolerance = tolerance + float(np.finfo(want.dtype).smallest_subnormal) * 2
-        index = _index(int(np.argmax(error / tolerance)), want.shape)
-    return Difference(name, float(error[index]), float(tolerance[index]), index, float(want[index]), float(got[index]))
+        allowed = relative * (np.abs(want, dtype=np.float64) + max(scale(want), floor))
+        allowed = allowed + float(np.finfo(want.dtype).smallest_subnormal) * 2
+        if not wobbles:
+            return _worst(name, want, got, error, allowed)
+        ordinary = finite & (np.abs(want) < _FILL[want.itemsize])
+        moves = [np.abs(np.subtract(want, w, dtype=np.float64)) for w in wobbles if np.shape(w) == want.shape]
+        moves = [np.where(ordinary & np.isfinite(move), move, 0) for move in moves]
+        found = _worst(name, want, got, error, allowed + _WORST_NOISE * max(map(np.max, moves), default=0))
+        # Noise in a few elements must not excuse an error in all of them.
+        typical = _TYPICAL_NOISE * max(map(scale, moves), default=0)
+        if found.agrees and scale(np.maximum(error - allowed, 0)) > typical:
+            return _worst(name, want, got, error, allowed + typical)
+    return found
+
+
+def compare_between(name: str, want: Any, got: Any, others: Sequence[Any], relative: float, floor: float) -> Difference:
+    """Compare two arrays of one shape, where each element may lie anywhere between `want` and the `others`."""
+    results = np.stack([want, *others])
+    with np.errstate(all="ignore"):
+        nearest = np.asarray(np.clip(got, results.min(axis=0), results.max(axis=0)))
+        nearest = np.where((nearest == nearest) & (want == want), nearest, want)
+        if not (found := compare(name, nearest, got, relative, floor)).agrees:
+            return found
+        error = np.nan_to_num(np.abs(np.subtract(want, got, dtype=np.float64)), posinf=0)
+    found = _worst(name, want, got, error, np.ones_like(error))
+    return replace(found, tolerance=found.error)
+
+
+def _worst(name: str, want: Any, got: Any, error: Any, allowed: Any) -> Difference:
+    index = _index(int(np.argmax(error / allowed)), want.shape)
+    return Difference(name, float(error[index]), float(allowed[index]), index, float(want[index]), float(got[index]))
 
 
 def _index(flat: int, shape: tuple[int, ...]) -> tuple[int, ...]:

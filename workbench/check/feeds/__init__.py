@@ -1,0 +1,1 @@
+"""The one source of inputs for every check: the user's feeds, made-up ones, and variations of both."""

@@ -1,0 +1,83 @@
+"""Describes what each input of a model or a region is used for, which decides what data it may be given."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import dataclass
+
+from workbench.check import flow
+from workbench.graph.data.dtypes import FLOATS, INTEGERS
+from workbench.graph.data.facts import Fact
+from workbench.graph.data.tensors import Tensor
+from workbench.graph.model import Model
+from workbench.graph.nodes import Node, Value
+from workbench.worker.programs import fed_name
+
+
+@dataclass(frozen=True)
+class Input:
+    """One input. It holds no part of the graph, so another thread can make feeds while the graph changes."""
+
+    name: str
+    fact: Fact
+    #: The data that is used if it is not fed.
+    default: Tensor | None = None
+    is_mask: bool = False
+    #: The length of the shortest axis that it indexes directly.
+    limit: int | None = None
+    #: Whether its elements go into an index, or into a size. A large size could exhaust the machine's memory.
+    sets_index: bool = False
+    sets_size: bool = False
+
+    @property
+    def key(self) -> str:
+        """The name under which it is fed."""
+        return fed_name(self.name, self.fact.element)
+
+    @property
+    def is_float(self) -> bool:
+        return self.fact.element in FLOATS
+
+    @property
+    def is_integer(self) -> bool:
+        return self.fact.element in INTEGERS
+
+
+def describe(value: Value, indices: Container[Value] = (), sizes: Container[Value] = ()) -> Input:
+    limit = _index_limit(value) if value.element in INTEGERS else None
+    default = value.initializer.tensor if value.initializer else None
+    is_mask = (value.rank or 0) > 1 and ("mask" in value.name.lower() or (limit is None and _is_used_as_mask(value)))
+    return Input(value.name, value.raw_fact, default, is_mask, limit, value in indices, value in sizes)
+
+
+def describe_inputs(model: Model, rival: Model | None = None) -> list[Input]:
+    """Describe a model's inputs. What `rival` does with an input of the same name counts too."""
+    nodes = [node for each in (model, rival) if each for node in each.nodes.values()]
+    uses = (
+        {model.main.values.get(found.name) for found in flow.upstream(v for node in nodes for v in operands(node))}
+        for operands in (flow.index_operands, flow.size_operands)
+    )
+    indices, sizes = uses
+    return [describe(value, indices, sizes) for value in model.main.inputs]
+
+
+def _index_limit(value: Value) -> int | None:
+    lengths = (node.input.shape[node.attribute("axis")] for node in flow.indexed_by(value) if node.input.shape)
+    return min((length for length in lengths if isinstance(length, int)), default=None)
+
+
+def _is_used_as_mask(value: Value) -> bool:
+    """Return True for integers that are rearranged for broadcasting, and then inverted or read as booleans."""
+    if value.element not in INTEGERS:
+        return False
+    copies = flow.downstream(
+        [value], lambda node, read: (node.op in flow.MOVING or node.op == "Cast") and node.input is read
+    )
+    broadcast = any(copy.rank != value.rank for copy in copies)
+    return broadcast and any(_reads_as_flag(reader) for copy in copies for reader in copy.raw_readers.values())
+
+
+def _reads_as_flag(node: Node) -> bool:
+    numbers = [operand.scalar for operand in node.operands]
+    is_cast = node.op == "Cast" and node.output.dtype == bool
+    return is_cast or (node.op == "Sub" and numbers[0] == 1) or (node.op == "Equal" and 0 in numbers)

@@ -1,0 +1,1 @@
+"""The model check, which runs two whole models."""

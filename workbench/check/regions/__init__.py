@@ -1,0 +1,1 @@
+"""The region check, which runs only the changed nodes."""
