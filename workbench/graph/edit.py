@@ -20,6 +20,7 @@ from workbench.graph.model import Model
 from workbench.graph.nodes import Graph, Initializer, Node, Value
 from workbench.graph.patch import Patch
 from workbench.graph.to_proto import write_node
+from workbench.graph.wide import differences, substituted
 
 
 class Edit:
@@ -151,7 +152,7 @@ class Edit:
         assert producer is not None
         current = self._current(producer)
         spare = value.graph.slot(self.fresh_name("unused"))
-        self._rewire(current, outputs=tuple(spare if output is value else output for output in current.outputs))
+        self._rewire(current, outputs=substituted(current.outputs, value, spare))
         self._made[spare] = producer.id
         self._maybe_unused.append(spare)
         self.claim(value, value)
@@ -187,7 +188,7 @@ class Edit:
             source = self._added[self._made[new]] if new in self._made else new.raw_producer
             assert source is not None
             source = self._current(source)
-            self._rewire(source, outputs=tuple(old if output is new else output for output in source.outputs))
+            self._rewire(source, outputs=substituted(source.outputs, new, old))
             self._made[old], self._facts[old] = source.id, self.fact(new)
             self._redirect(new, old)
             self._moved[new] = old
@@ -227,7 +228,7 @@ class Edit:
         drafted = [node for node in self._added.values() if old in node.inputs] if self._made else []
         for reader in [*old.raw_readers.values(), *drafted]:
             current = self._current(reader)
-            self._rewire(current, inputs=tuple(new if value is old else value for value in current.inputs))
+            self._rewire(current, inputs=substituted(current.inputs, old, new))
         self._maybe_unused.append(old)
 
     def finish(self) -> Patch:
@@ -248,10 +249,16 @@ class Edit:
     def _remove_unused(self) -> None:
         """Remove the nodes and constants that nothing reads any more."""
         change: Counter[Value] = Counter()
-        for node in self._removed.values():
-            change.subtract(_uses(node))
+        removed = dict(self._removed)
         for node in self._added.values():
-            change.update(_uses(node))
+            if node.id in removed and node.is_wide_rewiring_of(removed[node.id]):
+                pairs = differences(removed.pop(node.id).inputs, node.inputs)
+                change.update({new for _, new in pairs if new and node.id not in new.raw_readers})
+                change.subtract({old for old, _ in pairs if old and old not in node.inputs})
+            else:
+                change.update(_uses(node))
+        for node in removed.values():
+            change.subtract(_uses(node))
 
         def unused(value: Value) -> bool:
             return len(value.raw_readers) + len(value.exits) + change[value] <= 0
@@ -272,7 +279,7 @@ class Edit:
                     self._dropped[value] = value.initializer
             elif key in self._added or (key in self.model.nodes and key not in self._removed):
                 node = self._added.get(key) or self.model.nodes[key]
-                if all(map(unused, node.results)):
+                if all(map(unused, filter(None, node.outputs))):
                     self.remove(node)
                     change.subtract(_uses(node))
                     candidates += node.reads

@@ -49,6 +49,7 @@ def read_node(
     It takes the next id, and the nodes of its bodies take the ids after that.
     """
     key = next(ids)
+    refuse_references(proto.attribute, f"Node {proto.name or proto.op_type!r}")
     inputs = tuple(find(name) if name else None for name in proto.input)
     if None in inputs:
         for name, value in zip(proto.input, inputs):
@@ -61,6 +62,16 @@ def read_node(
     outputs = tuple(graph.slot(name) if name else None for name in proto.output)
     op = operators.qualified(proto.domain, proto.op_type)
     return Node(key, graph, op, inputs, outputs, proto, position, origins or frozenset((key,)), tuple(bodies))
+
+
+def refuse_references(attributes: Iterable[AttributeProto], holder: str) -> None:
+    """Refuse attributes that refer to a function's attribute, in a place that is not inside a function's body."""
+    for attribute in attributes:
+        if attribute.ref_attr_name:
+            raise ModelError(
+                f"{holder} sets {attribute.name!r} to the reference @{attribute.ref_attr_name!s}, which is allowed "
+                "only in the body of a function. Give the attribute a value."
+            )
 
 
 def read_graph(graph: Graph, ids: Iterator[int], outer: Callable[[str], Value | None]) -> None:

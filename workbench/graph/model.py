@@ -8,6 +8,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 
 from onnx import ModelProto
@@ -21,6 +22,7 @@ from workbench.graph.inference import infer
 from workbench.graph.nodes import Graph, Initializer, Node, Value
 from workbench.graph.operands import operand_key
 from workbench.graph.patch import Patch
+from workbench.graph.wide import WIDE, LiveReaders, Rewired, differences
 
 
 class Model:
@@ -33,7 +35,7 @@ class Model:
         self.proto, self.folder = proto, folder
         #: `seen` holds what passes have read, and `touched` what patches have changed. An entry is a value (for its
         #: definition), `(value,)` (for its readers), the key of a group of possible duplicates, or the id of a node
-        #: that has a new record. The code that reads these sets clears them.
+        #: that has a new record (`Rewired` for a wide one). The code that reads these sets clears them.
         self.seen: set[Hashable] = set()
         self.touched: set[Hashable] = set()
         #: The producers that `Value.source` has found, since a pass last cleared this.
@@ -48,9 +50,12 @@ class Model:
         self.unrelated_axes: frozenset[str] = frozenset()
         #: Identifies the current state. It is the latest patch, or the model itself before the first one.
         self.state: object = self
+        #: While nested loops are inferred: for each body, the latest facts of its carried values.
+        self.carried: dict[Graph, list[Fact]] = {}
         self._earlier_states: list[object] = []
         self._alike: defaultdict[Hashable, dict[int, Node]] = defaultdict(dict)
         self._alike_keys: dict[int, Hashable] = {}
+        self._subgroups: dict[Hashable, defaultdict[Hashable, list[Node]]] = {}
 
         self.header = ModelProto(
             ir_version=proto.ir_version, opset_import=proto.opset_import, functions=proto.functions
@@ -95,7 +100,17 @@ class Model:
         """
         key = self._alike_keys.get(node.id)
         self.seen.add(key)
-        return self._alike[key].values() if key is not None else (node,)
+        if key is None:
+            return (node,)
+        group = self._alike[key].values()
+        if len(group) <= WIDE or isinstance(key, Fact):
+            return group
+        # Comparing every pair of a large group would take quadratic time, so the attributes must be similar too.
+        if key not in self._subgroups:
+            self._subgroups[key] = defaultdict(list)
+            for member in group:
+                self._subgroups[key][_attribute_key(member)].append(member)
+        return self._subgroups[key][_attribute_key(node)]
 
     @property
     def patches(self) -> list[Patch]:
@@ -140,26 +155,37 @@ class Model:
             raise StaleError("The graph has changed since this patch was made.")
         # A node that is only rewired keeps its bodies attached, since the patch may change them too.
         rewired = {node.id for node in patch.removed} & {node.id for node in patch.added}
+        wide = {
+            node.id: _Rewiring.between(self.nodes[node.id], node)
+            for node in patch.added
+            if node.id in rewired and node.is_wide_rewiring_of(self.nodes[node.id])
+        }
+        outdated = [node for node in patch.added if node.id not in wide or not wide[node.id].keeps_facts]
         for node in patch.removed:
-            del node.graph.nodes[node.id]
-            self._detach(node, node.id not in rewired)
+            if node.id in wide:
+                self._detach_differences(wide[node.id])
+            else:
+                del node.graph.nodes[node.id]
+                self._detach(node, node.id not in rewired)
         for item in patch.removed_initializers:
             del item.value.graph.initializers[item.value.name]
             self._set_initializer(item.value, None)
+        redefined = [(item.value, item.value.raw_fact) for item in patch.added_initializers]
         for item in patch.added_initializers:
             item.value.graph.initializers[item.value.name] = item
             self._set_initializer(item.value, item)
         for node in patch.added:
             node.graph.nodes[node.id] = node
-            self._attach(node, node.id not in rewired)
+            if node.id in wide:
+                self._attach_differences(wide[node.id])
+            else:
+                self._attach(node, node.id not in rewired)
         self.next_id = patch.next_id[1]
         if patch.header:
             self.header = patch.header[1]
             self._read_header()
         else:
-            readers = [node for item in patch.added_initializers for node in item.value.raw_readers.values()]
-            owners = [graph.owner for item in patch.added_initializers for graph in item.value.exits]
-            self._infer([*patch.added, *readers, *owners])
+            self._infer([*outdated, *(node for value, fact in redefined for node in _affected(value, fact))])
 
     def _set_initializer(self, value: Value, item: Initializer | None) -> None:
         value.initializer = item
@@ -172,8 +198,7 @@ class Model:
         self.nodes[node.id] = self.by_op[node.op][node.id] = node
         self.touched.add(node.id)
         for value in node.operands:
-            value.raw_readers[node.id] = node
-            self.touched.add((value,))
+            self._add_reader(value, node)
         for value in node.results:
             value.raw_producer = node
             self.names[value.name] += 1
@@ -196,7 +221,6 @@ class Model:
             self.touched.add((value,))
 
     def _detach(self, node: Node, with_bodies: bool = True) -> None:
-        del self.nodes[node.id], self.by_op[node.op][node.id]
         self._regroup(node, None)
         for value in node.operands:
             value.raw_readers.pop(node.id, None)
@@ -208,6 +232,7 @@ class Model:
         if with_bodies:
             for body in node.bodies:
                 self._detach_graph(body)
+        del self.nodes[node.id], self.by_op[node.op][node.id]
 
     def _detach_graph(self, body: Graph) -> None:
         del self.graphs[body.id]
@@ -218,10 +243,53 @@ class Model:
             value.exits = tuple(graph for graph in value.exits if graph is not body)
             self.touched.add((value,))
 
+    def _detach_differences(self, rewiring: _Rewiring) -> None:
+        """Take the inputs and outputs that a rewired wide node has lost out of the indexes."""
+        for value, _ in rewiring.inputs:
+            if value and value not in rewiring.new.inputs:
+                value.raw_readers.pop(rewiring.new.id, None)
+            self.touched.add((value,))
+        for value, _ in rewiring.outputs:
+            if value:
+                value.raw_producer = None
+                self.names[value.name] -= 1
+                self.touched.add(value)
+
+    def _attach_differences(self, rewiring: _Rewiring) -> None:
+        """Point the indexes to a wide node's new record, and mark only the values that it has gained as changed."""
+        node = rewiring.new
+        self.nodes[node.id] = self.by_op[node.op][node.id] = node
+        self.touched.add(Rewired(node.id))
+        for _, value in rewiring.inputs:
+            if value:
+                self._add_reader(value, node)
+        for value in filter(None, node.outputs):
+            value.raw_producer = node
+        for _, value in rewiring.outputs:
+            if value:
+                self.names[value.name] += 1
+                self.touched.add(value)
+        self._regroup(node, _duplicate_key(node))
+
+    def _add_reader(self, value: Value, node: Node) -> None:
+        if node.is_wide and isinstance(value.raw_readers, dict):
+            value.raw_readers = LiveReaders(value.raw_readers, self.nodes)
+        value.raw_readers[node.id] = node
+        self.touched.add((value,))
+
+    def topics(self, node: Node) -> list[Hashable]:
+        """Return the entries of `touched` that a `Rewired` entry for this node stands for."""
+        return [node.id, self._alike_keys.get(node.id), *((value,) for value in node.operands), *node.results]
+
     def _regroup(self, node: Node, key: Hashable) -> None:
         """Move the node to the group of possible duplicates with this key, or with None out of its group."""
         old = self._alike_keys.get(node.id)
+        if self._subgroups:
+            self._subgroups.pop(old, None)
+            self._subgroups.pop(key, None)
         if old == key:
+            if key is not None:
+                self._alike[key][node.id] = node
             return
         if old is not None:
             del self._alike[old][node.id], self._alike_keys[node.id]
@@ -250,18 +318,15 @@ class Model:
         for node in main.ordered():
             self.settle(node)
 
-    def settle(self, node: Node) -> list[Value]:
-        """Infer the facts of a node's outputs, and return the outputs whose facts changed."""
+    def settle(self, node: Node) -> list[tuple[Value, Fact]]:
+        """Infer the facts of a node's outputs, and return those that changed, each with its previous fact."""
         facts, changed = infer.outputs(node), []
-        if len(facts) == 1 and facts[0].is_symbolic:
-            self._regroup(node, facts[0])
-        else:
-            self._regroup(node, (node.op, *map(operand_key, node.inputs)) if node.op != "Constant" else None)
+        self._regroup(node, facts[0] if len(facts) == 1 and facts[0].is_symbolic else _duplicate_key(node))
         for value, fact in zip(node.outputs, facts):
             if value is not None and fact != value.raw_fact:
+                changed.append((value, value.raw_fact))
                 value.raw_fact = fact
-                changed.append(value)
-        self.touched.update(changed)
+                self.touched.add(value)
         return changed
 
     def _infer(self, nodes: Iterable[Node | None]) -> None:
@@ -279,6 +344,62 @@ class Model:
         while heap:
             key = heapq.heappop(heap)[1]
             queued.remove(key)
-            for value in self.settle(self.nodes[key]):
-                push(value.raw_readers.values())
-                push(graph.owner for graph in value.exits)
+            for value, previous in self.settle(self.nodes[key]):
+                push(_affected(value, previous))
+
+
+def _duplicate_key(node: Node) -> Hashable:
+    """Return a key that is equal for nodes that may be duplicates. For very many inputs it has only their number."""
+    if len(node.inputs) > WIDE:
+        return node.op, len(node.inputs)
+    return (node.op, *map(operand_key, node.inputs)) if node.op != "Constant" else None
+
+
+def _attribute_key(node: Node) -> Hashable:
+    """Return a key that is equal for equal attributes. It leaves out defaults, and axes, which have two spellings."""
+    defaults = node.signature.defaults if node.signature else {}
+    written = ((name, repr(found)) for name, found in node.attributes.items() if name not in ("axis", "axes", "perm"))
+    return frozenset((name, text) for name, text in written if text != repr(defaults.get(name)))
+
+
+def _affected(value: Value, previous: Fact) -> list[Node | None]:
+    """Return the nodes whose facts have to be inferred again, now that the value's is no longer `previous`."""
+    readers = (node for node in value.raw_readers.values() if not _ignores_change(node, previous, value.raw_fact))
+    return [*readers, *(graph.owner for graph in value.exits)]
+
+
+def _ignores_change(node: Node, old: Fact, new: Fact) -> bool:
+    """Return True for a node of very many inputs whose results cannot depend on how an input's two facts differ.
+
+    Such an operator is variadic, and uses the data of its inputs only where it tracks the elements of a small result.
+    """
+    if len(node.inputs) <= WIDE or node.bodies or len(node.outputs) > 1 or not node.results:
+        return False
+    same = old._replace(content=None, tensor=None) == new._replace(content=None, tensor=None)
+    return same and node.output.raw_fact.content is None
+
+
+@dataclass(frozen=True)
+class _Rewiring:
+    """A wide node's new record, with the old and the new value at each input and output that has changed."""
+
+    new: Node
+    inputs: list[tuple[Value | None, Value | None]]
+    outputs: list[tuple[Value | None, Value | None]]
+
+    @classmethod
+    def between(cls, old: Node, new: Node) -> _Rewiring:
+        return cls(new, differences(old.inputs, new.inputs), differences(old.outputs, new.outputs))
+
+    @property
+    def keeps_facts(self) -> bool:
+        """Whether the outputs already have the facts that inference would give them."""
+        if self.outputs:
+            return not self.inputs and all(a and b and _same_static_fact(a, b) for a, b in self.outputs)
+        return all(a and b and _ignores_change(self.new, a.raw_fact, b.raw_fact) for a, b in self.inputs)
+
+
+def _same_static_fact(a: Value, b: Value) -> bool:
+    # Unknown sizes are named after their value, so those would change with its name.
+    shape = a.raw_fact.shape
+    return a.raw_fact == b.raw_fact and shape is not None and not any("?" in str(size) for size in shape)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from workbench.graph.data.dtypes import Array, numpy_type
 from workbench.graph.data.facts import Fact
 from workbench.graph.data.sizes import Shape
 from workbench.graph.data.tensors import Tensor
+from workbench.graph.wide import WIDE
 
 if TYPE_CHECKING:
     from workbench.graph.model import Model
@@ -63,7 +64,7 @@ class Value:
         self.exits: tuple[Graph, ...] = ()
         self.raw_fact = _NO_FACT
         self.raw_producer: Node | None = None
-        self.raw_readers: dict[int, Node] = {}
+        self.raw_readers: MutableMapping[int, Node] = {}
 
     def __repr__(self) -> str:
         return f"{self.name}: {self.raw_fact}"
@@ -214,12 +215,12 @@ class Node:
     @property
     def input(self) -> Value:
         """The first input."""
-        return self.operands[0]
+        return (self.inputs[0] if self.inputs else None) or self.operands[0]
 
     @property
     def output(self) -> Value:
         """The first output."""
-        return self.results[0]
+        return (self.outputs[0] if self.outputs else None) or self.results[0]
 
     @property
     def input_facts(self) -> list[Fact]:
@@ -236,6 +237,16 @@ class Node:
         """A sort key across graphs, in which a body's nodes come right after the node that owns the body."""
         owner = self.graph.owner
         return (self.position,) if owner is None else (*owner.order, (self.graph.id[1],), self.position)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it has so many inputs or outputs that a step should not loop over them."""
+        return len(self.inputs) > WIDE or len(self.outputs) > WIDE
+
+    def is_wide_rewiring_of(self, old: Node) -> bool:
+        """Return True if this and `old` are records of one wide node that can be compared operand by operand."""
+        same_arity = len(self.inputs) == len(old.inputs) and len(self.outputs) == len(old.outputs)
+        return self.is_wide and same_arity and self.memo is old.memo and not self.bodies
 
     @property
     def alive(self) -> bool:

@@ -8,18 +8,22 @@ from __future__ import annotations
 import heapq
 import math
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node
+from workbench.graph.wide import Rewired
 from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Context, Pass, Runtime
 from workbench.rules.visit import ModelVisitor
 from workbench.session.history import History, site_keys
 
 _WHOLE_MODEL = -1
+#: How often one costly change is followed up at once, before the agenda starts to postpone it.
+_PROMPT_TURNS = 4
+_MANY_WATCHERS = 256
 
 
 class _Queue:
@@ -48,7 +52,12 @@ class _Queue:
 
 
 class Agenda:
-    """The pending sites of all passes, with one queue for each pass."""
+    """The pending sites of all passes, with one queue for each pass.
+
+    Some changes are costly to follow up: those at a wide node, and those that very many sites have read. When one of
+    them keeps recurring, it is postponed until the passes that have fired so far are done, which keeps a run linear.
+    That can only delay a proposal, since every proposal is made again for the current graph before it is returned.
+    """
 
     def __init__(self, history: History, runtime: Runtime, passes: Sequence[Pass]) -> None:
         self.history, self.model, self.runtime = history, history.model, runtime
@@ -60,6 +69,10 @@ class Agenda:
         self._restless = [q for q in self._queues if isinstance(q.owner, ModelVisitor) and q.owner.restless]
         self._by_op: dict[str, list[_Queue]] = {}
         self._watchers: defaultdict[Hashable, set[tuple[_Queue, int]]] = defaultdict(set)
+        self._turns: Counter[Hashable] = Counter()
+        self._postponed: set[Hashable] = set()
+        #: The index of the last pass that has made a proposal.
+        self._furthest = 0
 
     @property
     def context(self) -> Context:
@@ -75,20 +88,46 @@ class Agenda:
 
     def _catch_up(self) -> None:
         """Queue again every site that read something which has changed since the last call."""
-        touched, nodes = self.model.touched, self.model.nodes
+        touched = self.model.touched
         if Model.EVERYTHING in touched:
             self.set_passes(self.passes)
         elif touched:
             for queue in self._restless:
                 queue.push(None)
-            for topic in touched:
-                if isinstance(topic, int) and topic in nodes:
-                    for queue in self._queues_for(nodes[topic].op):
-                        queue.push(nodes[topic])
-                for queue, key in self._watchers.pop(topic, ()):
-                    if key == _WHOLE_MODEL or key in nodes:
-                        queue.push(nodes.get(key))
+            costly = {topic for topic in touched if self._is_costly(topic)}
+            for topic in touched - costly:
+                self._follow_up(topic, costly)
+            self._turns.update(costly)
+            for topic in costly:
+                if self._turns[topic] > _PROMPT_TURNS:
+                    self._postponed.add(topic)
+                else:
+                    self._follow_up(topic)
         touched.clear()
+
+    def _is_costly(self, topic: Hashable) -> bool:
+        return isinstance(topic, Rewired) or len(self._watchers.get(topic, ())) > _MANY_WATCHERS
+
+    def _follow_up(self, topic: Hashable, costly: set[Hashable] | None = None) -> None:
+        """Queue the sites that a change affects. Given `costly`, add the sites at wide nodes to that set instead."""
+        nodes = self.model.nodes
+        if isinstance(topic, Rewired):
+            for part in self.model.topics(nodes[topic.node_id]) if topic.node_id in nodes else ():
+                self._follow_up(part)
+            return
+        if isinstance(topic, int) and topic in nodes:
+            for queue in self._queues_for(nodes[topic].op):
+                queue.push(nodes[topic])
+        for queue, key in self._watchers.pop(topic, ()):
+            node = nodes.get(key)
+            if costly is not None and node and node.is_wide:
+                costly.add(Rewired(key))
+            elif node or key == _WHOLE_MODEL:
+                queue.push(node)
+
+    def _follow_up_postponed(self) -> None:
+        while self._postponed:
+            self._follow_up(self._postponed.pop())
 
     def _look(self, queue: _Queue, key: int, context: Context) -> Proposal | None:
         node, owner, seen = self.model.nodes.get(key), queue.owner, self.model.seen
@@ -118,28 +157,39 @@ class Agenda:
         """
         self._catch_up()
         context = self.context
-        for queue in self._queues:
-            if only is not None and queue.owner.name not in only:
-                continue
-            if queue.reset:
-                queue.refill(self.model)
-            while queue.heap:
-                order, key = queue.heap[0]
-                known, node = queue.ready.get(key), self.model.nodes.get(key)
-                if node is None or node.order == order:
-                    if known and known.state is self.model.state:
-                        return known
-                    if (known or key in queue.unseen) and (proposal := self._look(queue, key, context)):
-                        return proposal
-                    heapq.heappop(queue.heap)
-                else:
-                    heapq.heapreplace(queue.heap, (node.order, key))
+        queues = [(i, queue) for i, queue in enumerate(self._queues) if only is None or queue.owner.name in only]
+        if self._postponed:
+            for index, queue in queues:
+                if index <= self._furthest and (proposal := self._first(queue, context)):
+                    return proposal
+            self._follow_up_postponed()
+        for index, queue in queues:
+            if (queue.heap or queue.reset) and (proposal := self._first(queue, context)):
+                self._furthest = max(self._furthest, index)
+                return proposal
+        return None
+
+    def _first(self, queue: _Queue, context: Context) -> Proposal | None:
+        if queue.reset:
+            queue.refill(self.model)
+        while queue.heap:
+            order, key = queue.heap[0]
+            known, node = queue.ready.get(key), self.model.nodes.get(key)
+            if node is None or node.order == order:
+                if known and known.state is self.model.state:
+                    return known
+                if (known or key in queue.unseen) and (proposal := self._look(queue, key, context)):
+                    return proposal
+                heapq.heappop(queue.heap)
+            else:
+                heapq.heapreplace(queue.heap, (node.order, key))
         return None
 
     def advance(self, seconds: float = math.inf) -> bool:
         """Examine sites until the time is up, which keeps a view responsive. Return True if none is left."""
         deadline = time.monotonic() + seconds
         self._catch_up()
+        self._follow_up_postponed()
         context = self.context
         for queue in self._queues:
             if queue.reset:

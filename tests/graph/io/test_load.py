@@ -161,3 +161,19 @@ def test_ir_3_lists_its_constants_as_inputs(opset):
     assert ops(session.model) == ["Add"]
     assert [value.name for value in session.model.graph.input] == (["x"] if opset else ["x", "n"])
     assert_stands_in(parse(text), session.model, {"x": np.ones(2, np.float32)})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{ k = Constant<value_float: float = @k>()  y = Mul(x, k) }",
+        "{ y = LeakyRelu<alpha: float = @k>(x) }",
+        "{ y = custom.Unknown<alpha: float = @k>(x) }",
+        "{ y = If<then_branch: graph = @k, else_branch = e () => (t) { t = Neg(x) }>(c) }",
+        "{ y = If<then_branch = t () => (t) { t = Elu<alpha: float = @k>(x) }, else_branch = e () => (x) {}>(c) }",
+        '{ y = custom.F(x) } <domain: "custom", opset_import: ["": 18]> F <a: float = @k> (p) => (q) { q = Neg(p) }',
+    ],
+)
+def test_an_attribute_reference_outside_a_function_is_refused(text):
+    with pytest.raises(wb.ModelError, match="reference @k, which is allowed only in the body of a function"):
+        wb.Session(f'<ir_version: 10, opset_import: ["": 18, "custom": 1]> g (float[2] x, bool c) => (y) {text}')

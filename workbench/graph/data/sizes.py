@@ -33,12 +33,18 @@ def _term_text(atoms: tuple[_Atom, ...], factor: int) -> str:
 class Size:
     """A size that depends on at least one symbol."""
 
-    __slots__ = ("terms", "text")
+    __slots__ = ("_text", "terms")
 
     def __init__(self, terms: _Terms) -> None:
-        self.terms = terms
-        parts = sorted((not atoms, _term_text(atoms, factor)) for atoms, factor in terms.items())
-        self.text = "+".join(part for _, part in parts).replace("+-", "-")
+        self.terms, self._text = terms, ""
+
+    @property
+    def text(self) -> str:
+        """The canonical form. It is built on demand, since the partial sums of a wide Concat never need it."""
+        if not self._text:
+            parts = sorted((not atoms, _term_text(atoms, factor)) for atoms, factor in self.terms.items())
+            self._text = "+".join(part for _, part in parts).replace("+-", "-")
+        return self._text
 
     def __repr__(self) -> str:
         return self.text
@@ -53,7 +59,9 @@ class Size:
         terms = dict(self.terms)
         for atoms, factor in _terms(other).items():
             terms[atoms] = terms.get(atoms, 0) + factor
-        return _size(terms)
+            if not terms[atoms]:
+                del terms[atoms]
+        return Size(terms) if any(terms) else terms.get((), 0)
 
     def __mul__(self, other: Dim) -> Dim:
         terms: _Terms = {}

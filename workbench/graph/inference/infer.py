@@ -154,11 +154,21 @@ def _type_alone(value: Value | None) -> Fact:
     return Fact(declared.element, container=shapeless(declared.container))
 
 
+def taken_branch(node: Node, condition: Fact) -> Graph | None:
+    """Return the branch that an If takes on every input, or None if its condition is not known."""
+    if not condition.content or not isinstance(condition.content[0], int):
+        return None
+    return node.bodies[node.body_names.index("then_branch" if condition.content[0] else "else_branch")]
+
+
 def _through_bodies(node: Node, given: Sequence[Fact]) -> list[Fact]:
     names = [owner(value) if value else "" for value in node.outputs]
     found: list[Fact] = []
     if node.op == "If" and len(node.bodies) == 2:
-        found = list(map(merged, _infer_body(node.bodies[0], ()), _infer_body(node.bodies[1], ()), names))
+        branches = [_infer_body(body, ()) for body in node.bodies]
+        if taken := taken_branch(node, given[0]):
+            branches = [branches[node.bodies.index(taken)]] * 2
+        found = list(map(merged, branches[0], branches[1], names))
     elif node.op == "Loop" and len(node.bodies[0].inputs) == len(given):
         # The trip number and the condition keep the rank that the body declares.
         first = [declared_fact(value) for value in node.bodies[0].inputs[:2]]
@@ -179,6 +189,14 @@ def _through_bodies(node: Node, given: Sequence[Fact]) -> list[Fact]:
     return found if len(found) == len(names) else [_type_alone(value) for value in node.outputs]
 
 
+def _widened_as_before(start: Fact, before: Fact, name: str) -> Fact:
+    """Return a carried value's first fact, without the sizes that an earlier inference of the loop found to vary."""
+    if start.shape is not None and before.shape is not None and len(start.shape) == len(before.shape):
+        pairs = enumerate(zip(start.shape, before.shape))
+        before = before._replace(shape=tuple(old if old == sizes.unknown(name, i) else new for i, (new, old) in pairs))
+    return merged(start, before, name)
+
+
 def _through_iterations(
     body: Graph, first: list[Fact], start: Sequence[Fact], slices: list[Fact], names: list[str]
 ) -> list[Fact]:
@@ -188,12 +206,20 @@ def _through_iterations(
     """
     owners = [owner(value) for value in body.inputs[len(first) :]]
     carried = list(map(merged, start, start, owners))
-    while True:
-        results = _infer_body(body, [*first, *carried, *slices])[1 if first else 0 :]
-        widened = list(map(merged, carried, results, owners))
-        if widened == carried or len(widened) < len(carried):
-            break
-        carried = widened
+    # An inner loop is inferred again in each round of an outer one. If it had to find out each time which sizes vary,
+    # the work would double with each level.
+    earlier, outermost = body.model.carried, not body.model.carried
+    carried = list(map(_widened_as_before, carried, earlier.setdefault(body, carried), owners))
+    try:
+        while True:
+            results = _infer_body(body, [*first, *carried, *slices])[1 if first else 0 :]
+            widened = list(map(merged, carried, results, owners))
+            if widened == carried or len(widened) < len(carried):
+                break
+            carried = earlier[body] = widened
+    finally:
+        if outermost:
+            earlier.clear()
     # A size that may vary inside the body says nothing about the last iteration's, and there may be no iteration.
     final = list(map(merged, start, carried, names))
     stacked = [

@@ -11,12 +11,12 @@ from typing import TypeAlias
 import onnx
 from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from workbench.errors import ModelError
 from workbench.graph.data.external import DataFolder
 from workbench.graph.data.tensors import Tensor
-from workbench.graph.from_proto import MAX_DEPTH, body_protos
+from workbench.graph.from_proto import MAX_DEPTH, nested_protos, refuse_references
 from workbench.graph.io.files import expanded
 from workbench.graph.model import Model
 from workbench.graph.operators import opsets, standard
@@ -65,9 +65,16 @@ def load(source: ModelSource) -> Model:
         raise ModelError(f"A model is a path, an onnx.ModelProto, bytes or ONNX text, not {type(source).__name__}.")
     _require_model(proto, name)
     folder = DataFolder(path)
-    _inline_attributes(proto.graph, folder)
+    _inline_attributes(proto.graph, folder, initializers=False)
     for function in proto.functions:
-        _inline_node_attributes(function.node, folder)
+        defaults = NodeProto(attribute=function.attribute_proto)
+        for node in nested_protos([defaults]):
+            refuse_references(node.attribute, f"A default of function {function.name!r}")
+        for attributes in (function.attribute_proto, *(node.attribute for node in function.node)):
+            _inline_each(attributes, folder, initializers=True)
+    for training in proto.training_info:
+        for graph in (training.initialization, training.algorithm):
+            _inline_attributes(graph, folder, initializers=True)
     return Model(proto, folder)
 
 
@@ -152,19 +159,28 @@ def _require_model(proto: ModelProto, name: str) -> None:
         )
 
 
-def _inline_attributes(graph: GraphProto, folder: DataFolder) -> None:
-    """Read in the external data of attributes and sparse tensors. Only initializers stay on disk."""
+def _inline_attributes(graph: GraphProto, folder: DataFolder, initializers: bool) -> None:
+    """Read in the external data of attributes and sparse tensors, and on request of initializers.
+
+    Only the initializers of the main graph and its bodies stay on disk, because saving writes no others to a data file.
+    """
+    _inline(graph.initializer if initializers else (), folder)
     for sparse in graph.sparse_initializer:
         _inline([sparse.values, sparse.indices], folder)
-    _inline_node_attributes(graph.node, folder)
+    for node in graph.node:
+        _inline_each(node.attribute, folder, initializers)
 
 
-def _inline_node_attributes(nodes: Iterable[NodeProto], folder: DataFolder) -> None:
-    for node in nodes:
-        if node.attribute:
-            _inline([tensor for attribute in node.attribute for tensor in (attribute.t, *attribute.tensors)], folder)
-            for body in body_protos(node):
-                _inline_attributes(body, folder)
+def _inline_each(attributes: Iterable[AttributeProto], folder: DataFolder, initializers: bool) -> None:
+    for attribute in attributes:
+        if attribute.type in (AttributeProto.TENSOR, AttributeProto.TENSORS, AttributeProto.UNDEFINED):
+            _inline([attribute.t, *attribute.tensors], folder)
+        elif attribute.type in (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS):
+            for sparse in (attribute.sparse_tensor, *attribute.sparse_tensors):
+                _inline([sparse.values, sparse.indices], folder)
+        elif attribute.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS):
+            for body in (attribute.g, *attribute.graphs):
+                _inline_attributes(body, folder, initializers)
 
 
 def _inline(tensors: Iterable[TensorProto], folder: DataFolder) -> None:
