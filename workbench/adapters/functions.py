@@ -19,6 +19,7 @@ from workbench.graph.io.save import to_proto
 from workbench.graph.model import Model
 from workbench.graph.nodes import Initializer, Node, Value
 from workbench.graph.patch import Patch
+from workbench.graph.references import quantisation_annotations
 from workbench.graph.to_proto import write_node
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.findings import Finding, Proposal
@@ -46,7 +47,18 @@ def _header(model: Model, result: Model) -> ModelProto:
     loaded, wanted = ({info.name: info for info in each.proto.graph.value_info} for each in (model, result))
     header.graph.value_info.extend(info for name, info in wanted.items() if loaded.get(name) != info)
     header.graph.value_info.extend(ValueInfoProto(name=name) for name in loaded if name not in wanted)
+    header.graph.node.extend(model.header.graph.node)
+    header.graph.output.extend(model.header.graph.output)
+    # Most tools know nothing of annotations, so those that the result lacks are kept.
+    own, theirs = quantisation_annotations(model.main), result.proto.graph.quantization_annotation
+    header.graph.quantization_annotation.extend(model.header.graph.quantization_annotation)
+    header.graph.quantization_annotation.extend(note for note in theirs if note not in own)
     return header
+
+
+def _lost_values(model: Model, result: Model) -> list[Value]:
+    """Return the values that annotations or training graphs need, and that the result no longer defines."""
+    return [value for value in model.main.needed if result.main.find(value.name) is None]
 
 
 def _nodes(model: Model, result: Model, ids: Iterator[int]) -> tuple[list[Node], list[Node]]:
@@ -86,7 +98,9 @@ def _patch(model: Model, result: Model) -> Patch | None:
         return item and (item.tensor.identity if item.tensor else "sparse")
 
     mine, theirs = main.initializers, result.main.initializers
-    dropped = [item for name, item in mine.items() if data(item) != data(theirs.get(name))]
+    # A tool takes the scale of an annotation for unused, since no node reads it.
+    spared = set(_lost_values(model, result))
+    dropped = [item for name, item in mine.items() if data(item) != data(theirs.get(name)) and item.value not in spared]
     stored = [
         Initializer(main.slot(name), item.tensor, next(ids))
         for name, item in theirs.items()
@@ -130,6 +144,9 @@ class _Function(Pass):
         with self.blamed(None):
             result = self._result(model)
             texts = [c.text for c in interface_changes(model, result) if c.breaking or c.of_default]
+            # Only a constant can be kept without the tool's help.
+            lost = (v for v in _lost_values(model, result) if not (v.initializer and v.is_constant))
+            texts += [f"{value.name!r} is gone, which an annotation or a training graph needs" for value in lost]
             if texts:
                 blockers = (Blocker(Kind.GUARD, None, "the same inputs and outputs", f"that {text}") for text in texts)
                 return Finding(self.name, None, (), blockers=tuple(blockers))

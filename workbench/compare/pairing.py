@@ -41,7 +41,8 @@ class Pairing:
         called = tuple(
             tuple(inner.SerializeToString() for inner in function.node)
             for function in functions
-            if (function.domain, function.name) == (node.proto.domain, node.proto.op_type)
+            if (function.domain, function.name, function.overload)
+            == (node.proto.domain, node.proto.op_type, node.proto.overload)
         )
         inputs = list(node.inputs)
         while inputs and inputs[-1] is None:

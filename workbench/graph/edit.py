@@ -19,6 +19,7 @@ from workbench.graph.inference import infer
 from workbench.graph.model import Model
 from workbench.graph.nodes import Graph, Initializer, Node, Value
 from workbench.graph.patch import Patch
+from workbench.graph.references import needed_names, rewire_proto
 from workbench.graph.to_proto import write_node
 from workbench.graph.wide import differences, substituted
 
@@ -39,6 +40,7 @@ class Edit:
         self._moved: dict[Value, Value] = {}
         self._equals: list[tuple[Value, Value]] = []
         self._maybe_unused: list[Value] = []
+        self._kept: list[Value] = []
         self._names: set[str] = set()
         self._header: ModelProto | None = None
 
@@ -100,8 +102,7 @@ class Edit:
         inputs = [value and self._moved.get(value, value) for value in inputs]
         for value in filter(None, inputs):
             self._require_visible(value, at)
-        proto.input[:] = [value.name if value else "" for value in inputs]
-        proto.output[:] = [value.name if value else "" for value in outputs]
+        rewire_proto(proto, [v.name if v else "" for v in inputs], [v.name if v else "" for v in outputs])
         known = {value.name: value for value in inputs if value}
 
         def find(name: str) -> Value | None:
@@ -109,6 +110,9 @@ class Edit:
 
         node = read_node(proto, at.graph, self._ids, (*at.position, next(self._ids)), find, origins or at.origins)
         self._added[node.id] = node
+        # The model counts what a body's annotations need only once the body is attached.
+        for body in (body for inner in node.walk() for body in inner.bodies):
+            self._kept += filter(None, map(find, needed_names(body)))
         for output, fact in zip(node.outputs, infer.outputs(node, self.input_facts(node))):
             if output:
                 self._facts[output], self._made[output] = fact, node.id
@@ -137,6 +141,10 @@ class Edit:
     def drop(self, value: Value) -> None:
         """Remove this value's producer or initializer, if nothing uses the value once the patch is applied."""
         self._maybe_unused.append(value)
+
+    def keep(self, value: Value) -> None:
+        """Keep a value's definition although no node may read it."""
+        self._kept.append(value)
 
     def claim(self, old: Value, new: Value) -> None:
         """Have the check test that a value of the old graph equals one of the new."""
@@ -233,6 +241,9 @@ class Edit:
 
     def finish(self) -> Patch:
         self._remove_unused()
+        for node in self._added.values():
+            if node.id not in self.model.nodes and node.proto.device_configurations:
+                rewire_proto(node.proto, *node.wiring)
         equals = tuple((old, self._moved.get(new, new)) for old, new in self._equals)
         header = None if self._header in (None, self.model.header) else (self.model.header, self.header)
         return Patch(
@@ -248,7 +259,7 @@ class Edit:
 
     def _remove_unused(self) -> None:
         """Remove the nodes and constants that nothing reads any more."""
-        change: Counter[Value] = Counter()
+        change: Counter[Value] = Counter(self._kept)
         removed = dict(self._removed)
         for node in self._added.values():
             if node.id in removed and node.is_wide_rewiring_of(removed[node.id]):
@@ -301,7 +312,7 @@ def _uses(node: Node) -> list[Value]:
     if not node.bodies:
         return list(set(node.operands))
     inside = list(node.walk())
-    exits = [value for inner in inside for body in inner.bodies for value in body.outputs]
+    exits = [value for inner in inside for body in inner.bodies for value in (*body.outputs, *body.needed)]
     return [value for inner in inside for value in set(inner.operands)] + exits
 
 

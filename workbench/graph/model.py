@@ -14,7 +14,7 @@ from functools import cached_property
 from onnx import ModelProto
 
 from workbench.errors import StaleError
-from workbench.graph import operators
+from workbench.graph import operators, references
 from workbench.graph.data.external import DataFolder
 from workbench.graph.data.facts import Fact, constant_fact, input_fact
 from workbench.graph.from_proto import read_graph, require_text
@@ -62,6 +62,7 @@ class Model:
         )
         self.header.graph.input.extend(proto.graph.input)
         self.opsets = operators.opsets(self.header)
+        self.trained_names = references.trained_names(proto)
         self.main = Graph(self, proto.graph, None, (-1, 0))
         ids = itertools.count()
         read_graph(self.main, ids, lambda _: None)
@@ -144,6 +145,15 @@ class Model:
         finally:
             self.revert(patch)
 
+    @contextmanager
+    def unnoticed(self) -> Iterator[None]:
+        """Leave `touched` as it is, for a `with` block that takes back every patch that it applies."""
+        touched = set(self.touched)
+        try:
+            yield
+        finally:
+            self.touched.intersection_update(touched)
+
     def _change(self, patch: Patch) -> None:
         fresh = (
             patch.next_id[0] == self.next_id
@@ -185,6 +195,8 @@ class Model:
             self.header = patch.header[1]
             self._read_header()
         else:
+            for body in (body for node in patch.created for inner in node.walk() for body in inner.bodies):
+                self._hold_needed(body)
             self._infer([*outdated, *(node for value, fact in redefined for node in _affected(value, fact))])
 
     def _set_initializer(self, value: Value, item: Initializer | None) -> None:
@@ -192,11 +204,34 @@ class Model:
         self.names[value.name] += 1 if item else -1
         self.touched.add(value)
         if item and not value.is_input:
-            value.raw_fact = constant_fact(item.tensor) if item.tensor else Fact()
+            value.raw_fact = self._stored_fact(item)
+
+    def _stored_fact(self, item: Initializer) -> Fact:
+        if item.tensor is None:
+            return Fact()
+        is_trained = item.value.graph is self.main and item.value.name in self.trained_names
+        return Fact(item.tensor.element, item.tensor.shape) if is_trained else constant_fact(item.tensor)
+
+    def _hold_needed(self, graph: Graph) -> None:
+        """Count the values that a graph needs by name as its outputs, so that no pass removes or renames them."""
+        self._release_needed(graph)
+        found = filter(None, map(graph.find, references.needed_names(graph)))
+        graph.needed = tuple(value for value in found if value not in graph.outputs)
+        for value in graph.needed:
+            value.exits += (graph,)
+            self.touched.add((value,))
+
+    def _release_needed(self, graph: Graph) -> None:
+        for value in graph.needed:
+            value.exits = tuple(other for other in value.exits if other is not graph)
+            self.touched.add((value,))
+        graph.needed = ()
 
     def _attach(self, node: Node, with_bodies: bool = True) -> None:
         self.nodes[node.id] = self.by_op[node.op][node.id] = node
         self.touched.add(node.id)
+        if node.memo.wiring is None and node.proto.device_configurations:
+            node.memo.wiring = node.wiring
         for value in node.operands:
             self._add_reader(value, node)
         for value in node.results:
@@ -236,6 +271,7 @@ class Model:
 
     def _detach_graph(self, body: Graph) -> None:
         del self.graphs[body.id]
+        self._release_needed(body)
         self.names.subtract([*(value.name for value in body.inputs), *body.initializers])
         for inner in body.nodes.values():
             self._detach(inner)
@@ -314,7 +350,9 @@ class Model:
             value.is_input, value.raw_fact = True, input_fact(info.type, info.name, self.unrelated_axes)
         for item in main.initializers.values():
             if item.tensor and not item.value.is_input and item.value.raw_fact.tensor is not item.tensor:
-                item.value.raw_fact = constant_fact(item.tensor)
+                item.value.raw_fact = self._stored_fact(item)
+        for graph in self.graphs.values():
+            self._hold_needed(graph)
         for node in main.ordered():
             self.settle(node)
 

@@ -60,7 +60,8 @@ class Value:
         self.initializer: Initializer | None = None
         #: Whether the caller, or for a body its operator, can set it.
         self.is_input = False
-        #: The graphs that have it as an output, once for each time that they list it.
+        #: The graphs that have it as an output, once for each time that they list it. A graph also counts if it
+        #: needs the name in another way, as for the scale of a quantisation annotation.
         self.exits: tuple[Graph, ...] = ()
         self.raw_fact = _NO_FACT
         self.raw_producer: Node | None = None
@@ -170,6 +171,8 @@ class Memo:
     serial: int = field(default_factory=itertools.count().__next__)
     attributes: dict[str, Any] | None = None
     bare: bytes | None = None
+    #: For a node with sharding specs: the names of its inputs and outputs that those refer to.
+    wiring: tuple[list[str], list[str]] | None = None
     #: For a Constant: the fact of its output.
     fact: Fact | None = None
 
@@ -211,6 +214,11 @@ class Node:
     def results(self) -> list[Value]:
         """The outputs that have a name."""
         return [value for value in self.outputs if value is not None]
+
+    @property
+    def wiring(self) -> tuple[list[str], list[str]]:
+        """The names of the inputs and of the outputs, with "" for those that are omitted."""
+        return [v.name if v else "" for v in self.inputs], [v.name if v else "" for v in self.outputs]
 
     @property
     def input(self) -> Value:
@@ -354,6 +362,8 @@ class Graph:
         self.values: dict[str, Value] = {}
         self.inputs: tuple[Value, ...] = ()
         self.outputs: tuple[Value, ...] = ()
+        #: The values that its annotations or the training graphs name. Like outputs, they keep their names.
+        self.needed: tuple[Value, ...] = ()
         #: The names that it defined when it was read.
         self.loaded_names: frozenset[str] = frozenset()
         #: Its nodes in the order of the file, if that was not an order in which they can run.
@@ -375,6 +385,10 @@ class Graph:
         if value is not None and value.defined:
             return value
         return self.parent.find(name) if self.parent else None
+
+    def has_lost(self, name: str) -> bool:
+        """Return True if the graph defined this name when it was read, and a step has removed the value."""
+        return name in self.loaded_names and not self.values[name].defined
 
     def encloses(self, other: Graph | None) -> bool:
         """Whether `other` is this graph or lies inside it."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from onnx import ModelProto
 
 from workbench.graph.data.facts import Fact
-from workbench.graph.nodes import Initializer, Node, Value
+from workbench.graph.nodes import Graph, Initializer, Node, Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +37,43 @@ class Patch:
             self.header and (self.header[1], self.header[0]),
             (self.next_id[1], self.next_id[0]),
             tuple((new, old) for old, new in self.equals),
+        )
+
+    def then(self, later: Patch) -> Patch | None:
+        """Return one patch with the effect of this one and of `later`, which was made for this one's result.
+
+        It claims no equal values. Return None if `later` changes the inside of a body that this patch creates and that
+        stays, since a trace records such a body as it was created.
+        """
+        gone = [body for node in later.deleted for body in node.bodies]
+        created = [body for node in self.created for body in node.bodies]
+
+        def stays(graph: Graph) -> bool:
+            return not any(body.encloses(graph) for body in gone)
+
+        changed = [node.graph for node in (*later.removed, *later.added)]
+        changed += [item.value.graph for item in (*later.removed_initializers, *later.added_initializers)]
+        if any(body.encloses(graph) for body in created for graph in changed):
+            return None
+        removed = [*self.removed, *(node for node in later.removed if node not in self.added)]
+        added = [*(node for node in self.added if node not in later.removed), *later.added]
+        dropped = [
+            *self.removed_initializers,
+            *(i for i in later.removed_initializers if i not in self.added_initializers),
+        ]
+        stored = [
+            *(i for i in self.added_initializers if i not in later.removed_initializers),
+            *later.added_initializers,
+        ]
+        headers = [*(self.header or ()), *(later.header or ())]
+        return Patch(
+            tuple(node for node in removed if stays(node.graph)),
+            tuple(sorted((node for node in added if stays(node.graph)), key=lambda node: node.order)),
+            tuple(item for item in dropped if stays(item.value.graph)),
+            tuple(item for item in stored if stays(item.value.graph)),
+            (headers[0], headers[-1]) if headers else None,
+            (self.next_id[0], later.next_id[1]),
+            facts={**self.facts, **later.facts},
         )
 
     @property

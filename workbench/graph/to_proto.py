@@ -8,12 +8,14 @@ from google.protobuf.message import Message
 from google.protobuf.wrappers_pb2 import BytesValue
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
+from workbench.graph import declarations, references
 from workbench.graph.data.tensors import Tensor
 from workbench.graph.from_proto import body_protos
+from workbench.graph.inline_data import must_stay_inline
 from workbench.graph.model import Model
 from workbench.graph.nodes import Graph, Node
 
-#: Fills in an initializer's proto, apart from its name.
+#: Fills in an initializer's proto, apart from its name. It is not called for a tensor that must stay inline.
 Store = Callable[[Tensor, TensorProto], None]
 
 
@@ -21,10 +23,12 @@ def inline(tensor: Tensor, into: TensorProto) -> None:
     into.CopyFrom(tensor.inline())
 
 
-def _copy_except(source: Message, into: Message, *skipped: str) -> None:
-    for field, value in source.ListFields():
-        if field.name in skipped:
+def copy_except(source: Message, into: Message, *skipped: str) -> None:
+    """Copy all fields but the skipped ones, which are not even read, since they may hold weights."""
+    for field in source.DESCRIPTOR.fields:
+        if field.name in skipped or (field.has_presence and not source.HasField(field.name)):
             continue
+        value = getattr(source, field.name)
         if hasattr(value, "extend"):
             getattr(into, field.name).extend(value)
         elif isinstance(value, Message):
@@ -38,7 +42,7 @@ def _copy_except(source: Message, into: Message, *skipped: str) -> None:
 
 def write_model(model: Model, store: Store = inline) -> ModelProto:
     result = ModelProto()
-    _copy_except(model.proto, result, "graph", "opset_import", "functions")
+    copy_except(model.proto, result, "graph", "opset_import", "functions")
     result.ir_version = model.header.ir_version
     result.opset_import.extend(model.header.opset_import)
     result.functions.extend(model.header.functions)
@@ -48,8 +52,9 @@ def write_model(model: Model, store: Store = inline) -> ModelProto:
 
 def write_node(node: Node, into: NodeProto, store: Store = inline) -> NodeProto:
     into.CopyFrom(node.proto)
-    into.input[:] = [value.name if value else "" for value in node.inputs]
-    into.output[:] = [value.name if value else "" for value in node.outputs]
+    if node.memo.wiring:
+        into.input[:], into.output[:] = node.memo.wiring
+    references.rewire_proto(into, *node.wiring)
     if node.bodies:
         for body, proto in zip(node.bodies, body_protos(into)):
             proto.Clear()
@@ -59,9 +64,8 @@ def write_node(node: Node, into: NodeProto, store: Store = inline) -> NodeProto:
 
 def write_graph(graph: Graph, into: GraphProto, store: Store = inline) -> None:
     loaded = graph.proto
-    _copy_except(
-        loaded, into, "node", "initializer", "sparse_initializer", "input", "value_info", "quantization_annotation"
-    )
+    rewritten = ("node", "initializer", "sparse_initializer", "quantization_annotation", *declarations.FIELDS)
+    copy_except(loaded, into, *rewritten)
     untouched = len(graph.stored_order) == len(graph.nodes) and all(node.alive for node in graph.stored_order)
     for node in graph.stored_order if untouched else graph.ordered():
         write_node(node, into.node.add(), store)
@@ -69,21 +73,21 @@ def write_graph(graph: Graph, into: GraphProto, store: Store = inline) -> None:
     for item in stored:
         if item.tensor is not None:
             proto = into.initializer.add()
-            store(item.tensor, proto)
+            (inline if store is inline or must_stay_inline(item.value) else store)(item.tensor, proto)
             proto.name = item.value.name
-    gone = {name for name in graph.loaded_names if not graph.values[name].defined}
-    into.sparse_initializer.extend(t for t in loaded.sparse_initializer if t.values.name not in gone)
-    # A step's annotations take the place of the loaded ones. One without a type only takes the old one away.
-    notes = {info.name: info for info in graph.model.header.graph.value_info} if graph.parent is None else {}
-    into.value_info.extend(info for info in loaded.value_info if info.name not in gone and info.name not in notes)
-    into.value_info.extend(info for name, info in notes.items() if info.HasField("type") and graph.find(name))
-    into.quantization_annotation.extend(a for a in loaded.quantization_annotation if a.tensor_name not in gone)
+    sparse = {item.value.name for item in stored if item.tensor is None}
+    into.sparse_initializer.extend(tensor for tensor in loaded.sparse_initializer if tensor.values.name in sparse)
+    into.output.extend(declarations.to_write(graph, "output"))
+    into.value_info.extend(declarations.to_write(graph, "value_info"))
+    into.quantization_annotation.extend(references.quantisation_annotations(graph))
     if graph.parent is not None:
-        into.input.extend(loaded.input)
+        into.input.extend(declarations.to_write(graph, "input"))
         return
     header = graph.model.header
     listed = header.ir_version < 4
-    into.input.extend(i for i in header.graph.input if graph.values[i.name].is_input or (listed and i.name not in gone))
+    into.input.extend(
+        i for i in header.graph.input if graph.values[i.name].is_input or (listed and not graph.has_lost(i.name))
+    )
     if listed:
         declared = {info.name for info in into.input}
         for item in stored:

@@ -18,7 +18,7 @@ from workbench.graph.to_proto import inline, write_model
 from workbench.worker.client import Runtime
 from workbench.worker.programs import name_apart, temporary_space
 
-#: A tensor with more elements than this goes to the data file. onnxruntime reads shapes and axes only if inline.
+#: A tensor with more elements than this goes to the data file. `write_model` keeps those that must be inline.
 _INLINE = 1024
 
 

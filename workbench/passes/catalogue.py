@@ -13,8 +13,10 @@ from workbench.passes import (
     batches,
     cleanup,
     conv,
+    declarations,
     duplicates,
     einsum,
+    failing_branches,
     fills,
     folding,
     gemm,
@@ -40,7 +42,10 @@ from workbench.words import did_you_mean
 Passes: TypeAlias = str | Pass | Sequence[str | Pass]
 
 PASSES: tuple[Pass, ...] = (
-    # First what hides a pattern, or keeps its inner values in use.
+    # First what keeps onnxruntime from loading the model.
+    declarations.stale_declarations,
+    failing_branches.failing_branch,
+    # Then what hides a pattern, or keeps its inner values in use.
     inlining.inline_functions,
     cleanup.dead_code,
     inlining.constant_if,

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
-from onnx import AttributeProto, FunctionProto, NodeProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from workbench.graph import operators
+from workbench.graph.declarations import to_write
 from workbench.graph.edit import Edit
 from workbench.graph.from_proto import after_needs, nested_protos
-from workbench.graph.nodes import Node, Value
+from workbench.graph.inference.infer import taken_branch
+from workbench.graph.nodes import Graph, Node, Value
+from workbench.graph.references import quantisation_annotations, training_nodes
 from workbench.graph.splice import constants, splice
 from workbench.graph.to_proto import write_node
 from workbench.rules.blockers import Blocker, Kind, not_constant
@@ -23,18 +27,26 @@ def constant_if(node: Node, context: Context) -> Answer:
 
     The branch's nodes and initializers move out under fresh names, so they clash with nothing.
     """
-    condition = node.input.fact.content
-    if not condition or not isinstance(condition[0], int):
+    branch = taken_branch(node, node.input.fact)
+    if branch is None:
         blocker = not_constant(node, node.input, "a condition that is known")
         return blocker if node.input.initializer else Remote([blocker])
-    branch = node.bodies[node.body_names.index("then_branch" if condition[0] else "else_branch")]
+    return inline_branch(node, branch, context)
+
+
+def inline_branch(node: Node, branch: Graph, context: Context) -> Draft | Blocker:
+    """Replace an If by one of its branches."""
     tensors = {name: item.tensor for name, item in branch.initializers.items() if item.tensor}
     if len(tensors) < len(branch.initializers):
         return Blocker(Kind.GUARD, node, "a branch without sparse initializers", "one")
     edit = Edit(context.model)
     protos = [write_node(inner, NodeProto()) for inner in branch.ordered()]
-    splice(edit, node, protos, constants(edit, node, tensors), [value.name for value in branch.outputs])
-    return Draft(edit, f"keep the {'then' if condition[0] else 'else'} branch")
+    source = GraphProto(
+        value_info=to_write(branch, "value_info"), quantization_annotation=quantisation_annotations(branch)
+    )
+    outputs = [value.name for value in branch.outputs]
+    splice(edit, node, protos, constants(edit, node, tensors), outputs, source=source)
+    return Draft(edit, f"keep the {node.body_names[node.bodies.index(branch)].removesuffix('_branch')} branch")
 
 
 def _calls(node: NodeProto, function: FunctionProto) -> bool:
@@ -99,10 +111,10 @@ def inline_functions(node: Node, context: Context) -> Answer:
     body = FunctionProto.FromString(function.SerializeToString())
     _bind(body.node, {attribute.name: attribute for attribute in (*function.attribute_proto, *node.proto.attribute)})
     known: dict[str, Value | None] = {name: node.operand(index) for index, name in enumerate(function.input)}
-    splice(edit, node, _runnable(body.node), known, function.output)
+    splice(edit, node, _runnable(body.node), known, function.output, source=body)
     called = any(_calls(other.proto, function) for other in model.by_op[node.op].values() if other is not node)
-    if not called and not any(
-        _calls(inner, function) for f in model.header.functions for inner in nested_protos(f.node)
-    ):
+    elsewhere = (node for f in model.header.functions for node in (*f.node, NodeProto(attribute=f.attribute_proto)))
+    callers = itertools.chain(nested_protos(elsewhere), training_nodes(model.proto))
+    if not called and not any(_calls(inner, function) for inner in callers):
         edit.header.functions.remove(function)
     return Draft(edit, f"inline {function.name}")

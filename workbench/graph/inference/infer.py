@@ -94,13 +94,26 @@ def declared_fact(value: Value | None) -> Fact:
 
 
 def _by_onnx(node: Node, given: Sequence[Fact]) -> list[Fact]:
-    operands = tuple(_onnx_operand(fact) if value else None for value, fact in zip(node.inputs, given))
-    answers = _ask_onnx(node.bare, tuple(node.graph.model.opsets.items()), operands, len(node.outputs))
+    answers = _onnx_types(node, given) or [TypeProto()] * len(node.outputs)
     known = {size.text: size for fact in given for size in fact.shape or () if isinstance(size, Size)}
     return [
         from_type(answer, owner(value), known.get) if value else _NOTHING
         for value, answer in zip(node.outputs, answers)
     ]
+
+
+def onnx_objects(node: Node) -> bool:
+    """Return True if onnx's own inference refuses the node's inputs, or finds a size below 1 that no input has."""
+    given = node.input_facts
+    if (answers := _onnx_types(node, given)) is None:
+        return True
+    dims = (dim for answer in answers for dim in answer.tensor_type.shape.dim if dim.HasField("dim_value"))
+    return any(dim.dim_value <= 0 for dim in dims) and not any(0 in (fact.shape or ()) for fact in given)
+
+
+def _onnx_types(node: Node, given: Sequence[Fact]) -> list[TypeProto] | None:
+    operands = tuple(_onnx_operand(fact) if value else None for value, fact in zip(node.inputs, given))
+    return _ask_onnx(node.bare, tuple(node.graph.model.opsets.items()), operands, len(node.outputs))
 
 
 def _onnx_operand(fact: Fact) -> tuple[Fact, bytes | None]:
@@ -116,7 +129,8 @@ def _onnx_operand(fact: Fact) -> tuple[Fact, bytes | None]:
 @lru_cache(maxsize=4096)
 def _ask_onnx(
     bare: bytes, opsets: tuple[tuple[str, int], ...], operands: tuple[tuple[Fact, bytes | None] | None, ...], count: int
-) -> list[TypeProto]:
+) -> list[TypeProto] | None:
+    """Return the types that onnx infers for a node's outputs, or None if it refuses the inputs."""
     proto = NodeProto.FromString(bare)
     proto.input.extend(f"i{index}" if operand else "" for index, operand in enumerate(operands))
     proto.output.extend(f"o{index}" for index in range(count))
@@ -134,7 +148,9 @@ def _ask_onnx(
         imports = [helper.make_opsetid(*entry) for entry in opsets]
         try:
             found = shape_inference.infer_node_outputs(spec.schema, proto, types, data, opset_imports=imports)
-        except (shape_inference.InferenceError, checker.ValidationError, RuntimeError, ValueError):
+        except shape_inference.InferenceError:
+            return None
+        except (checker.ValidationError, RuntimeError, ValueError):
             found = {}
     return [found.get(name, TypeProto()) for name in proto.output]
 

@@ -15,7 +15,7 @@ from workbench.errors import WorkbenchError
 from workbench.graph.data.tensors import Tensor
 
 #: A tensor's data may be in any of these.
-_DATA = {"raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data", "string_data"}
+DATA_FIELDS = {"raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data", "string_data"}
 
 
 def serialised(proto: ModelProto, target: Path) -> bytes:
@@ -45,7 +45,7 @@ def _lost(given: Any, read: Any, path: str = "") -> str:
     if isinstance(given, TensorProto) and stored and Tensor(given).identity != Tensor(read).identity:
         return f"the data of {given.name!r}" if given.name else path
     for field, value in given.ListFields():
-        if stored and field.name in _DATA:
+        if stored and field.name in DATA_FIELDS:
             continue
         place, other = f"{path}.{field.name}" if path else field.name, getattr(read, field.name)
         ours, theirs = (value, other) if hasattr(value, "extend") else ([value], [other])

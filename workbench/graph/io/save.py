@@ -15,21 +15,23 @@ from onnx import ModelProto, TensorProto
 from workbench.errors import WorkbenchError
 from workbench.graph.data import external
 from workbench.graph.data.tensors import SMALL, Tensor
+from workbench.graph.inline_data import must_stay_inline
 from workbench.graph.io.files import replacing, require_regular_file, target_of
-from workbench.graph.io.formats import serialised
+from workbench.graph.io.formats import DATA_FIELDS, serialised
 from workbench.graph.model import Model
-from workbench.graph.to_proto import inline, write_model
+from workbench.graph.nodes import Initializer
+from workbench.graph.to_proto import copy_except, inline, write_model
 
 #: Protobuf cannot hold more than 2 GB. This leaves room for the graph itself.
 MAX_INLINE_BYTES = 2**31 - 2**27
 
 
-def _tensors(model: Model) -> list[Tensor]:
-    return [item.tensor for graph in model.graphs.values() for item in graph.initializers.values() if item.tensor]
+def _initializers(model: Model) -> list[Initializer]:
+    return [item for graph in model.graphs.values() for item in graph.initializers.values()]
 
 
 def _too_large(model: Model) -> bool:
-    return sum(tensor.nbytes for tensor in _tensors(model)) > MAX_INLINE_BYTES
+    return sum(item.tensor.nbytes for item in _initializers(model) if item.tensor) > MAX_INLINE_BYTES
 
 
 def to_proto(model: Model) -> ModelProto:
@@ -57,7 +59,8 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     target = target_of(path)
     all_weights = _too_large(model)
     data_path = None
-    if all_weights or any(tensor.extent for tensor in _tensors(model)):
+    on_disk = (item.value for item in _initializers(model) if item.tensor and item.tensor.extent)
+    if all_weights or not all(map(must_stay_inline, on_disk)):
         require_regular_file(target)
         names = (target.with_name(f"{target.name}{f'.{n}' if n else ''}.data") for n in itertools.count())
         data_path = next(name for name in names if not os.path.lexists(name))
@@ -84,8 +87,7 @@ def _with_data_file(model: Model, data_path: Path, target: Path, all_weights: bo
     The file gets the tensors that were loaded from data files and the weights that steps made, or every weight if
     `all_weights` is set.
     """
-    items = (item for graph in model.graphs.values() for item in graph.initializers.values())
-    made = {item.tensor for item in items if not item.is_loaded}
+    made = {item.tensor for item in _initializers(model) if not item.is_loaded}
     with replacing(data_path, mode_of=target) as data:
 
         def store(tensor: Tensor, into: TensorProto) -> None:
@@ -130,9 +132,8 @@ def _mentions(path: Path, name: str) -> bool:
 
 
 def _append(tensor: Tensor, into: TensorProto, file: BinaryIO, location: str) -> None:
-    if tensor.extent and tensor.proto is not None:
-        into.CopyFrom(tensor.proto)
-        into.ClearField("external_data")
+    if tensor.proto is not None:
+        copy_except(tensor.proto, into, "external_data", *DATA_FIELDS)
     else:
         into.data_type, into.dims[:] = tensor.element, tensor.shape
     data = tensor.data()

@@ -9,6 +9,7 @@ from functools import partial
 from workbench.graph.nodes import Node
 from workbench.graph.patch import Patch
 from workbench.passes import on_request, opset
+from workbench.passes.failing_branches import WithoutFailingBranches
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.findings import Finding, Proposal
 from workbench.rules.protocol import Pass, Target
@@ -142,7 +143,8 @@ class RemedySearch:
         if about_sizes and on_request.depends_on_sizes(finding.nodes) and (shapes := self.sizes()):
             flags = " ".join(f"--shape {name}={','.join(map(str, shape))}" for name, shape in shapes.items())
             text = f"fix the dynamic sizes, as with {flags}"
-            yield _Option("sizes", partial(self._run, on_request.pin_shapes(shapes), None, text), True)
+            pin = WithoutFailingBranches(on_request.pin_shapes(shapes))
+            yield _Option("sizes", partial(self._run, pin, None, text), True)
 
     def _run(self, helper: Pass, node: Node | None, text: str) -> Move | None:
         finding = helper.look(node, self.agenda.context)
