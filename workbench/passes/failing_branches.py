@@ -17,7 +17,7 @@ from workbench.graph.inference import infer
 from workbench.graph.model import Model
 from workbench.graph.nodes import Graph, Node
 from workbench.graph.patch import Patch
-from workbench.passes.inlining import inline_branch
+from workbench.passes.inlining import inline_branch, inline_functions
 from workbench.rules.findings import Finding
 from workbench.rules.protocol import Context, Pass
 from workbench.rules.visit import Answer, Draft, visit
@@ -133,22 +133,26 @@ class WithoutFailingBranches(Pass):
         finding, model = self._inner.look(node, context), context.model
         if finding is None or finding.proposal is None or not model.by_op["If"]:
             return finding
-        proposal, patch = finding.proposal, finding.proposal.patch
+        proposal = finding.proposal
+        patch = tried = proposal.patch
         with model.unnoticed():
             while True:
-                with model.trying(patch):
-                    removal = _next_removal(context)
-                if removal is None or (longer := patch.then(removal)) is None:
+                with model.trying(tried):
+                    removal = _first_patch(failing_branch, context)
+                    # A call hides its nodes. Inlining it is kept only if a removal follows.
+                    further = removal or _first_patch(inline_functions, context)
+                if further is None or (longer := tried.then(further)) is None:
                     break
-                patch = longer
+                tried = longer
+                patch = tried if removal else patch
         if patch is proposal.patch:
             return finding
         note = f"{proposal.summary}, and remove the branches that then cannot run"
         return replace(finding, proposal=replace(proposal, patch=patch, note=note))
 
 
-def _next_removal(context: Context) -> Patch | None:
-    """Return the first removal, the deepest first, so that none changes the inside of an earlier one's copy."""
+def _first_patch(owner: Pass, context: Context) -> Patch | None:
+    """Return a pass's first patch inside a body, the deepest first, so that none changes an earlier one's copy."""
     inner = (node for node in context.model.ordered() if node.graph.parent and node.results)
-    findings = (failing_branch.look(node, context) for node in sorted(inner, key=lambda node: -node.graph.depth))
+    findings = (owner.look(node, context) for node in sorted(inner, key=lambda node: -node.graph.depth))
     return next((finding.proposal.patch for finding in findings if finding and finding.proposal), None)

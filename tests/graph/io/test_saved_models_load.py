@@ -139,16 +139,18 @@ FAILING = {
         t = Gemm(h, w)""",
     "both inner branches": """t = If<then_branch = c () => (p) { p = MatMul(x, w) },
         else_branch = d () => (q) { q = Add(x, w) }>(c)""",
+    "a function": "t = local.Product(x, w)",
     "a loop": "t = Loop<body = l (int64 i, bool go, v) => (on, o) { on = Not(go)  o = MatMul(x, w) }>(one, , x)",
 }
 
 
 def branching(nodes):
-    return oracle.parse(f"""g (float[N,M] x, bool c) => (y)
+    return oracle.parse(f"""<ir_version: 10, opset_import: ["": 18, "local": 1]> g (float[N,M] x, bool c) => (y)
         <float[3,3] w = {{1, 2, 3, 4, 5, 6, 7, 8, 9}}, float[3] row = {{1, 2, 3}}, int64[1] first = {{0}},
          int64[1] one = {{1}}> {{
         e = If<then_branch = a () => (t) {{ {nodes} }}, else_branch = b () => (u) {{ u = Neg(x) }}>(c)
-        y = Abs(e) }}""")
+        y = Abs(e) }}
+        <domain: "local", opset_import: ["": 18]> Product (a, b) => (p) {{ p = MatMul(a, b) }}""")
 
 
 @pytest.mark.parametrize("kind", FAILING)
