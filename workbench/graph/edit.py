@@ -19,7 +19,9 @@ from workbench.graph.inference import infer
 from workbench.graph.model import Model
 from workbench.graph.nodes import Graph, Initializer, Node, Value
 from workbench.graph.patch import Patch
+from workbench.graph.references import needed_names, rewire_proto
 from workbench.graph.to_proto import write_node
+from workbench.graph.wide import differences, substituted
 
 
 class Edit:
@@ -38,6 +40,7 @@ class Edit:
         self._moved: dict[Value, Value] = {}
         self._equals: list[tuple[Value, Value]] = []
         self._maybe_unused: list[Value] = []
+        self._kept: list[Value] = []
         self._names: set[str] = set()
         self._header: ModelProto | None = None
 
@@ -99,8 +102,7 @@ class Edit:
         inputs = [value and self._moved.get(value, value) for value in inputs]
         for value in filter(None, inputs):
             self._require_visible(value, at)
-        proto.input[:] = [value.name if value else "" for value in inputs]
-        proto.output[:] = [value.name if value else "" for value in outputs]
+        rewire_proto(proto, [v.name if v else "" for v in inputs], [v.name if v else "" for v in outputs])
         known = {value.name: value for value in inputs if value}
 
         def find(name: str) -> Value | None:
@@ -108,6 +110,9 @@ class Edit:
 
         node = read_node(proto, at.graph, self._ids, (*at.position, next(self._ids)), find, origins or at.origins)
         self._added[node.id] = node
+        # The model counts what a body's annotations need only once the body is attached.
+        for body in (body for inner in node.walk() for body in inner.bodies):
+            self._kept += filter(None, map(find, needed_names(body)))
         for output, fact in zip(node.outputs, infer.outputs(node, self.input_facts(node))):
             if output:
                 self._facts[output], self._made[output] = fact, node.id
@@ -137,6 +142,10 @@ class Edit:
         """Remove this value's producer or initializer, if nothing uses the value once the patch is applied."""
         self._maybe_unused.append(value)
 
+    def keep(self, value: Value) -> None:
+        """Keep a value's definition although no node may read it."""
+        self._kept.append(value)
+
     def claim(self, old: Value, new: Value) -> None:
         """Have the check test that a value of the old graph equals one of the new."""
         self._equals.append((old, new))
@@ -151,7 +160,7 @@ class Edit:
         assert producer is not None
         current = self._current(producer)
         spare = value.graph.slot(self.fresh_name("unused"))
-        self._rewire(current, outputs=tuple(spare if output is value else output for output in current.outputs))
+        self._rewire(current, outputs=substituted(current.outputs, value, spare))
         self._made[spare] = producer.id
         self._maybe_unused.append(spare)
         self.claim(value, value)
@@ -187,7 +196,7 @@ class Edit:
             source = self._added[self._made[new]] if new in self._made else new.raw_producer
             assert source is not None
             source = self._current(source)
-            self._rewire(source, outputs=tuple(old if output is new else output for output in source.outputs))
+            self._rewire(source, outputs=substituted(source.outputs, new, old))
             self._made[old], self._facts[old] = source.id, self.fact(new)
             self._redirect(new, old)
             self._moved[new] = old
@@ -227,11 +236,14 @@ class Edit:
         drafted = [node for node in self._added.values() if old in node.inputs] if self._made else []
         for reader in [*old.raw_readers.values(), *drafted]:
             current = self._current(reader)
-            self._rewire(current, inputs=tuple(new if value is old else value for value in current.inputs))
+            self._rewire(current, inputs=substituted(current.inputs, old, new))
         self._maybe_unused.append(old)
 
     def finish(self) -> Patch:
         self._remove_unused()
+        for node in self._added.values():
+            if node.id not in self.model.nodes and node.proto.device_configurations:
+                rewire_proto(node.proto, *node.wiring)
         equals = tuple((old, self._moved.get(new, new)) for old, new in self._equals)
         header = None if self._header in (None, self.model.header) else (self.model.header, self.header)
         return Patch(
@@ -247,11 +259,17 @@ class Edit:
 
     def _remove_unused(self) -> None:
         """Remove the nodes and constants that nothing reads any more."""
-        change: Counter[Value] = Counter()
-        for node in self._removed.values():
-            change.subtract(_uses(node))
+        change: Counter[Value] = Counter(self._kept)
+        removed = dict(self._removed)
         for node in self._added.values():
-            change.update(_uses(node))
+            if node.id in removed and node.is_wide_rewiring_of(removed[node.id]):
+                pairs = differences(removed.pop(node.id).inputs, node.inputs)
+                change.update({new for _, new in pairs if new and node.id not in new.raw_readers})
+                change.subtract({old for old, _ in pairs if old and old not in node.inputs})
+            else:
+                change.update(_uses(node))
+        for node in removed.values():
+            change.subtract(_uses(node))
 
         def unused(value: Value) -> bool:
             return len(value.raw_readers) + len(value.exits) + change[value] <= 0
@@ -272,7 +290,7 @@ class Edit:
                     self._dropped[value] = value.initializer
             elif key in self._added or (key in self.model.nodes and key not in self._removed):
                 node = self._added.get(key) or self.model.nodes[key]
-                if all(map(unused, node.results)):
+                if all(map(unused, filter(None, node.outputs))):
                     self.remove(node)
                     change.subtract(_uses(node))
                     candidates += node.reads
@@ -294,7 +312,7 @@ def _uses(node: Node) -> list[Value]:
     if not node.bodies:
         return list(set(node.operands))
     inside = list(node.walk())
-    exits = [value for inner in inside for body in inner.bodies for value in body.outputs]
+    exits = [value for inner in inside for body in inner.bodies for value in (*body.outputs, *body.needed)]
     return [value for inner in inside for value in set(inner.operands)] + exits
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from workbench.graph.data.dtypes import Array, numpy_type
 from workbench.graph.data.facts import Fact
 from workbench.graph.data.sizes import Shape
 from workbench.graph.data.tensors import Tensor
+from workbench.graph.wide import WIDE
 
 if TYPE_CHECKING:
     from workbench.graph.model import Model
@@ -59,11 +60,12 @@ class Value:
         self.initializer: Initializer | None = None
         #: Whether the caller, or for a body its operator, can set it.
         self.is_input = False
-        #: The graphs that have it as an output, once for each time that they list it.
+        #: The graphs that have it as an output, once for each time that they list it. A graph also counts if it
+        #: needs the name in another way, as for the scale of a quantisation annotation.
         self.exits: tuple[Graph, ...] = ()
         self.raw_fact = _NO_FACT
         self.raw_producer: Node | None = None
-        self.raw_readers: dict[int, Node] = {}
+        self.raw_readers: MutableMapping[int, Node] = {}
 
     def __repr__(self) -> str:
         return f"{self.name}: {self.raw_fact}"
@@ -169,6 +171,8 @@ class Memo:
     serial: int = field(default_factory=itertools.count().__next__)
     attributes: dict[str, Any] | None = None
     bare: bytes | None = None
+    #: For a node with sharding specs: the names of its inputs and outputs that those refer to.
+    wiring: tuple[list[str], list[str]] | None = None
     #: For a Constant: the fact of its output.
     fact: Fact | None = None
 
@@ -212,14 +216,19 @@ class Node:
         return [value for value in self.outputs if value is not None]
 
     @property
+    def wiring(self) -> tuple[list[str], list[str]]:
+        """The names of the inputs and of the outputs, with "" for those that are omitted."""
+        return [v.name if v else "" for v in self.inputs], [v.name if v else "" for v in self.outputs]
+
+    @property
     def input(self) -> Value:
         """The first input."""
-        return self.operands[0]
+        return (self.inputs[0] if self.inputs else None) or self.operands[0]
 
     @property
     def output(self) -> Value:
         """The first output."""
-        return self.results[0]
+        return (self.outputs[0] if self.outputs else None) or self.results[0]
 
     @property
     def input_facts(self) -> list[Fact]:
@@ -236,6 +245,16 @@ class Node:
         """A sort key across graphs, in which a body's nodes come right after the node that owns the body."""
         owner = self.graph.owner
         return (self.position,) if owner is None else (*owner.order, (self.graph.id[1],), self.position)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it has so many inputs or outputs that a step should not loop over them."""
+        return len(self.inputs) > WIDE or len(self.outputs) > WIDE
+
+    def is_wide_rewiring_of(self, old: Node) -> bool:
+        """Return True if this and `old` are records of one wide node that can be compared operand by operand."""
+        same_arity = len(self.inputs) == len(old.inputs) and len(self.outputs) == len(old.outputs)
+        return self.is_wide and same_arity and self.memo is old.memo and not self.bodies
 
     @property
     def alive(self) -> bool:
@@ -343,6 +362,8 @@ class Graph:
         self.values: dict[str, Value] = {}
         self.inputs: tuple[Value, ...] = ()
         self.outputs: tuple[Value, ...] = ()
+        #: The values that its annotations or the training graphs name. Like outputs, they keep their names.
+        self.needed: tuple[Value, ...] = ()
         #: The names that it defined when it was read.
         self.loaded_names: frozenset[str] = frozenset()
         #: Its nodes in the order of the file, if that was not an order in which they can run.
@@ -364,6 +385,10 @@ class Graph:
         if value is not None and value.defined:
             return value
         return self.parent.find(name) if self.parent else None
+
+    def has_lost(self, name: str) -> bool:
+        """Return True if the graph defined this name when it was read, and a step has removed the value."""
+        return name in self.loaded_names and not self.values[name].defined
 
     def encloses(self, other: Graph | None) -> bool:
         """Whether `other` is this graph or lies inside it."""

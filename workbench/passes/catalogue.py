@@ -13,8 +13,10 @@ from workbench.passes import (
     batches,
     cleanup,
     conv,
+    declarations,
     duplicates,
     einsum,
+    failing_branches,
     fills,
     folding,
     gemm,
@@ -40,7 +42,10 @@ from workbench.words import did_you_mean
 Passes: TypeAlias = str | Pass | Sequence[str | Pass]
 
 PASSES: tuple[Pass, ...] = (
-    # First remove the nodes that hide a pattern, or that read its inner values.
+    # First mend what keeps onnxruntime from loading the model.
+    declarations.stale_declarations,
+    failing_branches.failing_branch,
+    # Then remove the nodes that hide a pattern, or that read its inner values.
     inlining.inline_functions,
     cleanup.dead_code,
     inlining.constant_if,

@@ -26,7 +26,9 @@ from workbench.graph.data.tensors import Tensor
 from workbench.graph.edit import Edit
 from workbench.graph.from_proto import body_protos
 from workbench.graph.nodes import Node, Value
+from workbench.graph.references import training_nodes
 from workbench.graph.splice import constants, splice
+from workbench.graph.to_proto import copy_except
 from workbench.rules.blockers import Blocked, Blocker, Kind
 from workbench.rules.protocol import Context, Pass
 from workbench.rules.visit import Answer, Draft, ModelVisitor
@@ -75,6 +77,11 @@ def _raised(context: Context, wanted: int) -> Answer:
             blockers[node.op] = Blocker(
                 Kind.OPSET, node, f"a {node.op} that can be taken to opset {wanted}", str(error)
             )
+    for proto in training_nodes(model.proto):
+        op = operators.qualified(proto.domain, proto.op_type)
+        if _changes(op, model.opset, wanted) and not _spelled_alike(op, model.opset, wanted):
+            expected = f"training graphs that mean the same at opset {wanted}"
+            blockers["training"] = Blocker(Kind.OPSET, None, expected, f"one with a {op}, which has changed")
     header = edit.header
     for function in header.functions:
         try:
@@ -245,6 +252,8 @@ def _raise_protos(nodes: Iterable[NodeProto], old: int, new: int) -> Iterator[No
         for proto in [*stored, *(NodeProto.FromString(n.SerializeToString()) for n in graph.node)]:
             for side in (proto.input, proto.output):
                 side[:] = [name and names.get(name, f"{node.output[0]}{name}") for name in side]
+            if proto.op_type == node.op_type:
+                copy_except(node, proto, "input", "output", "op_type", "domain", "attribute")
             yield proto
 
 

@@ -14,6 +14,7 @@ from workbench.check.verdict import Check, combined
 from workbench.errors import StaleError
 from workbench.graph.model import Model
 from workbench.passes import catalogue, on_request
+from workbench.passes.failing_branches import WithoutFailingBranches
 from workbench.passes.opset import raise_opset
 from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Pass, Target
@@ -110,7 +111,9 @@ class Engine:
         chosen = self.passes
         self._opset, self._requested = opset, [] if opset is None else [raise_opset(opset)]
         if shapes:
-            self._requested.append(on_request.pin_shapes(on_request.fitting(shapes, self.model)))
+            self._requested.append(
+                WithoutFailingBranches(on_request.pin_shapes(on_request.fitting(shapes, self.model)))
+            )
         self.set_passes(chosen)
         return self._requested
 

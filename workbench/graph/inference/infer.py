@@ -94,13 +94,26 @@ def declared_fact(value: Value | None) -> Fact:
 
 
 def _by_onnx(node: Node, given: Sequence[Fact]) -> list[Fact]:
-    operands = tuple(_onnx_operand(fact) if value else None for value, fact in zip(node.inputs, given))
-    answers = _ask_onnx(node.bare, tuple(node.graph.model.opsets.items()), operands, len(node.outputs))
+    answers = _onnx_types(node, given) or [TypeProto()] * len(node.outputs)
     known = {size.text: size for fact in given for size in fact.shape or () if isinstance(size, Size)}
     return [
         from_type(answer, owner(value), known.get) if value else _NOTHING
         for value, answer in zip(node.outputs, answers)
     ]
+
+
+def onnx_objects(node: Node) -> bool:
+    """Return True if onnx's own inference refuses the node's inputs, or finds a size below 1 that no input has."""
+    given = node.input_facts
+    if (answers := _onnx_types(node, given)) is None:
+        return True
+    dims = (dim for answer in answers for dim in answer.tensor_type.shape.dim if dim.HasField("dim_value"))
+    return any(dim.dim_value <= 0 for dim in dims) and not any(0 in (fact.shape or ()) for fact in given)
+
+
+def _onnx_types(node: Node, given: Sequence[Fact]) -> list[TypeProto] | None:
+    operands = tuple(_onnx_operand(fact) if value else None for value, fact in zip(node.inputs, given))
+    return _ask_onnx(node.bare, tuple(node.graph.model.opsets.items()), operands, len(node.outputs))
 
 
 def _onnx_operand(fact: Fact) -> tuple[Fact, bytes | None]:
@@ -116,7 +129,8 @@ def _onnx_operand(fact: Fact) -> tuple[Fact, bytes | None]:
 @lru_cache(maxsize=4096)
 def _ask_onnx(
     bare: bytes, opsets: tuple[tuple[str, int], ...], operands: tuple[tuple[Fact, bytes | None] | None, ...], count: int
-) -> list[TypeProto]:
+) -> list[TypeProto] | None:
+    """Return the types that onnx infers for a node's outputs, or None if it refuses the inputs."""
     proto = NodeProto.FromString(bare)
     proto.input.extend(f"i{index}" if operand else "" for index, operand in enumerate(operands))
     proto.output.extend(f"o{index}" for index in range(count))
@@ -134,7 +148,9 @@ def _ask_onnx(
         imports = [helper.make_opsetid(*entry) for entry in opsets]
         try:
             found = shape_inference.infer_node_outputs(spec.schema, proto, types, data, opset_imports=imports)
-        except (shape_inference.InferenceError, checker.ValidationError, RuntimeError, ValueError):
+        except shape_inference.InferenceError:
+            return None
+        except (checker.ValidationError, RuntimeError, ValueError):
             found = {}
     return [found.get(name, TypeProto()) for name in proto.output]
 
@@ -154,11 +170,21 @@ def _type_alone(value: Value | None) -> Fact:
     return Fact(declared.element, container=shapeless(declared.container))
 
 
+def taken_branch(node: Node, condition: Fact) -> Graph | None:
+    """Return the branch that an If takes on every input, or None if its condition is not known."""
+    if not condition.content or not isinstance(condition.content[0], int):
+        return None
+    return node.bodies[node.body_names.index("then_branch" if condition.content[0] else "else_branch")]
+
+
 def _through_bodies(node: Node, given: Sequence[Fact]) -> list[Fact]:
     names = [owner(value) if value else "" for value in node.outputs]
     found: list[Fact] = []
     if node.op == "If" and len(node.bodies) == 2:
-        found = list(map(merged, _infer_body(node.bodies[0], ()), _infer_body(node.bodies[1], ()), names))
+        branches = [_infer_body(body, ()) for body in node.bodies]
+        if taken := taken_branch(node, given[0]):
+            branches = [branches[node.bodies.index(taken)]] * 2
+        found = list(map(merged, branches[0], branches[1], names))
     elif node.op == "Loop" and len(node.bodies[0].inputs) == len(given):
         # The trip number and the condition keep the rank that the body declares.
         first = [declared_fact(value) for value in node.bodies[0].inputs[:2]]
@@ -179,6 +205,14 @@ def _through_bodies(node: Node, given: Sequence[Fact]) -> list[Fact]:
     return found if len(found) == len(names) else [_type_alone(value) for value in node.outputs]
 
 
+def _widened_as_before(start: Fact, before: Fact, name: str) -> Fact:
+    """Return a carried value's first fact, without the sizes that an earlier inference of the loop found to vary."""
+    if start.shape is not None and before.shape is not None and len(start.shape) == len(before.shape):
+        pairs = enumerate(zip(start.shape, before.shape))
+        before = before._replace(shape=tuple(old if old == sizes.unknown(name, i) else new for i, (new, old) in pairs))
+    return merged(start, before, name)
+
+
 def _through_iterations(
     body: Graph, first: list[Fact], start: Sequence[Fact], slices: list[Fact], names: list[str]
 ) -> list[Fact]:
@@ -188,12 +222,20 @@ def _through_iterations(
     """
     owners = [owner(value) for value in body.inputs[len(first) :]]
     carried = list(map(merged, start, start, owners))
-    while True:
-        results = _infer_body(body, [*first, *carried, *slices])[1 if first else 0 :]
-        widened = list(map(merged, carried, results, owners))
-        if widened == carried or len(widened) < len(carried):
-            break
-        carried = widened
+    # An inner loop is inferred again in each round of an outer one. If it had to find out each time which sizes vary,
+    # the work would double with each level.
+    earlier, outermost = body.model.carried, not body.model.carried
+    carried = list(map(_widened_as_before, carried, earlier.setdefault(body, carried), owners))
+    try:
+        while True:
+            results = _infer_body(body, [*first, *carried, *slices])[1 if first else 0 :]
+            widened = list(map(merged, carried, results, owners))
+            if widened == carried or len(widened) < len(carried):
+                break
+            carried = earlier[body] = widened
+    finally:
+        if outermost:
+            earlier.clear()
     # A size that may vary inside the body says nothing about the last iteration's, and there may be no iteration.
     final = list(map(merged, start, carried, names))
     stacked = [
