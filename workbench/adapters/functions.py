@@ -11,15 +11,17 @@ from onnx import ModelProto, NodeProto, ValueInfoProto
 
 from workbench.compare.interfaces import interface_changes
 from workbench.compare.operator_counts import count_operators, exchange
+from workbench.compare.pairing import Pairing
+from workbench.compare.regions import changed_regions, correspondence
 from workbench.errors import ModelError, RuleError
 from workbench.graph.data.facts import Fact, constant_fact
 from workbench.graph.from_proto import read_node
 from workbench.graph.io.load import load
 from workbench.graph.io.save import to_proto
+from workbench.graph.metadata.references import quantisation_annotations
 from workbench.graph.model import Model
 from workbench.graph.nodes import Initializer, Node, Value
 from workbench.graph.patch import Patch
-from workbench.graph.references import quantisation_annotations
 from workbench.graph.to_proto import write_node
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.findings import Finding, Proposal
@@ -115,7 +117,9 @@ def _patch(model: Model, result: Model) -> Patch | None:
     facts |= {value: result.main.values[value.name].raw_fact for node in added for value in node.results}
     # With a header and no claim about single values, the step is checked by a run of the whole model.
     headers, numbers = (model.header, header), (model.next_id, next(ids))
-    return Patch(tuple(removed), tuple(added), tuple(dropped), tuple(stored), headers, numbers, (), facts)
+    pairing = Pairing(model, result)
+    pairs = correspondence(pairing, changed_regions(pairing))
+    return Patch(tuple(removed), tuple(added), tuple(dropped), tuple(stored), headers, numbers, (), facts, pairs)
 
 
 class _Function(Pass):

@@ -1,70 +1,51 @@
-"""Checks one model's steps, on the changed nodes alone and on the whole."""
+"""Checks the steps of one session: the changed nodes alone, and the whole model."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from workbench.check import trials
-from workbench.check.captured import Activations, key_of
-from workbench.check.feeds import Feed
-from workbench.check.trial_setup import model_tolerance, trial_of
-from workbench.check.verdict import Check, Verdict
-from workbench.errors import FeedError
+from workbench.check import store
+from workbench.check.allowances import model_tolerance
+from workbench.check.captured import key_of
+from workbench.check.feeds.maker import FeedMaker
+from workbench.check.feeds.variations import Feed
+from workbench.check.models import jobs
+from workbench.check.models.reference import Questions, Reference
+from workbench.check.models.search import Names, Search
+from workbench.check.models.snapshot import Snapshot, as_saved
+from workbench.check.regions.between_models import Doubt, examine_changes
+from workbench.check.regions.runner import Pending, settled
+from workbench.check.regions.sides import sides_of
+from workbench.check.regions.trial import Outcome
+from workbench.check.verdict import Check, Clues, Verdict
+from workbench.errors import WorkbenchError
 from workbench.graph.model import Model
-from workbench.graph.nodes import Node, Value
+from workbench.graph.nodes import Graph, Node, Value
 from workbench.graph.patch import Patch
 from workbench.worker.client import Runtime
-from workbench.worker.execute import Program, cause
-from workbench.worker.process import CrashError, LostError, RunError
+from workbench.worker.execute import Program
+from workbench.worker.process import RunError
 
-_numbers = itertools.count()
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """A model as it was at one moment, to compare others with."""
-
-    program: Program
-    number: int
+_NAMES = Names("the original model", "the model", "the model's outputs")
 
 
-class Pending:
-    """A check that the worker may still be making."""
-
-    def __init__(self, future: Future[Any] | None, finish: Callable[[], Check | None]) -> None:
-        self._future, self._finish = future, finish
-
-    @classmethod
-    def settled(cls, check: Check) -> Pending:
-        return cls(None, lambda: check)
-
-    @property
-    def done(self) -> bool:
-        return self._future is None or self._future.done()
-
-    def result(self) -> Check | None:
-        """The check; None where the worker lost what it needed, and it has to be made again."""
-        return self._finish()
+def changed_graphs(patch: Patch) -> list[Graph]:
+    return list(dict.fromkeys(node.graph for node in (*patch.deleted, *patch.created)))
 
 
 class Checker:
     def __init__(self, model: Model, runtime: Runtime, given: Sequence[Feed]) -> None:
         self.model, self.runtime = model, runtime
-        self.original = self.snapshot()
-        self._activations = Activations(model, runtime, given, self.original.program)
-        self._owner, self._last_crash = self._activations.owner, ""
+        self._reference = Reference(model, runtime, lambda: FeedMaker(model, given), _NAMES)
+        self._activations, self._regions = self._reference.activations, self._reference.regions
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.runtime.programs.whole(self.model), next(_numbers))
+        return Snapshot(self.model, self.runtime.programs)
 
     def release(self) -> None:
-        """Free what the worker holds for this model."""
-        if self._activations.interface is not None:
-            self.runtime.worker.later(trials.forget, self._owner)
+        self._reference.release()
 
     @property
     def feeds(self) -> list[Feed]:
@@ -79,88 +60,97 @@ class Checker:
         self._activations.warm_up(seconds)
 
     def activation(self, value: Value) -> Any:
-        """A live value's data on the first feed, or None where the worker does not have it."""
+        """Return a live value's data on the first feed, or None if the worker does not have it."""
         if value.raw_fact.tensor is not None or not value.defined or not self._activations.have([value]):
             return value.constant
-        return self.runtime.call(trials.activation, self._owner, key_of(value, value.raw_producer))
+        return self.runtime.call(store.activation, self._activations.owner, key_of(value, value.raw_producer))
+
+    # The changed nodes
 
     def region(self, patch: Patch, matched: Sequence[Node]) -> Check:
-        """The check of a patch that is about to be applied."""
-        for _ in range(2):
-            if check := self.start_region(patch, matched).result():
-                return check
-        # It crashes or hangs. That is the step's fault only if the old side by itself does not.
-        alone = self.start_region(patch, matched, trials.old_side_alone).result()
-        if alone and alone.verdict is Verdict.PASS:
-            return Check(Verdict.FAIL, f"on the new nodes {self._last_crash}")
-        return Check(Verdict.UNCHECKED, f"on the old nodes {self._last_crash}")
-
-    def start_region(
-        self,
-        patch: Patch,
-        matched: Sequence[Node],
-        run: Callable[[int, trials.Trial], tuple[Check, bool]] = trials.region,
-    ) -> Pending:
-        if patch.is_global:
-            return Pending.settled(Check(Verdict.UNCHECKED, "the step changes the model as a whole"))
+        """Check a patch that is not global and is about to be applied."""
         if not patch.equals:
-            return Pending.settled(Check(Verdict.PASS, "no value that is used changes"))
-        activations = self._activations
-        try:
-            trial, created = trial_of(patch, matched, activations)
-        except FeedError as error:
-            activations.expect(patch, {})
-            return Pending.settled(Check(Verdict.UNCHECKED, str(error)))
-        activations.expect(patch, created)
-        future = self.runtime.submit(run, self._owner, trial)
+            return Check(Verdict.PASS, "no value that is used changes")
+        return self._regions.check(sides_of(patch, matched, self.model.header)).check
 
-        def finish() -> Check | None:
-            kept = False
-            try:
-                check, kept = self.runtime.worker.wait(future)
-                return check
-            except RunError as error:
-                # The worker died, or an earlier step's activations never came.
-                self._last_crash = str(error)
-                activations.distrust()
-                return None
-            finally:
-                for key in () if kept else created:
-                    activations.kept.pop(key, None)
+    def start_region(self, patch: Patch, matched: Sequence[Node]) -> Pending[Check | None]:
+        """Start that check without waiting. The result is None if it has to be made again, with `region`."""
 
-        return Pending(future, finish)
+        def final(result: Outcome | RunError) -> Check | None:
+            return result.check if isinstance(result, Outcome) and not result.was_empty else None
 
-    def whole(self, against: Snapshot | None = None) -> Check:
-        """The check of the model as it stands, against the original or another snapshot."""
-        attempts = (self.start_whole(against).result() for _ in range(2))
-        return next(filter(None, attempts), Check(Verdict.UNCHECKED, "onnxruntime's process keeps being restarted"))
+        if not patch.equals:
+            return settled(self.region(patch, matched))
+        return self._regions.start(sides_of(patch, matched, self.model.header)).then(final)
 
-    def start_whole(self, against: Snapshot | None = None) -> Pending:
-        reference, feeds = against or self.original, self.feeds
-        if not feeds:
-            return Pending.settled(Check(Verdict.UNCHECKED, self.why_no_feeds))
-        programs = self.runtime.programs
-        if (new := programs.whole(self.model)).obstacle:
-            return Pending.settled(Check(Verdict.UNCHECKED, f"the model cannot be run: {new.obstacle}"))
-        comparison = trials.Comparison(
-            key=None if against is None else (against.number, hash(self._activations.interface)),
-            old=programs.refreshed(reference.program),
-            new=new,
-            outputs=tuple(value.name for value in self.model.main.outputs),
-            feeds=feeds,
-            relative=model_tolerance(self.model),
-        )
-        future = self.runtime.submit(trials.whole, self._owner, comparison)
+    # The whole model
 
-        def finish() -> Check | None:
-            try:
-                return self.runtime.worker.wait(future)
-            except LostError:
-                return None
-            except CrashError as error:
-                # The original ran on these feeds.
-                return Check(Verdict.FAIL, f"the model no longer runs: {error}", counterexample=feeds[0])
-            except RunError as error:
-                return Check(Verdict.UNCHECKED, cause(error))
+    def global_step(self, patch: Patch, against: Snapshot | None) -> Check:
+        """Check a patch that changes the model as a whole and is about to be applied."""
+        if patch.correspondence is None:
+            bodies = [node.graph for node in patch.deleted if node.graph.parent and not self._passes_alone(node, patch)]
+            with self.model.trying(patch):
+                return self.whole(against, Questions(wires=self._reference.tripwires(bodies)))
+        # Another tool made it. The probes compare with the model just before, so that no earlier step is blamed.
+        baseline = against or self._reference.original
+        before = baseline if baseline.state is self.model.state else self.snapshot()
+        found = examine_changes(self._regions, self.model, patch.correspondence, before.tolerance)
+        questions = Questions(True, found.doubts, self._reference.tripwires(found.bodies))
+        with self.model.trying(patch):
+            check = self.whole(before, questions)
+            drift = self.whole(against) if before is not baseline and check.verdict is not Verdict.FAIL else check
+        return drift if drift.verdict is Verdict.FAIL else check
 
-        return Pending(future, finish)
+    def _passes_alone(self, node: Node, patch: Patch) -> bool:
+        """Return True if the nodes that take one node's place in a global patch pass the region check."""
+        successors = tuple(new for new in patch.created if new.origins == node.origins)
+        part = replace(patch, removed=(node,), added=successors, equals=tuple((v, v) for v in node.results))
+        return bool(successors) and self.region(part, ()).verdict is Verdict.PASS
+
+    def questions(self, steps: Sequence[tuple[str, Patch, Check]]) -> Questions:
+        """Return what the model check has to settle for these applied steps, each with its name and its own check."""
+        unsettled = [(name, patch, check) for name, patch, check in steps if check.verdict is not Verdict.PASS]
+        bodies = (graph for _, patch, _ in unsettled for graph in changed_graphs(patch))
+        return Questions(bool(unsettled), list(_doubts(unsettled)), self._reference.tripwires(bodies))
+
+    def whole(self, against: Snapshot | None = None, questions: Questions | None = None) -> Check:
+        """Check the model as it stands against the original, or against another snapshot."""
+        return self.start_whole(against, questions).result()
+
+    def start_whole(self, against: Snapshot | None = None, questions: Questions | None = None) -> Pending[Check]:
+        """Plan that check. Its result may be waited for in another thread, while the graph changes."""
+        if not self.feeds:
+            return settled(Check(Verdict.UNCHECKED, self.why_no_feeds))
+        if (bare := self.runtime.programs.whole(self.model)).obstacle:
+            return settled(Check(Verdict.UNCHECKED, f"the model cannot be run: {bare.obstacle}"))
+        ops = [op for op, nodes in self.model.by_op.items() if nodes]
+        saved, relative = as_saved(bare, self.model), model_tolerance(self.model)
+        search = self._reference.search(saved, relative, ops, questions or Questions(), against)
+        old = (against or self._reference.original).saved_program
+        return Pending(None, lambda: _run_as_saved(search, old, bare))
+
+
+def _doubts(steps: Sequence[tuple[str, Patch, Check]]) -> Iterator[Doubt]:
+    for name, _, check in steps:
+        clues = (check.region or check).clues + Clues(insistent=True)
+        if check.verdict is Verdict.FAIL:
+            yield Doubt(f"{name} failed its own check: {check.reason}", clues)
+        elif check.inconclusive:
+            yield Doubt(f"{name} is unchecked: {check.reason}", clues)
+
+
+def _run_as_saved(search: Search, old_as_saved: Program, bare: Program) -> Check:
+    """Run a search. If onnxruntime refuses the old model's declarations too, the new ones are no step's fault."""
+    check = search.run()
+    if check.verdict is not Verdict.FAIL or check.counterexample is None or not all(o.agrees for o in check.outputs):
+        return check
+    try:
+        refusal = search.runtime.call(jobs.error_of, old_as_saved, check.counterexample)
+    except WorkbenchError:
+        return check
+    if not refusal:
+        return check
+    check = replace(search, pair=replace(search.pair, new=bare)).run()
+    if check.verdict is not Verdict.PASS:
+        return check
+    return Check(Verdict.UNCHECKED, f"onnxruntime refuses the declared types, as it does in the original: {refusal}")

@@ -38,12 +38,12 @@ def index_operands(node: Node) -> list[Value]:
     return [value for index in _INDEX_INPUTS.get(node.op, ()) if (value := node.operand(index))]
 
 
-def upstream(values: Iterable[Value]) -> set[Value]:
-    """Return these values, and all those whose elements (and not only their shapes) go into them."""
+def upstream(values: Iterable[Value], shapes_too: bool = False) -> set[Value]:
+    """Return these values, and all those whose elements go into them, or with `shapes_too` also their shapes."""
     found = set(values)
     for value in (todo := list(found)):
         node = value.raw_producer or (value.graph.owner if value.is_input else None)
-        if node is not None and node.op not in MEASURING:
+        if node is not None and (shapes_too or node.op not in MEASURING):
             inside = (output for body in node.bodies for output in body.outputs)
             fresh = [read for read in dict.fromkeys([*node.reads, *inside]) if read not in found]
             found.update(fresh)

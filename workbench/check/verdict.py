@@ -70,7 +70,7 @@ class Clues:
 
 @dataclass(frozen=True, repr=False)
 class Check:
-    """The verdict on a step or a model. "pass" means that both sides agreed on inputs that could have told them apart."""
+    """The verdict on a step or a model. "pass" means that both sides agreed on inputs that count."""
 
     verdict: Verdict
     reason: str = ""

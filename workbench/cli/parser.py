@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import json
 from typing import Any, NoReturn
 
 from workbench.errors import WorkbenchError
@@ -23,6 +25,19 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     if not name or not all(part.strip().isdecimal() for part in parts):
         raise argparse.ArgumentTypeError(f"write it as input=1,128, not {text!r}")
     return name, tuple(map(int, parts))
+
+
+def _value(text: str) -> tuple[str, Any]:
+    name, found, value = text.partition("=")
+    if not name or not found:
+        raise argparse.ArgumentTypeError(f"write it as rate=16000, not {text!r}")
+    with contextlib.suppress(ValueError):
+        return name, json.loads(value.lower() if value in ("True", "False") else value)
+    return name, value
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def command_parser() -> argparse.ArgumentParser:
@@ -47,7 +62,20 @@ def command_parser() -> argparse.ArgumentParser:
         "--shape", metavar="INPUT=1,128", type=_shape, action="append", default=[], help="fix an input's shape"
     )
     choosing = _Parser(add_help=False, parents=[running, sizing])
-    choosing.add_argument("--passes", metavar="A,B", help="use only these passes, in this order (default: all)")
+    choosing.add_argument(
+        "--passes", metavar="A,B", type=_names, help="use only these passes, in this order (default: all)"
+    )
+    choosing.add_argument("--skip", metavar="A,B", type=_names, action="extend", help="leave these passes out")
+    choosing.add_argument("--freeze", action="store_true", help="make constants of weights that are also inputs")
+    choosing.add_argument(
+        "--set",
+        metavar="INPUT=VALUE",
+        dest="values",
+        type=_value,
+        action="append",
+        default=[],
+        help="replace an input by a constant, such as 16000, true or [1,2]",
+    )
     choosing.add_argument("--opset", metavar="N", type=int, help="raise the opset to at least N")
     choosing.add_argument(
         "--target",

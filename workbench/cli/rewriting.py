@@ -17,9 +17,9 @@ from workbench.session.session import Session, engine_of
 
 
 def _session(arguments: Namespace, check: str) -> Session:
-    names = None if arguments.passes is None else [name.strip() for name in arguments.passes.split(",") if name.strip()]
     choices = {"opset": arguments.opset, "target": arguments.target, "shapes": dict(arguments.shape)}
-    return Session(Path(arguments.model), names, check=check, **choices, **running_options(arguments))
+    choices |= {"freeze": arguments.freeze, "values": dict(arguments.values), "skip": arguments.skip}
+    return Session(Path(arguments.model), arguments.passes, check=check, **choices, **running_options(arguments))
 
 
 def _save_and_print(arguments: Namespace, session: Session, run: Run, left: Explanation) -> int:

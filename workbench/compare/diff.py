@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench import display
-from workbench.check.feeds import FeedSource, read_feeds
-from workbench.check.trial_setup import model_tolerance
+from workbench.check.allowances import model_tolerance
+from workbench.check.feeds.given import FeedSource, read_feeds
 from workbench.check.verdict import Check, Verdict
-from workbench.compare.agreement import Divergence, Reference
 from workbench.compare.interfaces import InterfaceChange, interface_changes
+from workbench.compare.outputs import Divergence, OutputComparison
 from workbench.compare.pairing import Pairing
-from workbench.compare.regions import Region, changed_regions
+from workbench.compare.regions import Region, changed_regions, correspondence
 from workbench.errors import WorkbenchError
 from workbench.graph import operators
 from workbench.graph.io.load import ModelSource, load
@@ -79,14 +79,14 @@ def diff(
     with closing(Runtime(custom_ops, time_limit)) as runtime:
         runtime.worker.start()
         first, second = load(a), load(b)
-        reference = Reference(first, runtime, read_feeds(feeds, first), second)
-        pairing = Pairing(first, second)
-        relative = min(model_tolerance(first), model_tolerance(second)) if tolerance is None else tolerance
-        check = reference.against_rival(relative)
+        given, pairing = read_feeds(feeds, first), Pairing(first, second)
         interface, regions = interface_changes(first, second), changed_regions(pairing)
+        outputs = OutputComparison(first, correspondence(pairing, regions), runtime, given)
+        relative = min(model_tolerance(first), model_tolerance(second)) if tolerance is None else tolerance
+        check = outputs.check(relative, is_users_tolerance=tolerance is not None)
         is_random = any(node.op in operators.RANDOM | {"Dropout"} for node in first.nodes.values())
         if check.verdict is Verdict.FAIL and is_random and not interface and not regions:
             # An output that only sometimes depends on a random number can look deterministic when it is run again.
             check = Check(Verdict.UNCHECKED, "the graphs are the same, and their outputs differ from run to run")
-        divergence = reference.divergence(check, pairing.forward, relative)
+        divergence = outputs.divergence(check, relative)
         return Diff(first.node_count, second.node_count, interface, regions, check, divergence)

@@ -27,6 +27,7 @@ class Pairing:
     """Maps the values of one model to those of another, by name and then by their producers and readers."""
 
     def __init__(self, a: Model, b: Model) -> None:
+        self.second = b
         self.forward: dict[Value, Value] = {}
         self.backward: dict[Value, Value] = {}
         #: The nodes of each model that have no twin in the other.

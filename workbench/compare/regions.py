@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from workbench import display
 from workbench.compare.fingerprints import settings_of, stored
 from workbench.compare.operator_counts import count_operators, exchange, listed
 from workbench.compare.pairing import Pairing
+from workbench.graph.correspondence import Correspondence
 from workbench.graph.nodes import Node
 
 
@@ -62,6 +64,11 @@ def changed_regions(pairing: Pairing) -> tuple[Region, ...]:
             before, after = (tuple(node for node in members if node in side) for side in (old, new))
             regions.append(Region(before, after, _summary(before, after)))
     return tuple(regions)
+
+
+def correspondence(pairing: Pairing, regions: Sequence[Region]) -> Correspondence:
+    """Return what the check needs to know about two models."""
+    return Correspondence(pairing.second.main, pairing.forward, [(region.before, region.after) for region in regions])
 
 
 def _summary(before: tuple[Node, ...], after: tuple[Node, ...]) -> str:

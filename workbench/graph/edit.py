@@ -16,10 +16,10 @@ from workbench.graph.data.facts import Fact, constant_fact
 from workbench.graph.data.tensors import Tensor
 from workbench.graph.from_proto import read_node
 from workbench.graph.inference import infer
+from workbench.graph.metadata.references import needed_names, rewire_proto
 from workbench.graph.model import Model
 from workbench.graph.nodes import Graph, Initializer, Node, Value
 from workbench.graph.patch import Patch
-from workbench.graph.references import needed_names, rewire_proto
 from workbench.graph.to_proto import write_node
 from workbench.graph.wide import differences, substituted
 
@@ -79,6 +79,12 @@ class Edit:
         # Before IR version 4 an initializer has to be listed as an input, and a body's inputs are fixed.
         home = graph if self.model.header.ir_version >= 4 else self.model.main
         return self._store(home.slot(self.fresh_name(stem)), tensor)
+
+    def set_initializer(self, value: Value, tensor: Tensor) -> None:
+        """Store data under the name of an input, in the place of its default if it has one."""
+        if value.initializer:
+            self._dropped[value] = value.initializer
+        self._store(value, tensor)
 
     def _store(self, value: Value, tensor: Tensor) -> Value:
         self._initializers[value] = Initializer(value, tensor, next(self._ids))

@@ -14,11 +14,12 @@ from functools import cached_property
 from onnx import ModelProto
 
 from workbench.errors import StaleError
-from workbench.graph import operators, references
+from workbench.graph import operators
 from workbench.graph.data.external import DataFolder
 from workbench.graph.data.facts import Fact, constant_fact, input_fact
 from workbench.graph.from_proto import read_graph, require_text
 from workbench.graph.inference import infer
+from workbench.graph.metadata import references
 from workbench.graph.nodes import Graph, Initializer, Node, Value
 from workbench.graph.operands import operand_key
 from workbench.graph.patch import Patch

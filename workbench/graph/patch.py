@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from onnx import ModelProto
 
+from workbench.graph.correspondence import Correspondence
 from workbench.graph.data.facts import Fact
 from workbench.graph.nodes import Graph, Initializer, Node, Value
 
@@ -27,6 +28,8 @@ class Patch:
     equals: tuple[tuple[Value, Value], ...] = ()
     #: The facts of the values that the patch defines, for code that needs them before it is applied.
     facts: Mapping[Value, Fact] = field(default_factory=dict)
+    #: For a patch that was read off another tool's result: how that result lines up with the model.
+    correspondence: Correspondence | None = None
 
     def inverse(self) -> Patch:
         return Patch(

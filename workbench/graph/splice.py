@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from onnx import FunctionProto, GraphProto, NodeProto
 
 from workbench.errors import ModelError
-from workbench.graph import overrides
 from workbench.graph.data.tensors import Tensor
 from workbench.graph.edit import Edit
 from workbench.graph.from_proto import body_protos
+from workbench.graph.metadata import overrides
+from workbench.graph.metadata.references import rename_in_annotations, rewire_proto
 from workbench.graph.nodes import Node, Value
-from workbench.graph.references import rename_in_annotations, rewire_proto
 from workbench.graph.to_proto import copy_except, write_node
 
 

@@ -8,10 +8,10 @@ from google.protobuf.message import Message
 from google.protobuf.wrappers_pb2 import BytesValue
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from workbench.graph import declarations, references
 from workbench.graph.data.tensors import Tensor
 from workbench.graph.from_proto import body_protos
 from workbench.graph.inline_data import must_stay_inline
+from workbench.graph.metadata import declarations, references
 from workbench.graph.model import Model
 from workbench.graph.nodes import Graph, Node
 

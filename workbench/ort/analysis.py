@@ -7,13 +7,10 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from workbench.check.feeds import FeedSource
-from workbench.check.trial_setup import model_tolerance
+from workbench.check.feeds.given import FeedSource
 from workbench.check.verdict import Check, Verdict
-from workbench.compare.agreement import Reference
 from workbench.compare.operator_counts import count_operators
 from workbench.errors import WorkbenchError
-from workbench.graph import operators
 from workbench.graph.io.load import ModelSource
 from workbench.ort import optimizer
 from workbench.ort.experiments import Experiments, Outcome
@@ -24,6 +21,7 @@ from workbench.ort.repair.search import Search
 from workbench.ort.results import Repair, RuntimeReport
 from workbench.ort.transformers import culprits, timeline
 from workbench.ort.unfused import unfused
+from workbench.ort.verifier import Verifier
 from workbench.passes.opset import raise_opset
 from workbench.session.engine import Engine
 from workbench.session.progress import progress_bar
@@ -32,8 +30,6 @@ from workbench.worker.process import TIME_LIMIT
 
 #: Seconds that the search for a repair may take, unless the user says otherwise.
 BUDGET = 60.0
-#: The tolerance for a quantised model. Integer kernels round differently from the float nodes that they replace.
-_QUANTISED = 0.1
 
 
 def _operators(outcome: Outcome) -> dict[str, int]:
@@ -123,14 +119,7 @@ def runtime(
     engine = engine_of(session)
     experiments = Experiments(engine.runtime, level, provider)
     try:
-        reference = Reference(engine.model, engine.runtime, engine.given)
-        quantised = any(engine.model.by_op[op] for op in operators.QUANTISERS)
-        relative = _QUANTISED if quantised else model_tolerance(engine.model)
-
-        def verify(side: Optimized) -> Check:
-            obstacle = obstacle_to_running(engine.model)
-            return Check(Verdict.UNCHECKED, obstacle) if obstacle else reference.against(side, relative)
-
+        verify = Verifier(engine)
         report, outcome = _observe(engine, experiments, verify)
         if not repair:
             session.close()

@@ -124,6 +124,12 @@ PASSES: tuple[Pass, ...] = (
 )
 
 
+def without(passes: Sequence[Pass], skipped: Passes) -> tuple[Pass, ...]:
+    """Return the passes, less those that `skipped` names."""
+    names = {owner.name for owner in resolve(skipped, passes)}
+    return tuple(owner for owner in passes if owner.name not in names)
+
+
 def resolve(passes: Passes | None, own: Sequence[Pass] = ()) -> tuple[Pass, ...]:
     """Turn names and passes into a tuple of passes. A name is looked up in `own` first, then in the shipped ones."""
     if passes is None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from workbench import words
-from workbench.graph import declarations
 from workbench.graph.edit import Edit
-from workbench.graph.overrides import declare
+from workbench.graph.metadata import declarations
+from workbench.graph.metadata.overrides import declare
 from workbench.rules.protocol import Context
 from workbench.rules.visit import Answer, Draft, visit_model
 

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from workbench.graph import operators
-from workbench.graph.declarations import to_write
 from workbench.graph.edit import Edit
 from workbench.graph.from_proto import after_needs, nested_protos
 from workbench.graph.inference.infer import taken_branch
+from workbench.graph.metadata.declarations import to_write
+from workbench.graph.metadata.references import quantisation_annotations, training_nodes
 from workbench.graph.nodes import Graph, Node, Value
-from workbench.graph.references import quantisation_annotations, training_nodes
 from workbench.graph.splice import constants, splice
 from workbench.graph.to_proto import write_node
 from workbench.rules.blockers import Blocker, Kind, not_constant

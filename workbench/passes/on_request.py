@@ -60,32 +60,6 @@ def depends_on_sizes(nodes: Sequence[Node]) -> bool:
     )
 
 
-def overridable_sources(value: Value) -> list[Value]:
-    """Return the overridable initializers that a value depends on, if they alone keep it from being constant."""
-    found, todo = [], [value]
-    for current in todo:
-        if current.is_input and current.initializer and current.graph.parent is None:
-            found.append(current)
-        elif not current.fact.fixed:
-            if current.producer is None or len(todo) > 32:
-                return []
-            reads = current.producer.operands[:1] if current.producer.op == "CastLike" else current.producer.reads
-            todo += [read for read in reads if read not in todo]
-    return found
-
-
-def freeze(values: Sequence[Value]) -> Pass:
-    def freeze_initializer(context: Context) -> Answer:
-        """Make a constant of an initializer that is also an input. Callers can then no longer override it."""
-        edit, names = Edit(context.model), [value.name for value in values]
-        inputs = edit.header.graph.input
-        for info in [info for info in inputs if info.name in names]:
-            inputs.remove(info)
-        return Draft(edit, f"freeze {', '.join(names)}")
-
-    return ModelVisitor(freeze_initializer)
-
-
 def copy_for_outside_readers(value: Value, site: Sequence[Node]) -> Pass:
     def copy_for_reader(context: Context) -> Answer:
         """Compute a value twice, once for a pattern and once for whatever else reads it."""

@@ -25,8 +25,8 @@ from workbench.graph.data.facts import Fact, to_type
 from workbench.graph.data.tensors import Tensor
 from workbench.graph.edit import Edit
 from workbench.graph.from_proto import body_protos
+from workbench.graph.metadata.references import training_nodes
 from workbench.graph.nodes import Node, Value
-from workbench.graph.references import training_nodes
 from workbench.graph.splice import constants, splice
 from workbench.graph.to_proto import copy_except
 from workbench.rules.blockers import Blocked, Blocker, Kind
@@ -79,7 +79,7 @@ def _raised(context: Context, wanted: int) -> Answer:
             )
     for proto in training_nodes(model.proto):
         op = operators.qualified(proto.domain, proto.op_type)
-        if _changes(op, model.opset, wanted) and not _spelled_alike(op, model.opset, wanted):
+        if _changes(op, model.opset, wanted) and not _needs_no_conversion(op, model.opset, wanted):
             expected = f"training graphs that mean the same at opset {wanted}"
             blockers["training"] = Blocker(Kind.OPSET, None, expected, f"one with a {op}, which has changed")
     header = edit.header

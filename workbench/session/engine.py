@@ -9,11 +9,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from workbench.check.checker import Checker
-from workbench.check.feeds import Feed, contradicted_axes
+from workbench.check.feeds.given import contradicted_axes
+from workbench.check.feeds.variations import Feed
 from workbench.check.verdict import Check, combined
 from workbench.errors import StaleError
 from workbench.graph.model import Model
-from workbench.passes import catalogue, on_request
+from workbench.passes import catalogue, constant_inputs, on_request
 from workbench.passes.failing_branches import WithoutFailingBranches
 from workbench.passes.opset import raise_opset
 from workbench.rules.findings import Proposal
@@ -25,7 +26,7 @@ from workbench.session.explain.explanation import Move
 from workbench.session.history import Decision, History, Step
 from workbench.session.progress import progress_bar
 from workbench.session.run import Run, Stop
-from workbench.session.stepper import NOT_CHECKED, NOTHING_TO_CHECK, CheckMode, Stepper
+from workbench.session.stepper import NOTHING_TO_CHECK, CheckMode, Stepper
 from workbench.session.trace.format import Settings
 from workbench.worker.client import Runtime
 
@@ -106,14 +107,24 @@ class Engine:
         with self.changing():
             self.agenda.set_passes([*self._requested, *catalogue.resolve(passes, self.passes)])
 
-    def request(self, opset: int | None, shapes: Mapping[str, Sequence[int]] | None) -> list[Pass]:
+    def request(
+        self,
+        opset: int | None,
+        shapes: Mapping[str, Sequence[int]] | None,
+        freeze: bool | str | Sequence[str] = False,
+        values: Mapping[str, object] | None = None,
+    ) -> list[Pass]:
         """Put the steps that options asked for ahead of all passes. One that is blocked stays pending."""
-        chosen = self.passes
-        self._opset, self._requested = opset, [] if opset is None else [raise_opset(opset)]
+        chosen, narrowing = self.passes, []
+        tensors = constant_inputs.fitting_values(values or {}, self.model)
+        if frozen := [value for value in constant_inputs.to_freeze(freeze, self.model) if value not in tensors]:
+            narrowing.append(constant_inputs.freeze(frozen))
         if shapes:
-            self._requested.append(
-                WithoutFailingBranches(on_request.pin_shapes(on_request.fitting(shapes, self.model)))
-            )
+            narrowing.append(on_request.pin_shapes(on_request.fitting(shapes, self.model)))
+        if tensors:
+            narrowing.append(constant_inputs.set_values(tensors))
+        self._opset, self._requested = opset, [] if opset is None else [raise_opset(opset)]
+        self._requested += map(WithoutFailingBranches, narrowing)
         self.set_passes(chosen)
         return self._requested
 
@@ -125,7 +136,7 @@ class Engine:
     def check(self) -> Check:
         with self.lock:
             self.require_open()
-            return self.checker.whole() if self.checker else NOT_CHECKED
+            return self.stepper.check_model()
 
     def current(self, proposal: Proposal) -> Proposal:
         """Return the proposal as its pass makes it for the current graph, or raise StaleError if its site is gone."""

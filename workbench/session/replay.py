@@ -24,12 +24,13 @@ def replay(model: ModelSource, trace: str | os.PathLike[str], **options: Any) ->
         "passes": [name for name in settings.passes if name in shipped],
         "target": settings.target,
     }
-    # These two are steps, which come after the recorded ones.
+    # These are steps, which come after the recorded ones.
     opset, shapes = options.pop("opset", None) or settings.opset, options.pop("shapes", None)
+    freeze, values = options.pop("freeze", False), options.pop("values", None)
     session = Session(model, **(defaults | options))
     engine = engine_of(session)
     if settings.unrelated_axes:
         engine.model.separate_axes(settings.unrelated_axes)
     recorded.play(engine.history)
-    engine.request(opset, shapes)
+    engine.request(opset, shapes, freeze, values)
     return session

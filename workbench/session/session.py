@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 from onnx import ModelProto
 
 from workbench import display, words
-from workbench.check.feeds import FeedSource, read_feeds
+from workbench.check.feeds.given import FeedSource, read_feeds
 from workbench.check.verdict import Check
 from workbench.errors import WorkbenchError
 from workbench.graph.io.files import replacing
@@ -69,6 +69,9 @@ class Session:
     target: "onnx" for standard operators alone, or "onnxruntime" to allow com.microsoft ones.
     check: "auto", "model" or "off".
     shapes: fix the shapes of inputs, by name, as a step.
+    freeze: make constants of the initializers that are also inputs, all or those named, as a step.
+    values: replace inputs by these constants, by name, as a step.
+    skip: passes to leave out.
     custom_ops: paths of custom operator libraries for onnxruntime.
     time_limit: seconds that one job in onnxruntime may take.
     """
@@ -85,9 +88,12 @@ class Session:
         shapes: Mapping[str, Sequence[int]] | None = None,
         custom_ops: Sequence[_Path] = (),
         time_limit: float = TIME_LIMIT,
+        freeze: bool | Sequence[str] = False,
+        values: Mapping[str, Any] | None = None,
+        skip: Passes | None = None,
     ) -> None:
         mode, first_target = _choice(CheckMode, check, "check"), _choice(Target, target, "target")
-        chosen, runtime = catalogue.resolve(passes), Runtime(custom_ops, time_limit)
+        chosen, runtime = catalogue.without(catalogue.resolve(passes), skip or ()), Runtime(custom_ops, time_limit)
         if mode is not CheckMode.OFF or passes is None:
             # The worker takes about as long to start as a model to load.
             runtime.worker.start()
@@ -95,7 +101,7 @@ class Session:
         self.name = path.name if (path := loaded.folder.model_path) else loaded.proto.graph.name or "model"
         self.nodes_before = loaded.node_count
         engine = self._engine = Engine(loaded, runtime, read_feeds(feeds, loaded), chosen, first_target, mode)
-        for requested in engine.request(opset, shapes):
+        for requested in engine.request(opset, shapes, freeze, values):
             if proposal := engine.agenda.next([requested.name]):
                 engine.stepper.accept(proposal, whole=True)
 

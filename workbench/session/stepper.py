@@ -7,7 +7,10 @@ from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import replace
 
-from workbench.check.checker import Checker, Pending, Snapshot
+from workbench.check.checker import Checker, changed_graphs
+from workbench.check.models.reference import Questions
+from workbench.check.models.snapshot import Snapshot
+from workbench.check.regions.runner import Pending
 from workbench.check.verdict import Check, Verdict, combined
 from workbench.errors import RuleError
 from workbench.rules.findings import Proposal
@@ -33,7 +36,7 @@ class CheckMode(enum.StrEnum):
 class Stepper:
     def __init__(self, history: History, checker: Checker | None, mode: CheckMode) -> None:
         self.history, self.checker, self.mode = history, checker, mode
-        self._under_way: deque[tuple[Step, Pending]] = deque()
+        self._under_way: deque[tuple[Step, Pending[Check | None]]] = deque()
         #: The model right after the latest step that was kept although it failed.
         self._forced: tuple[Proposal, Snapshot] | None = None
 
@@ -56,12 +59,16 @@ class Stepper:
         history, checker = self.history, self.checker
         if checker is None:
             return history.record(Decision.ACCEPT, proposal, True, NOT_CHECKED)
-        region, model = checker.region(proposal.patch, proposal.nodes + proposal.consulted), None
-        if (whole or proposal.patch.is_global) and (force or region.verdict is not Verdict.FAIL):
+        patch, region, model = proposal.patch, None, None
+        if patch.is_global:
+            model = checker.global_step(patch, self.baseline()[1])
+        else:
+            region = checker.region(patch, proposal.nodes + proposal.consulted)
+        if region and whole and (force or region.verdict is not Verdict.FAIL):
             against = self.baseline()[1]
-            with history.model.trying(proposal.patch):
-                model = checker.whole(against)
-        check = combined(region if not proposal.patch.is_global else None, model)
+            with history.model.trying(patch):
+                model = checker.whole(against, checker.questions([("the step", patch, region)]))
+        check = combined(region, model)
         return history.record(Decision.ACCEPT, proposal, force or check.verdict is not Verdict.FAIL, check)
 
     def accept_ahead(self, proposal: Proposal) -> None:
@@ -99,6 +106,16 @@ class Stepper:
             self.history.drop_to(self._under_way[0][0].number - 1)
             self._under_way.clear()
 
+    def questions(self, after: int = 0) -> Questions:
+        """Return what the model check has to settle for the applied steps after this number."""
+        assert self.checker is not None
+        steps = (step for step in self.history.steps[after:] if step.applied and step.check.verdict is not Verdict.PASS)
+        return self.checker.questions([(f"step {s.number}", s.proposal.patch, s.check) for s in steps])
+
+    def check_model(self) -> Check:
+        """Check the model as it stands against the original."""
+        return self.checker.whole(None, self.questions()) if self.checker else NOT_CHECKED
+
     def bisect(self, first: int, failure: Check) -> bool:
         """Roll back the first step after `first` at which the model check fails.
 
@@ -108,13 +125,14 @@ class Stepper:
         assert checker is not None
         forced, against = self.baseline()
         good, bad = max(first, forced), len(history.steps)
+        known = Questions(feeds=[failure.counterexample] if failure.counterexample else [])
         with history.restoring_position():
             history.goto(good)
-            if good == bad or checker.whole(against).verdict is Verdict.FAIL:
+            if good == bad or checker.whole(against, known).verdict is Verdict.FAIL:
                 return False
             while bad - good > 1:
                 history.goto((good + bad) // 2)
-                check = checker.whole(against)
+                check = checker.whole(against, known)
                 if check.verdict is Verdict.FAIL:
                     bad, failure = len(history.steps), check
                 else:
@@ -154,11 +172,21 @@ class Stepper:
             return None
         if self.checker is None:
             return NOT_CHECKED
-        against = self.baseline()[1]
-        check = self.checker.whole(against)
+        forced, against = self.baseline()
+        check = self.checker.whole(against, self.questions(forced))
         if check.verdict is Verdict.FAIL and self.bisect(first, check):
             return None
-        return self.checker.whole() if against else check
+        if check.verdict is Verdict.PASS:
+            self._settle(max(first, forced), check)
+        return self.check_model() if against else check
+
+    def _settle(self, after: int, check: Check) -> None:
+        """Give the model's pass to the steps whose nodes could not be run alone, and have now run in the model."""
+        steps, graphs = self.history.steps, self.history.model.graphs
+        for step in steps[after:]:
+            is_open = step.applied and step.check.verdict is Verdict.UNCHECKED and step.check.model is None
+            if is_open and all(graphs.get(graph.id) is graph for graph in changed_graphs(step.proposal.patch)):
+                steps[step.number - 1] = replace(step, check=combined(step.check.region, check))
 
 
 class _CycleDetector:

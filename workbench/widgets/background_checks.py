@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from functools import partial
 
-from workbench.check.checker import Pending
+from workbench.check.regions.runner import Pending, settled
 from workbench.check.verdict import Check, Verdict
 from workbench.session.engine import Engine
 from workbench.session.history import Step
@@ -50,18 +50,19 @@ class ModelChecks:
             with engine.history.restoring_position():
                 engine.history.goto(step.number)
                 try:
-                    pending = engine.checker.start_whole(engine.stepper.baseline()[1])
+                    questions = engine.stepper.questions(step.number - 1)
+                    pending = engine.checker.start_whole(engine.stepper.baseline()[1], questions)
                 except Exception as error:
-                    pending = Pending.settled(Check(Verdict.UNCHECKED, str(error)))
+                    pending = settled(Check(Verdict.UNCHECKED, str(error)))
         self._running = True
         threading.Thread(target=self._wait, args=(step, pending), name="workbench model check", daemon=True).start()
 
-    def _wait(self, step: Step, pending: Pending) -> None:
+    def _wait(self, step: Step, pending: Pending[Check]) -> None:
         check = None
         try:
             check = pending.result()
         finally:
-            self._post(partial(self._finish, step, check or Check(Verdict.UNCHECKED, "onnxruntime was restarted")))
+            self._post(partial(self._finish, step, check or Check(Verdict.UNCHECKED, "the check was cut short")))
 
     def _finish(self, step: Step, check: Check) -> None:
         self._running = False

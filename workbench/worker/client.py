@@ -1,4 +1,4 @@
-"""One session's way to onnxruntime: its programs, its time limit, and the questions that passes ask."""
+"""Gives one session access to onnxruntime in the worker, with its time limit and the questions that passes ask."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Runtime:
             raise WorkbenchError(f"The time limit is a number of seconds above 0, not {seconds!r}.")
         self.programs, self.seconds = Programs([str(path) for path in paths], _newest_opset), seconds
         self._worker: Worker | None = None
-        self._life: object = None
+        self._adopted: object = None
         self._failures: dict[Hashable, str] = {}
         if paths:
             try:
@@ -63,20 +63,20 @@ class Runtime:
         return self._worker
 
     def life(self) -> object:
-        """Stands for the running process, which is started if need be."""
-        life = self.worker.start()
-        if life is not self._life:
-            self._life = life
-            self.worker.submit(serve.adopt, self.programs.folder)
+        """Start the worker if need be, and return a token that changes whenever it is restarted."""
+        life, folder = self.worker.start(), self.programs.folder
+        if self._adopted != (life, folder):
+            self._adopted = life, folder
+            self.worker.submit(serve.adopt, folder)
         return life
 
     def close(self) -> None:
         self.programs.close()
-        self._worker = self._life = None
+        self._worker = self._adopted = None
 
     @contextmanager
     def hurried(self, seconds: float) -> Iterator[None]:
-        """A shorter time limit, for the length of a `with` block."""
+        """Shorten the time limit inside a `with` block."""
         usual, self.seconds = self.seconds, min(self.seconds, seconds)
         try:
             yield
@@ -114,7 +114,7 @@ class Runtime:
         return _kernels[key]
 
     def evaluate(self, nodes: Sequence[Node], wanted: Sequence[Value]) -> list[Array]:
-        """The values of a constant expression. What it reads must be constant, or have known elements."""
+        """Compute a constant expression. What it reads must be constant, or have known elements."""
         made = {value for node in nodes for value in node.results}
         inputs = {value: value.fact for node in nodes for value in node.reads if value not in made}
         names = {v: v.name if any(node.bodies for node in nodes) else f"i{index}" for index, v in enumerate(inputs)}

@@ -1,4 +1,4 @@
-"""Runs programs in onnxruntime. This is the child's code, so it imports neither onnx nor the graph."""
+"""Runs programs in onnxruntime. This runs in the worker, so it imports neither onnx nor the graph."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Program:
     constants: Mapping[str, Any] = field(default_factory=dict)
     #: Custom operator libraries to register.
     libraries: tuple[str, ...] = ()
-    #: Why it cannot be run, where that is known beforehand and is no fault of the model.
+    #: Why it cannot be run, if that is known beforehand and is not the model's fault.
     obstacle: str = ""
 
     def compiled(self) -> Compiled:
@@ -62,7 +62,7 @@ def options(libraries: tuple[str, ...] = ()) -> Any:
 
 
 def register(libraries: tuple[str, ...]) -> None:
-    """Raises where one of them is no custom operator library."""
+    """Raise if one of these is not a custom operator library."""
     options(libraries)
 
 
@@ -118,7 +118,7 @@ def run(program: Program, feed: Mapping[str, Any]) -> list[Any]:
 
 
 def refusal(program: Program) -> str | None:
-    """Why onnxruntime will not load the program, if it will not."""
+    """Return why onnxruntime does not load the program, or None if it does."""
     try:
         _compile(program.model, program.libraries)
     except Exception as error:

@@ -1,4 +1,4 @@
-"""The parent's side of the worker: one process for all open sessions, restarted when it dies."""
+"""Starts the worker process, sends it calls, and restarts it when it dies. All open sessions share one."""
 
 from __future__ import annotations
 
@@ -21,6 +21,9 @@ T = TypeVar("T")
 
 #: Seconds that one call may take, unless a session says otherwise.
 TIME_LIMIT = 120.0
+_TIMED_OUT = "onnxruntime did not finish"
+#: Signals that come from a person or from the system, as when memory runs out, and never from a kernel's own fault.
+_FROM_OUTSIDE = ("SIGHUP", "SIGINT", "SIGKILL", "SIGTERM")
 
 
 class RunError(WorkbenchError):
@@ -28,15 +31,19 @@ class RunError(WorkbenchError):
 
 
 class CrashError(RunError):
-    """The worker died or ran out of time during this call."""
+    """onnxruntime crashed or ran out of time during this call."""
+
+    @property
+    def timed_out(self) -> bool:
+        return str(self).startswith(_TIMED_OUT)
 
 
 class LostError(RunError):
-    """The worker died before it came to this call, which can be made again."""
+    """The worker was killed from outside, or died before it came to this call. The call can be made again."""
 
 
 class _Process:
-    """One life of the worker. Calls are answered in the order in which they were made."""
+    """One worker process, from its start to its death. It answers calls in the order in which they were made."""
 
     def __init__(self) -> None:
         start = f"import sys; sys.path[:] = {sys.path!r}; from workbench.worker.serve import main; main()"
@@ -96,10 +103,11 @@ class _Process:
             if index or self._stopped:
                 future.set_exception(LostError("onnxruntime's process was restarted"))
             elif status == 1:
-                future.set_exception(CrashError(f"onnxruntime did not finish within {seconds:g} s"))
+                future.set_exception(CrashError(f"{_TIMED_OUT} within {seconds:g} s"))
             else:
                 cause = signal.Signals(-status).name if status < 0 else f"status {status}"
-                future.set_exception(CrashError(f"onnxruntime crashed ({cause})"))
+                killed = LostError(f"onnxruntime's process was killed ({cause})")
+                future.set_exception(killed if cause in _FROM_OUTSIDE else CrashError(f"onnxruntime crashed ({cause})"))
 
     def stop(self) -> None:
         self._stopped, self.alive = True, False
@@ -115,7 +123,7 @@ class Worker:
     def __init__(self) -> None:
         self._process: _Process | None = None
         self._starting = threading.Lock()
-        self._chores: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
+        self._deferred: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
         self._finalizer: Callable[[], object] = lambda: None
 
     @classmethod
@@ -126,7 +134,7 @@ class Worker:
         return worker
 
     def start(self) -> object:
-        """Start the process unless it runs. The result stands for this life of it: what it held dies with it."""
+        """Start the process unless it is running. Return a token that changes when the process is lost."""
         return self._running()
 
     def _running(self) -> _Process:
@@ -143,13 +151,13 @@ class Worker:
 
     def submit(self, function: Callable[..., T], *arguments: Any, seconds: float = TIME_LIMIT) -> Future[T]:
         process = self._running()
-        while self._chores:
-            process.submit(*self._chores.popleft(), TIME_LIMIT)
+        while self._deferred:
+            process.submit(*self._deferred.popleft(), TIME_LIMIT)
         return process.submit(function, arguments, seconds)
 
     def later(self, function: Callable[..., object], *arguments: Any) -> None:
         """Make a call along with the next one. It takes no lock, so a finalizer may use it."""
-        self._chores.append((function, arguments))
+        self._deferred.append((function, arguments))
 
     def call(self, function: Callable[..., T], *arguments: Any, seconds: float = TIME_LIMIT) -> T:
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 import tempfile
 import threading
 import weakref
@@ -20,6 +21,7 @@ from workbench.graph.data.dtypes import NATIVE, numpy_type
 from workbench.graph.data.facts import Fact, to_type
 from workbench.graph.data.tensors import SMALL, Tensor
 from workbench.graph.from_proto import body_protos
+from workbench.graph.inline_data import must_stay_inline
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node, Value
 from workbench.graph.to_proto import write_node
@@ -45,22 +47,25 @@ def temporary_space() -> Iterator[None]:
 
 
 class Programs:
-    """Weights are fed as inputs, from a file where each is written once. That also makes layers compile alike."""
+    """Makes programs whose weights are inputs, mapped from a file. Alike layers then share one program."""
 
     def __init__(self, libraries: Sequence[str], newest_opset: Callable[[], int]) -> None:
         self.libraries, self.newest_opset = tuple(libraries), newest_opset
         self._folder: tempfile.TemporaryDirectory[str] | None = None
+        #: The file that weights are written to, and the bytes that it should have.
+        self._file, self._written = Path(), 0
         self._spilled: weakref.WeakKeyDictionary[Tensor, Mapped] = weakref.WeakKeyDictionary()
-        #: The tensors that are mapped from the model's own data files.
-        self._in_place: dict[Mapped, Tensor] = {}
+        #: The tensor behind each array that was handed out as a part of a file.
+        self._tensors: weakref.WeakValueDictionary[Mapped, Tensor] = weakref.WeakValueDictionary()
         self.closed = False
         self._spilling = threading.Lock()
         self._parts: dict[Hashable, Program] = {}
 
     @property
     def folder(self) -> str:
+        """The session's temporary folder. A new one is made if a cleaner has removed it."""
         self.require_open()
-        if self._folder is None:
+        if self._folder is None or not Path(self._folder.name).is_dir():
             with temporary_space():
                 self._folder = tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True)
             weakref.finalize(self, self._folder.cleanup)
@@ -78,38 +83,40 @@ class Programs:
         self._spilled.clear()
 
     def data(self, tensor: Tensor) -> Any:
-        """What to feed for a constant of a type that numpy has."""
+        """Return what to feed for a constant of a type that numpy has."""
         if tensor.size <= _SENT:
             return tensor.array
         dtype = numpy_type(tensor.element).str
         if tensor.extent and tensor.extent.file.unchanged:
             mapped = Mapped(str(tensor.extent.file.path), tensor.extent.offset, dtype, tensor.shape)
-            self._in_place[mapped] = tensor
+            self._tensors[mapped] = tensor
             return mapped
         with self._spilling:
+            if not self._file.is_file() or self._file.stat().st_size < self._written:
+                # Under a new name, so that a program from earlier cannot read other data at its offsets.
+                self._file, self._written = Path(self.folder, f"weights-{secrets.token_hex(4)}"), 0
+                self._spilled.clear()
             if tensor not in self._spilled:
-                path = Path(self.folder, "weights")
-                with temporary_space(), path.open("ab") as file:
-                    offset = external.append(file, tensor.checked_data())
-                self._spilled[tensor] = Mapped(str(path), offset, dtype, tensor.shape)
+                with temporary_space(), self._file.open("ab") as file:
+                    offset, self._written = external.append(file, tensor.checked_data()), file.tell()
+                self._spilled[tensor] = Mapped(str(self._file), offset, dtype, tensor.shape)
+                self._tensors[self._spilled[tensor]] = tensor
             return self._spilled[tensor]
 
     def refreshed(self, program: Program) -> Program:
-        """A program from earlier, whose weights may have been in a data file that saving has since replaced."""
-        stored = {
-            name: self._in_place.get(data) for name, data in program.constants.items() if isinstance(data, Mapped)
-        }
+        """Return an earlier program with its weights where they are now. Their file may be gone."""
+        stored = {name: self._tensors.get(data) for name, data in program.constants.items() if isinstance(data, Mapped)}
         fresh = {name: self.data(tensor) for name, tensor in stored.items() if tensor}
         return replace(program, constants={**program.constants, **fresh})
 
     def too_new(self, opset: int) -> str:
-        """Why onnxruntime will not load a model of this opset, if it will not."""
+        """Return why onnxruntime does not load a model of this opset, or "" if it does."""
         if opset > _SETTLED_OPSET and opset > (newest := self.newest_opset()):
             return f"the installed onnxruntime knows opsets up to {newest}, and not {opset}"
         return ""
 
     def whole(self, model: Model, outputs: Iterable[Value] | None = None) -> Program:
-        """The model as it stands, with its own outputs or with these."""
+        """Return a program of the model as it stands, with its own outputs or with these."""
         if obstacle := self.too_new(model.opset):
             return Program(b"", obstacle=obstacle)
         stored = ((graph, item.tensor) for graph in model.graphs.values() for item in graph.initializers.values())
@@ -121,25 +128,27 @@ class Programs:
             if value.initializer is None:
                 _declare(graph, value.name, value.raw_fact)
 
-        def store(name: str, tensor: Tensor, overridable: bool = False) -> None:
-            if tensor.element in NATIVE and (tensor.size > SMALL or overridable):
+        def store(value: Value, tensor: Tensor) -> None:
+            name, overridable = value.name, value.is_input
+            if tensor.element in NATIVE and (overridable or (tensor.size > SMALL and not must_stay_inline(value))):
                 fact = Fact(tensor.element, None if overridable else tensor.shape)
                 graph.input.add(name=name, type=to_type(fact))
                 constants[name] = self.data(tensor)
             else:
                 _embed(graph, name, tensor)
 
-        for name, item in model.main.initializers.items():
+        for item in model.main.initializers.values():
             if item.tensor:
-                store(name, item.tensor, item.value.is_input)
+                store(item.value, item.tensor)
         graph.sparse_initializer.extend(
             t for t in model.proto.graph.sparse_initializer if t.values.name in model.main.initializers
         )
         for node in model.main.ordered():
             if node.op == "Constant" and (tensor := node.output.raw_fact.tensor) and tensor.size > SMALL:
-                store(node.output.name, tensor)
+                store(node.output, tensor)
             else:
-                write_node(node, graph.node.add())
+                # onnxruntime's errors name the node, and so need a name for each.
+                write_node(node, graph.node.add()).name = node.label
         name_apart(graph)
         for value in model.main.outputs if outputs is None else outputs:
             _expose(graph, value.name, value.raw_fact)
@@ -152,12 +161,13 @@ class Programs:
         names: Mapping[Value, str],
         inputs: Mapping[Value, Fact],
         outputs: Sequence[tuple[Value, Fact]],
+        own_names: bool = False,
     ) -> Program:
-        """These nodes alone. `names` names the inputs, of which those with a tensor are constants.
+        """Return a program of these nodes alone. `names` names the inputs, of which those with a tensor are constants.
 
-        Where a node has bodies, which read outer values by name, the names must be the values' own.
+        With `own_names`, or if a node has bodies, which read outer values by name, they must be the values' own.
         """
-        plain = not any(node.bodies for node in nodes)
+        plain = not own_names and not any(node.bodies for node in nodes)
         local = dict(names)
         for node in nodes:
             local |= {
@@ -210,7 +220,7 @@ class Programs:
         proto.ir_version = min(proto.ir_version, _SETTLED_IR)
 
     def probe(self, node: Node, given: Sequence[Fact], opsets: Mapping[str, int]) -> Program:
-        """One node on inputs of these types, to ask whether it has a kernel."""
+        """Return a program of one node on inputs of these types, to ask whether it has a kernel."""
         proto = ModelProto(ir_version=10, opset_import=[helper.make_opsetid(*entry) for entry in opsets.items()])
         self._lower_versions(proto, [node])
         names = {value: f"v{index}" for index, value in enumerate((*node.operands, *node.results))}
@@ -230,7 +240,7 @@ def opset_probes() -> dict[int, Program]:
 
 
 def name_apart(graph: GraphProto) -> None:
-    """onnxruntime refuses two nodes of one name."""
+    """Rename nodes that share a name, which onnxruntime refuses."""
     names: set[str] = set()
     for index, node in enumerate(graph.node):
         if node.name and node.name in names:

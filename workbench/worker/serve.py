@@ -1,4 +1,4 @@
-"""The child process: answers calls one at a time, until its parent closes the pipe or is gone."""
+"""The main loop of the worker process. It answers calls one at a time, until its parent closes the pipe or dies."""
 
 import faulthandler
 import os
@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 
-#: The watchdog takes no infinity. These are seconds.
+#: The longest time limit in seconds, since the watchdog does not accept infinity.
 _LONGEST = 10**7
 
 #: Folders to remove should the parent die without doing so.

@@ -90,7 +90,8 @@ class Comparer:
 
     def __init__(self, pair: Pair) -> None:
         self.pair = pair
-        #: The new side's results on the latest feed.
+        #: The results of the old and of the new side on the latest feed.
+        self.want: list[Any] = []
         self.got: list[Any] = []
 
     @cached_property
@@ -115,7 +116,7 @@ class Comparer:
         """Run both sides and compare them. `want` has the old side's results, if they are known."""
         feed, self.got = probe.feed, []
         try:
-            want = self.old(feed) if want is None else want
+            want = self.want = self.old(feed) if want is None else want
             self.got = self.new(feed)
         except (OSError, MemoryError):
             raise

@@ -15,7 +15,6 @@ from google.protobuf.message import DecodeError
 from onnx import OptionalProto, SequenceProto, TensorProto, TypeProto, numpy_helper
 
 from workbench.check.feeds.variations import Feed
-from workbench.worker.programs import fed_name
 from workbench.errors import FeedError
 from workbench.graph.data.dtypes import FLOATS, element_type, numpy_type, type_name
 from workbench.graph.data.facts import show
@@ -23,13 +22,14 @@ from workbench.graph.data.sizes import clash
 from workbench.graph.io.files import expanded
 from workbench.graph.model import Model
 from workbench.graph.nodes import Value
+from workbench.worker.programs import fed_name
 
 _One: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 FeedSource: TypeAlias = _One | Sequence[_One]
 
 
 def read_feeds(source: FeedSource | None, model: Model) -> list[Feed]:
-    """Read feeds from a dict, an .npz file, onnx's test_data_set folders, or a list of those. Inputs may be left out."""
+    """Read feeds from a dict, an .npz file, test_data_set folders, or a list of those. Inputs may be left out."""
     return [] if source is None else [_fitted(feed, model) for feed in _read(source, model)]
 
 
@@ -151,7 +151,7 @@ def fits(data: Any, value: Value) -> bool:
 
 
 def ready_to_run(feed: Feed, model: Model) -> Feed:
-    """Return the part of a given feed that fits the model's inputs as they are now, in the form that the worker takes."""
+    """Return the part of a given feed that fits the model's inputs as they are now, in the worker's form."""
     result = {}
     for value in model.main.inputs:
         if value.name in feed and fits(data := feed[value.name], value):

@@ -43,21 +43,21 @@ class Input:
         return self.fact.element in INTEGERS
 
 
-def describe(value: Value, indices: Container[Value] = (), sizes: Container[Value] = ()) -> Input:
+def describe(value: Value, indices: Container[str] = (), sizes: Container[str] = ()) -> Input:
+    """`indices` and `sizes` have the names of the values that go into an index and into a size."""
     limit = _index_limit(value) if value.element in INTEGERS else None
     default = value.initializer.tensor if value.initializer else None
     is_mask = (value.rank or 0) > 1 and ("mask" in value.name.lower() or (limit is None and _is_used_as_mask(value)))
-    return Input(value.name, value.raw_fact, default, is_mask, limit, value in indices, value in sizes)
+    return Input(value.name, value.raw_fact, default, is_mask, limit, value.name in indices, value.name in sizes)
 
 
 def describe_inputs(model: Model, rival: Model | None = None) -> list[Input]:
     """Describe a model's inputs. What `rival` does with an input of the same name counts too."""
     nodes = [node for each in (model, rival) if each for node in each.nodes.values()]
-    uses = (
-        {model.main.values.get(found.name) for found in flow.upstream(v for node in nodes for v in operands(node))}
+    indices, sizes = (
+        {found.name for found in flow.upstream(v for node in nodes for v in operands(node)) if not found.graph.parent}
         for operands in (flow.index_operands, flow.size_operands)
     )
-    indices, sizes = uses
     return [describe(value, indices, sizes) for value in model.main.inputs]
 
 

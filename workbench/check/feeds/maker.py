@@ -46,12 +46,21 @@ def thresholds(nodes: Iterable[Node]) -> list[float]:
 class FeedMaker:
     """Makes feeds for the inputs that a model has now. It does not read the graph again after it is created.
 
-    `rival` is a second model that the feeds are for, and `pinned` has the sizes that it fixes.
+    `rival` is a second model that the feeds are for, and `pinned` has the sizes that it fixes. With `only_given`,
+    given feeds are not varied.
     """
 
-    def __init__(self, model: Model, given: Sequence[Feed], rival: Model | None = None, pinned: Sizes | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        given: Sequence[Feed],
+        rival: Model | None = None,
+        pinned: Sizes | None = None,
+        only_given: bool = False,
+    ) -> None:
         self.inputs, self._pinned = describe_inputs(model, rival), pinned or {}
         self._required = [each for each in self.inputs if each.default is None]
+        self._only_given = only_given and bool(given)
         values = {value.name: value for value in model.main.inputs}
         self.given = [ready_to_run(feed, model) for feed in given]
         self._flags = [each.key for each in self._required if values[each.name].dtype == bool and not each.is_mask]
@@ -64,13 +73,23 @@ class FeedMaker:
         is_costly = any(each.sets_size and each.limit for each in self._required)
         self._sample_sizes = _SHORT_SAMPLES if is_costly else _SAMPLES
 
-    def candidates(self, only_given: bool = False) -> list[Iterator[Feed]]:
+    def is_given(self, described: Input) -> bool:
+        return bool(self.given) and all(described.key in feed for feed in self.given)
+
+    def candidates(self) -> list[Iterator[Feed]]:
         """Return for each sample the feeds to try in turn until the model runs on one."""
         if not self.given:
             unranked = any(each.fact.shape is None for each in self._required)
             return [self._ladder({}, number) for number in range(3 if unranked else 2 if self._required else 1)]
-        shorter = self._shortened(self.given[0]) if len(self.given) == 1 and not only_given else []
+        shorter = self._shortened(self.given[0]) if len(self.given) == 1 and not self._only_given else []
         return [self._ladder(feed, number % 3) for number, feed in enumerate([*self.given, *shorter])]
+
+    def plausible_sizes(self) -> Sizes:
+        """Return sizes to suggest for fixing the inputs: those of the first given feed, or else small ones that fit."""
+        feed = self.given[0] if self.given else {}
+        present = sizes_in(self.inputs, feed)
+        wished = wished_sizes(self.inputs, 1, 8, spread=0) | present
+        return solve(self._constraints[self._flag(feed, 0)], wished, present, True) or wished
 
     def _flag(self, feed: Feed, number: int) -> bool:
         """Return the value of the boolean inputs, which decides what branches run and so what sizes fit."""
@@ -92,6 +111,11 @@ class FeedMaker:
         if counts := [each.key for each in self._required if each.is_integer and not each.is_mask]:
             for fill in (1, 0):
                 yield {**variations.filled(feed, counts, fill), **given}
+        # Perhaps only one branch runs, such as that for one sample rate.
+        for key, threshold in itertools.product(
+            [key for key in counts if feed[key].size == 1][:_MOST], self._branching
+        ):
+            yield {**variations.filled(feed, [key], threshold), **given}
 
     def _length(self, chosen: Sizes, default: int) -> int:
         """Return what an input of sequence lengths should hold: the shortest dynamic axis after a first one."""
@@ -117,6 +141,8 @@ class FeedMaker:
 
     def probes(self, samples: Sequence[Feed], clues: Clues) -> Iterator[Probe]:
         """Yield feeds that go further than the samples. The model may refuse some of them."""
+        if self._only_given:
+            return
         base = samples[0]
         yield from self._following(base, clues)
         yield from self._other_values(base, clues)

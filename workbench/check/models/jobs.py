@@ -1,86 +1,79 @@
-"""Runs two whole models on the same feeds. This runs in the worker, on numpy alone."""
+"""The worker's part of a model check. It keeps two models compiled while the parent sends one feed at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 
-from workbench.check.tally import Tally
-from workbench.check.tolerance import compare, identical
-from workbench.check.variations import Feed
+from workbench.check import store
+from workbench.check.comparer.pair import Comparer, Pair, Round
+from workbench.check.comparer.tolerance import compare, identical
+from workbench.check.feeds.variations import Feed, Probe
 from workbench.check.verdict import Difference
 from workbench.worker.execute import Compiled, Program, cause
 
-_Run = Callable[[Feed], list[Any]]
+#: The name of a node that fails when it runs, and of its input.
+TRIPWIRE = "workbench tripwire"
 
 
-class Runnable(Protocol):
-    """A model that the worker can make ready to run."""
-
-    def compiled(self) -> _Run: ...
-
-
-@dataclass(frozen=True)
-class ModelPair:
-    first: Program
-    second: Runnable
-    #: The compared outputs, which come first on both sides. The first side's others are conditions of Ifs.
-    names: tuple[str, ...]
-    relative: float
+@dataclass
+class _Open:
+    comparer: Comparer
+    #: The programs whose tripwire no feed has set off yet.
+    wires: dict[str, Program]
+    compiled: dict[str, Compiled] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Round:
-    """What came of one feed."""
-
-    differences: tuple[Difference, ...] = ()
-    #: Why the first model, or else the second, did not run.
-    first_error: str = ""
-    second_error: str = ""
-    conditions: tuple[bool, ...] = ()
-
-    @property
-    def failed(self) -> bool:
-        return bool(self.second_error) or not all(difference.agrees for difference in self.differences)
+_open: dict[int, _Open] = {}
 
 
-def runs(program: Program, feed: Feed) -> bool:
-    """Whether the program runs on this feed. It raises where the program does not even load."""
-    compiled = Compiled(program)
+def begin(job: int, pair: Pair, wires: Mapping[str, Program]) -> None:
+    _open[job] = _Open(Comparer(pair), dict(wires))
+
+
+def end(job: int) -> None:
+    _open.pop(job, None)
+
+
+def play(job: int, probe: Probe, owner: int, key: Hashable) -> tuple[Round, list[str]]:
+    """Compare the models on one feed, and return the tripwires that it sets off too.
+
+    The old model's outputs are kept under `key` for later checks, unless that is None.
+    """
+    state, known = _open[job], store.references[owner]
+    played = state.comparer.play(probe, known.get(key))
+    if key is not None and not played.old_error:
+        known[key] = state.comparer.want
+    tripped = [name for name in state.wires if played.differences and _trips(state, name, probe.feed)]
+    for name in tripped:
+        del state.wires[name], state.compiled[name]
+    return played, tripped
+
+
+def _trips(state: _Open, name: str, feed: Feed) -> bool:
     try:
-        compiled(feed)
-    except Exception:
-        return False
-    return True
+        if name not in state.compiled:
+            state.compiled[name] = Compiled(state.wires[name])
+        state.compiled[name](feed)
+    except Exception as error:
+        return name in state.compiled and TRIPWIRE in str(error)
+    return False
 
 
-def play(contest: ModelPair, feeds: Sequence[Feed], alone: bool = False) -> list[Round]:
-    """A round for each feed, up to the first that fails. With `alone` only the first model runs."""
-    first, rounds, count = Compiled(contest.first), [], len(contest.names)
-    second: _Run | None = None
-    for feed in feeds:
-        try:
-            want = first(feed)
-        except Exception as error:
-            rounds.append(Round(first_error=cause(error)))
-            continue
-        try:
-            second = second or (first if alone else contest.second.compiled())
-            got = second(feed)
-        except Exception as error:
-            return [*rounds, Round(second_error=cause(error))]
-        tally = Tally(lambda: first, contest.names, contest.relative)
-        tally.add(feed, want, got, second)
-        rounds.append(Round(tuple(tally.worst), conditions=tuple(bool(taken.all()) for taken in want[count:])))
-        if rounds[-1].failed:
-            break
-    return rounds
+def error_of(program: Program, feed: Feed) -> str:
+    """Return why the program does not run on a feed, or "" if it does."""
+    try:
+        Compiled(program)(feed)
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        return cause(error)
+    return ""
 
 
-def inner_differences(contest: ModelPair, feed: Feed) -> list[Difference]:
-    """How each of many values compares on one feed."""
-    first = Compiled(contest.first)
-    want, again, got = first(feed), first(feed), contest.second.compiled()(feed)
-    found = (compare(name, a, b, contest.relative) for name, a, b in zip(contest.names, want, got))
+def inner_differences(pair: Pair, feed: Feed) -> list[Difference]:
+    """Compare many values on one feed, with no allowance for noise."""
+    comparer = Comparer(pair)
+    want, again, got = comparer.old(feed), comparer.old(feed), comparer.new(feed)
+    found = (compare(output.name, a, b, pair.relative) for output, a, b in zip(pair.outputs, want, got))
     return [replace(difference, random=not identical(a, b)) for difference, a, b in zip(found, want, again)]

@@ -119,5 +119,7 @@ def cut(
     # A value may have been met as an input before another output of its producer brought that node in.
     made = {value for node in ordered for value in node.results if value not in constants}
     if not made.isdisjoint(inputs):
-        return cut(header, outputs, lambda v: v.raw_producer if v in made and v in inputs else producer_of(v), constants)
+        return cut(
+            header, outputs, lambda v: v.raw_producer if v in made and v in inputs else producer_of(v), constants
+        )
     return Side(header, list(ordered), inputs, list(outputs))

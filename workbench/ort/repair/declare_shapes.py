@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from onnx import ValueInfoProto
 
-from workbench.graph import declarations, overrides
 from workbench.graph.data import sizes
 from workbench.graph.data.facts import to_type
 from workbench.graph.edit import Edit
+from workbench.graph.metadata import declarations, overrides
 from workbench.graph.model import Model
 from workbench.graph.to_proto import copy_except
 from workbench.rules.protocol import Context

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from workbench.check import samples
-from workbench.check.feeds import Feed
+from workbench.check.feeds.maker import FeedMaker
+from workbench.check.feeds.variations import Feed
 from workbench.errors import RuleError, StaleError, WorkbenchError
 from workbench.graph.data import sizes
 from workbench.graph.nodes import Node
@@ -63,8 +63,8 @@ class Explainer:
         return replace(site, remedy=self.remedies([(site.owner, site.finding)])[0])
 
     def _sample_shapes(self) -> dict[str, tuple[int, ...]]:
+        size_of = FeedMaker(self.model, self.given).plausible_sizes().__getitem__
         inputs = [v for v in self.model.main.inputs if v.shape is not None and sizes.static(v.shape) is None]
-        size_of = samples.sizing(inputs, 1, 8, self.given[0] if self.given else None, spread=0)
         return {v.name: tuple(sizes.evaluate(size, size_of) for size in v.shape or ()) for v in inputs}
 
     def now(self, site: Site) -> Finding:

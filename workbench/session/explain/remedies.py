@@ -8,7 +8,7 @@ from functools import partial
 
 from workbench.graph.nodes import Node
 from workbench.graph.patch import Patch
-from workbench.passes import on_request, opset
+from workbench.passes import constant_inputs, on_request, opset
 from workbench.passes.failing_branches import WithoutFailingBranches
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.findings import Finding, Proposal
@@ -136,9 +136,9 @@ class RemedySearch:
             text = f"give the outside reader its own copy of {value.name!r}"
             copier = on_request.copy_for_outside_readers(value, finding.nodes)
             yield _Option((value, finding), partial(self._run, copier, None, text))
-        if blocker.kind is Kind.NOT_CONSTANT and value and (defaults := on_request.overridable_sources(value)):
+        if blocker.kind is Kind.NOT_CONSTANT and value and (defaults := constant_inputs.overridable_sources(value)):
             text = f"freeze the initializer {', '.join(repr(default.name) for default in defaults)}"
-            yield _Option(tuple(defaults), partial(self._run, on_request.freeze(defaults), None, text), True)
+            yield _Option(tuple(defaults), partial(self._run, constant_inputs.freeze(defaults), None, text), True)
         about_sizes = blocker.kind in (Kind.SHAPE, Kind.NOT_CONSTANT, Kind.GUARD)
         if about_sizes and on_request.depends_on_sizes(finding.nodes) and (shapes := self.sizes()):
             flags = " ".join(f"--shape {name}={','.join(map(str, shape))}" for name, shape in shapes.items())

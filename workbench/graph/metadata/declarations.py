@@ -12,8 +12,8 @@ from onnx import TypeProto, ValueInfoProto
 
 from workbench.graph.data import sizes
 from workbench.graph.data.facts import Fact, to_type
+from workbench.graph.metadata.overrides import overrides
 from workbench.graph.nodes import Graph
-from workbench.graph.overrides import overrides
 
 #: The fields of a graph that hold declarations.
 FIELDS = ("input", "output", "value_info")

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from onnx import GraphProto, ModelProto, NodeProto, TensorAnnotation
 
 from workbench.graph.from_proto import body_protos, nested_protos
+from workbench.graph.metadata.overrides import overrides
 from workbench.graph.nodes import Graph, Value
-from workbench.graph.overrides import overrides
 
 
 def trained_names(model: ModelProto) -> frozenset[str]:

@@ -1,0 +1,80 @@
+"""Records a model as it is at one moment, so that later states or other models can be compared with it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import cache
+
+from onnx import GraphProto, ModelProto, TensorProto
+
+from workbench.check.allowances import allowances_for, model_tolerance
+from workbench.check.comparer.pair import Pair, Runnable
+from workbench.graph.metadata import declarations
+from workbench.graph.model import Model
+from workbench.graph.nodes import Value
+from workbench.worker.execute import Program
+from workbench.worker.programs import Programs, fed_name
+
+_numbers = itertools.count(1)
+
+
+def as_saved(program: Program, model: Model) -> Program:
+    """Return a model's program with the types and shapes that the saved file would declare for its values."""
+    main = model.main
+    declared = (info for field in ("value_info", "output") for info in declarations.to_write(main, field))
+    computed = {value.name: value for node in main.nodes.values() for value in node.results}
+    graph = GraphProto(value_info=[info for info in declared if info.name in computed])
+    # Parsing two serialised protos in a row merges them.
+    return replace(program, model=program.model + ModelProto(graph=graph).SerializeToString())
+
+
+class Snapshot:
+    """It does not read the graph again after it is created, except to learn what inputs have become constants."""
+
+    def __init__(self, model: Model, programs: Programs, outputs: Sequence[Value] | None = None) -> None:
+        outputs = model.main.outputs if outputs is None else outputs
+        self.number, self.state, self.tolerance = next(_numbers), model.state, model_tolerance(model)
+        self._model, self._programs, self._inputs = model, programs, set(model.main.inputs)
+        self._program = programs.whole(model, outputs)
+        self._as_saved = as_saved(self._program, model)
+        self._allowances = allowances_for(list(model.nodes.values()), outputs)
+        self._nudged = cache(lambda ops: self._allowances.nudged(self._program, ops))
+
+    @property
+    def program(self) -> Program:
+        """The model without its declarations, which may be stale."""
+        return self._fed(self._program)
+
+    @property
+    def saved_program(self) -> Program:
+        return self._fed(self._as_saved)
+
+    def _fed(self, program: Program) -> Program:
+        """Give the program the value of each input that a later step has made a constant."""
+        constants = dict(program.constants)
+        gone = self._inputs.difference(self._model.main.inputs)
+        for patch in reversed(self._model.patches if gone else ()):
+            listed = {info.name for info in patch.header[0].graph.input} if patch.header else ()
+            for item in patch.added_initializers:
+                if item.value in gone and item.value.name in listed and item.tensor:
+                    data, element = item.tensor.array, item.tensor.element
+                    data = data.astype("float32") if element == TensorProto.BFLOAT16 else data
+                    constants[fed_name(item.value.name, element)] = data
+        return self._programs.refreshed(replace(program, constants=constants))
+
+    def pair(self, new: Runnable, relative: float, kept_ops: Collection[str] | None) -> Pair:
+        """Return this model as the old side of a pair. `kept_ops` has the operators whose results may flip."""
+        allowances = self._allowances
+        flipping = frozenset(flip.op for flip in allowances.flips.values() if kept_ops is None or flip.op in kept_ops)
+        nudged = self._nudged(flipping)
+        return Pair(
+            self.program,
+            new,
+            allowances.outputs,
+            relative,
+            nudged=nudged and self._fed(nudged),
+            may_be_random=allowances.may_be_random,
+            jumps=allowances.jumps,
+        )

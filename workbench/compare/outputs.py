@@ -1,0 +1,110 @@
+"""Compares the outputs of two models, and finds the first value at which they differ."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from workbench.check.comparer.pair import Output, Pair
+from workbench.check.feeds.given import fits
+from workbench.check.feeds.maker import FeedMaker
+from workbench.check.feeds.variations import Feed
+from workbench.check.models import jobs
+from workbench.check.models.reference import Questions, Reference
+from workbench.check.models.search import Names
+from workbench.check.regions.between_models import Findings, examine_changes
+from workbench.check.verdict import Check, Difference, Verdict
+from workbench.compare.interfaces import counterparts
+from workbench.graph.correspondence import Correspondence
+from workbench.graph.data.dtypes import NATIVE
+from workbench.graph.data.sizes import Size
+from workbench.graph.model import Model
+from workbench.worker.client import Runtime
+from workbench.worker.process import RunError
+from workbench.worker.programs import fed_name
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The earliest value that differs on the way to an output that differs."""
+
+    value: str
+    #: The nodes that compute it in the first model and in the second.
+    nodes: tuple[str, str]
+    difference: Difference
+
+    def __str__(self) -> str:
+        first, second = self.nodes
+        return f"{self.difference}, at node {first}" + (f" ({second} in the second model)" if first != second else "")
+
+
+class OutputComparison:
+    """If feeds are given, only those are run on the whole models."""
+
+    def __init__(self, first: Model, pairs: Correspondence, runtime: Runtime, given: Sequence[Feed]) -> None:
+        self._first, self._second, self._pairs, self._runtime = first, pairs.second.model, pairs, runtime
+        self._inputs = counterparts(first.main.inputs, self._second.main.inputs)
+        self._outputs = counterparts(first.main.outputs, self._second.main.outputs)
+        self._renamed = {fed_name(b.name, b.element): fed_name(a.name, a.element) for a, b in self._inputs.items()}
+        # Where the second model has fixed a size that the first leaves open, both run only at that size.
+        axes = (pair for a, b in self._inputs.items() if a.rank == b.rank for pair in zip(a.shape or (), b.shape or ()))
+        pinned = {mine.text: theirs for mine, theirs in axes if isinstance(mine, Size) and isinstance(theirs, int)}
+        self._given = given
+        self._fitting = [feed for feed in given if all(fits(feed.get(a.name), b) for a, b in self._inputs.items())]
+        maker = FeedMaker(first, self._fitting, self._second, pinned, only_given=True)
+        names = Names("the first model", "the second model")
+        self._reference = Reference(first, runtime, lambda: maker, names, list(self._outputs))
+
+    def check(self, relative: float, is_users_tolerance: bool) -> Check:
+        reference, second = self._reference, self._runtime.programs.whole(self._second, self._outputs.values())
+        if second.obstacle:
+            return Check(Verdict.UNCHECKED, f"the second model cannot be run: {second.obstacle}")
+        if not self._outputs:
+            return Check(Verdict.UNCHECKED, "the models have no output in common")
+        try:
+            samples = reference.activations.feeds
+            fitting = all(fits(feed.get(a.name), b) for feed in samples for a, b in self._inputs.items())
+            if not fitting or (self._given and not self._fitting):
+                return Check(Verdict.UNCHECKED, "no feed fits the inputs of both models")
+            if not samples:
+                return Check(Verdict.UNCHECKED, reference.activations.why_no_feeds)
+            if self._given and is_users_tolerance:
+                # The models are meant to differ, and the user has said on what and by how much.
+                found = Findings(bodies=[node.graph for before, _ in self._pairs.changes for node in before])
+            else:
+                found = examine_changes(reference.regions, self._first, self._pairs, relative)
+            ops = [op for op, nodes in self._second.by_op.items() if nodes]
+            search = reference.search(
+                second, relative, ops, Questions(True, found.doubts, reference.tripwires(found.bodies))
+            )
+            return replace(search, pair=replace(search.pair, renamed=self._renamed)).run()
+        finally:
+            reference.release()
+
+    def divergence(self, failure: Check, relative: float) -> Divergence | None:
+        """Walk back from the outputs that differ, as far as the values differ too."""
+        wrong, pairs = {found.name: found for found in failure.outputs if not found.agrees}, self._pairs.forward
+        if not wrong or failure.counterexample is None:
+            return None
+        values = [value for node in self._first.main.ordered() for value in node.results]
+        shown = [v for v in values if v in pairs and v.element in NATIVE and pairs[v].graph.parent is None]
+        programs = self._runtime.programs
+        sides = programs.whole(self._first, shown), programs.whole(self._second, [pairs[value] for value in shown])
+        pair = Pair(*sides, tuple(Output(value.name) for value in shown), relative, self._renamed)
+        try:
+            results = self._runtime.call(jobs.inner_differences, pair, failure.counterexample)
+        except RunError:
+            results = []
+        found = {value: result for value, result in zip(shown, results) if not result.random}
+        reached = {value for value in self._outputs if value.name in wrong}
+        found |= {value: wrong[value.name] for value in reached}
+        earliest = None
+        for value in reversed(values):
+            if value in reached and value.raw_producer and not (value in found and found[value].agrees):
+                earliest = value if value in found else earliest
+                reached.update(value.raw_producer.reads)
+        if earliest is None:
+            return None
+        first, second = (v.raw_producer for v in (earliest, pairs.get(earliest) or self._outputs[earliest]))
+        nodes = (first.label if first else "(none)", second.label if second else "(none)")
+        return Divergence(earliest.name, nodes, replace(found[earliest], name=earliest.name))
