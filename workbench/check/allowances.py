@@ -15,7 +15,8 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 from workbench.check import flow
 from workbench.check.comparer.pair import NUDGE, Output, Rounded
 from workbench.graph import operators
-from workbench.graph.data.dtypes import FLOATS
+from workbench.graph.data.dtypes import FLOATS, INTEGERS
+from workbench.graph.data.tensors import SMALL
 from workbench.graph.from_proto import body_protos
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node, Value
@@ -38,6 +39,7 @@ _RANKING = {"ArgMax": 0, "ArgMin": 0, "Hardmax": 0, "NonMaxSuppression": 1, "Top
 _STEP_FUNCTIONS = _WHOLE | operators.COMPARISONS | {"Shrink", "Sign", "ThresholdedRelu", "Where"}
 #: Operators that add no rounding error to their first input.
 _EXACT = flow.MOVING | {"Abs", "Clip", "MaxPool", "Neg", "Relu"}
+_KEEPS_WHOLE = _EXACT | {"Add", "Cast", "CumSum", "Max", "Min", "Mul", "Range", "ReduceSum", "Sub", "Where"}
 #: Operators in which an element of the result depends on one element of each input.
 _BY_ELEMENT = flow.MOVING | operators.ELEMENTWISE | {"DequantizeLinear", "Pad", "QuantizeLinear"}
 
@@ -109,7 +111,7 @@ def allowances_for(nodes: Sequence[Node], outputs: Sequence[Value]) -> Allowance
 def _flip(node: Node, inside: Container[Node]) -> _Flip | None:
     if not node.results or (node.op not in _ROUNDING and node.op not in _RANKING):
         return None
-    if node.op == "Cast" and node.output.raw_fact.element in FLOATS:
+    if node.op == "Cast" and node.output.raw_fact.element not in INTEGERS:
         return None
     for index in (0, 1) if node.op in operators.COMPARISONS else (_RANKING.get(node.op, 0),):
         value = node.operand(index)
@@ -122,12 +124,26 @@ def _flip(node: Node, inside: Container[Node]) -> _Flip | None:
 def _has_rounding_error(value: Value, inside: Container[Node]) -> bool:
     """Return False for a float that is an input, a constant or a whole number, or a copy of one."""
     while (node := value.raw_producer) in inside and node is not None and not value.raw_fact.fixed:
-        if node.op in _WHOLE or (node.op == "Cast" and node.input.raw_fact.element not in FLOATS):
-            return False
         if node.op != "Cast" and (node.op not in _EXACT or node.op == "Concat"):
-            return True
+            return not _is_whole(value)
         value = node.input
     return False
+
+
+def _is_whole(value: Value) -> bool:
+    """Return True if a float is put together from whole numbers by sums and products."""
+    for current in (todo := [value]):
+        node, tensor = current.raw_producer, current.raw_fact.tensor
+        if current.raw_fact.element not in FLOATS or (node and node.op in _WHOLE):
+            continue
+        if tensor is not None:
+            if tensor.size > SMALL or not all(float(number).is_integer() for number in tensor.array.flat):
+                return False
+        elif node is None or node.op not in _KEEPS_WHOLE or len(todo) > 64:
+            return False
+        else:
+            todo += [operand for operand in node.operands if operand not in todo]
+    return True
 
 
 def _becomes_size_or_index(node: Node) -> bool:

@@ -92,6 +92,10 @@ def compare_noisy(
         typical = _TYPICAL_NOISE * max(map(scale, moves), default=0)
         if found.agrees and scale(np.maximum(error - allowed, 0)) > typical:
             return _worst(name, want, got, error, allowed + typical)
+        # A chaotic output may take another course, but noise does not silence it.
+        size, is_signal = scale(want), moves and min(map(scale, moves)) < scale(want) / 2
+        if found.agrees and is_signal and scale(got) < size / 10 and size > _TYPICAL_NOISE * relative * floor:
+            return Difference(name, mismatch=f"has faded: its root mean square was {size:.2g} and is {scale(got):.2g}")
     return found
 
 

@@ -179,7 +179,7 @@ class FeedMaker:
 
     def _other_branches(self, samples: Sequence[Feed]) -> Iterator[Probe]:
         for base in samples[: 2 if self._flags else 0]:
-            yield from variations.flags(base, self._flags)
+            yield from variations.flags(base, {key: key for key in self._flags})
         for number in self._branching:
             numeric = (each for each in self._required if each.is_float or each.is_integer)
             keys = self._keys(each for each in numeric if abs(number) < 99 or not each.sets_size)

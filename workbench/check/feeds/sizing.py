@@ -18,8 +18,10 @@ Sizes: TypeAlias = dict[str, int]
 _DENSE = 1024
 #: How many sizes that fit are tried for one axis before the search goes back to the previous axis.
 _BRANCHES = 8
+#: How many orders of the axes are tried, in search of sizes of which none is below the wished one.
+_ORDERS = 4
 #: The search gives up after this many sizes in all.
-_EFFORT = 30_000
+_EFFORT = 12_000
 #: Lengths to try where the constraints say too little, as they do about operators of other domains.
 _GUESSES = (16, 32, 64, 224)
 
@@ -53,14 +55,23 @@ def size_lookup(chosen: Mapping[str, int], default: int) -> Callable[[str], int]
 
 def solve(constraints: Sequence[Constraint], wished: Sizes, fixed: Container[str], strictly: bool) -> Sizes | None:
     """Return sizes that meet the constraints and are near the wished ones, or None if the search finds none."""
-    # An axis that must equal a formula of others, as a mask equals the cache plus the new tokens, is chosen last.
-    derived = {
-        side.text
-        for each in constraints
-        for side, other in ((each.left, each.right), (each.right, each.left))
-        if isinstance(side, Size) and len(sizes.symbols(other) - {side.text}) > 1
-    }
-    order = sorted(wished, key=lambda name: (name not in fixed, name in derived))
+    broken = (each for each in constraints if not each.holds(wished, strictly))
+    movable = dict.fromkeys(name for each in broken for name in sorted(each.symbols) if name not in fixed)
+    # The axis that is chosen last gives way to the others. For a decoder that should be the mask, not the cache.
+    best = None
+    for last in list(movable)[:_ORDERS] or [""]:
+        order = sorted(wished, key=lambda name: (name not in fixed, name == last))
+        found = _search(constraints, wished, fixed, strictly, order)
+        if found is not None and all(found[name] >= size for name, size in wished.items()):
+            return found
+        best = best or found
+    return best
+
+
+def _search(
+    constraints: Sequence[Constraint], wished: Sizes, fixed: Container[str], strictly: bool, order: Sequence[str]
+) -> Sizes | None:
+    """Choose the sizes in this order, and go back where one cannot be chosen."""
     places = {name: index for index, name in enumerate(order)}
     due: list[list[Constraint]] = [[] for _ in order]
     for each in constraints:

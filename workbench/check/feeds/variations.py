@@ -143,11 +143,11 @@ def around(base: Feed, names: Sequence[str], numbers: Sequence[float]) -> Iterat
         yield Probe(f"values that are all {fill:g}", filled(base, names, fill))
 
 
-def flags(base: Feed, names: Sequence[str]) -> Iterator[Probe]:
-    """Set the named boolean inputs to up to 16 combinations of all true and all false."""
+def flags(base: Feed, names: Mapping[str, str]) -> Iterator[Probe]:
+    """Set boolean inputs to up to 16 combinations of all true and all false. `names` has a label for each."""
     choices = itertools.product((False, True), repeat=len(names))
     for choice in dict.fromkeys([*itertools.islice(choices, 15), (True,) * len(names)] if names else ()):
-        label = ", ".join(f"{name}={flag}" for name, flag in zip(names, choice))
+        label = ", ".join(f"{name}={flag}" for name, flag in zip(names.values(), choice))
         yield Probe(label, {**base, **{name: np.full_like(base[name], flag) for name, flag in zip(names, choice)}})
 
 

@@ -136,7 +136,7 @@ class _Run:
         if self.tally.wants_more:
             yield from variations.unusual(base, self.varied, numbers)
         if self.tally.wants_more or self.trial.branches:
-            yield from variations.flags(base, [source.name for source in self.trial.sources if source.is_flag])
+            yield from variations.flags(base, {s.name: s.label for s in self.trial.sources if s.is_flag})
 
     def first_failure(self, probes: Iterator[Probe]) -> Outcome | None:
         for probe in probes:
