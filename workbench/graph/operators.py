@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from onnx import AttributeProto, ModelProto, TensorProto, defs, helper, numpy_helper
@@ -17,6 +17,10 @@ ACTIVATIONS = frozenset(
 UNARY = ACTIVATIONS | (
     {"Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "BitwiseNot", "Ceil", "Cos", "Cosh", "Erf", "Exp"}
     | {"Floor", "Log", "Neg", "Not", "Reciprocal", "Round", "Sign", "Sin", "Sinh", "Sqrt", "Tan"}
+)
+#: Runtimes approximate these, and the last bit of a result may depend on the element's place in its tensor.
+APPROXIMATED = (UNARY | {"Pow"}) - (
+    {"Abs", "BitwiseNot", "Ceil", "Clip", "Floor", "LeakyRelu", "Neg", "Not", "Relu", "Round", "Sign"}
 )
 COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
 #: Functions of one element of each input, which broadcast against each other.
@@ -39,6 +43,19 @@ QUANTISERS = frozenset({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLi
 
 #: Attributes that took another name when they became inputs.
 RENAMED = {("Pad", "constant_value"): "value", ("TopK", "K"): "k"}
+
+#: The inputs that decide a size, an index or a branch, although they are not of an integer type alone.
+_SIZING_INPUTS = {
+    "Compress": ("condition",),
+    "If": ("cond",),
+    "Loop": ("cond",),
+    "NonZero": ("X",),
+    "OneHot": ("indices", "depth"),
+    "Range": ("start", "limit", "delta"),
+    "Resize": ("scales",),
+    "Unique": ("X",),
+    "Upsample": ("scales",),
+}
 
 
 @dataclass(frozen=True)
@@ -64,6 +81,19 @@ class Signature:
         allowed = [c.allowed_type_strs for c in self.schema.type_constraints if c.type_param_str == kind]
         return f"tensor({TensorProto.DataType.Name(element).lower()})" in (allowed[0] if allowed else [kind])
 
+    def sets_sizes(self, index: int) -> bool:
+        """Return True if the elements of this input are sizes or indices, or decide a size or a branch."""
+        return index in self._sizing_inputs
+
+    @cached_property
+    def _sizing_inputs(self) -> frozenset[int]:
+        def is_index(index: int) -> bool:
+            wide = self.allows(index, TensorProto.INT64) or self.allows(index, TensorProto.INT32)
+            return wide and not self.allows(index, TensorProto.FLOAT) and not self.allows(index, TensorProto.INT8)
+
+        named = _SIZING_INPUTS.get(self.schema.name, ())
+        return frozenset(index for index, name in enumerate(self.inputs) if name in named or is_index(index))
+
 
 @cache
 def signature(domain: str, op_type: str, opset: int) -> Signature | None:
@@ -77,6 +107,15 @@ def signature(domain: str, op_type: str, opset: int) -> Signature | None:
     }
     names, types = tuple(i.name for i in schema.inputs), tuple(i.type_str for i in schema.inputs)
     return Signature(schema, schema.since_version, names, types, defaults)
+
+
+@cache
+def first_signature(op: str) -> Signature | None:
+    """Return the oldest version of a standard operator, or None if onnx does not specify the operator.
+
+    onnxruntime runs some operators below that opset too, such as LayerNormalization, with the same defaults.
+    """
+    return next(filter(None, (signature("", op, opset) for opset in range(1, defs.onnx_opset_version() + 1))), None)
 
 
 @cache

@@ -1,8 +1,8 @@
 """The facts of a node's outputs, from those of its inputs.
 
 onnx's own inference serves most operators. `shapes` has those whose sizes it cannot follow symbolically, and
-`contents` follows the elements of shape tensors. Declared shapes of inner values are often stale, so they count only
-for operators that nothing else is known about.
+`contents` follows the elements of shape tensors. Declared shapes of inner values are often stale, so they are never
+used. The declared element type counts for an unknown operator, because runtimes refuse a model in which it is wrong.
 """
 
 from __future__ import annotations
@@ -54,9 +54,9 @@ def _foldable(node: Node, facts: Sequence[Fact]) -> bool:
 
 def _inferred(node: Node, given: Sequence[Fact]) -> Sequence[Fact]:
     if node.bodies:
-        return _through_bodies(node, given) if node.alive else [declared_fact(value) for value in node.outputs]
+        return _through_bodies(node, given) if node.alive else [_type_alone(value) for value in node.outputs]
     if node.signature is None and node.op not in RULES:
-        return [declared_fact(value) for value in node.outputs]
+        return [_type_alone(value) for value in node.outputs]
     try:
         rule = RULES.get(node.op) if len(node.outputs) == 1 or node.op == "MaxPool" else None
         fact = rule(node, given) if rule else None

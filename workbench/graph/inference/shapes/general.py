@@ -21,7 +21,8 @@ def _identity(node: Node, given: Facts) -> Fact:
 
 
 @shape_rule(*operators.UNARY, "Softmax", "LogSoftmax", "LayerNormalization", "BatchNormalization", "Trilu")
-@shape_rule(*(f"com.microsoft.{op}" for op in ("Gelu", "FastGelu", "BiasGelu", "SkipLayerNormalization")))
+@shape_rule(*(f"com.microsoft.{op}" for op in ("Gelu", "FastGelu", "BiasGelu", "QuickGelu")))
+@shape_rule(*(f"com.microsoft.{op}" for op in ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")))
 def _same(node: Node, given: Facts) -> Fact:
     return Fact(given[0].element, given[0].shape)
 
@@ -36,7 +37,7 @@ def _regressor(node: Node, given: Facts) -> Fact:
     return shaped(node, TensorProto.FLOAT, [None, node.attributes.get("targets", 1)])
 
 
-@shape_rule("RMSNormalization")
+@shape_rule("RMSNormalization", "SimplifiedLayerNormalization")
 def _like_scale(node: Node, given: Facts) -> Fact:
     return Fact(given[1].element, given[0].shape)
 
@@ -47,7 +48,9 @@ def _cast(node: Node, given: Facts) -> Fact:
     element, tensor = element if element in TensorProto.DataType.values() else 0, given[0].tensor
     if tensor is not None and element == tensor.element:
         return given[0]
-    if tensor is not None and tensor.size <= SMALL and {element, tensor.element} <= NATIVE:
+    # onnxruntime rounds twice from float64 to float16, and numpy once.
+    rounds_twice = (given[0].element, element) == (TensorProto.DOUBLE, TensorProto.FLOAT16)
+    if tensor is not None and tensor.size <= SMALL and not rounds_twice and {element, tensor.element} <= NATIVE:
         with np.errstate(all="ignore"):
             cast = tensor.array.astype(numpy_type(element))
         # What a float outside an integer type's range becomes is up to the runtime.

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from workbench.graph.data import sizes
@@ -18,7 +22,11 @@ def _conv(node: Node, given: Facts) -> Fact | None:
     if node.op == "ConvTranspose" and mode != "NOTSET" and any(written.get("output_padding", ())):
         # onnx adds that to the size, and onnxruntime does not.
         return shaped(node, given[0].element, x and [x[0], *[None] * (len(x) - 1)])
-    if weights is None or "output_shape" in written or (node.op == "ConvTranspose" and mode != "NOTSET"):
+    if "output_shape" in written:
+        # onnx drops an axis where the requested size is smaller than the input's.
+        channels = given[1].shape[1] * written.get("group", 1) if given[1].shape else None
+        return shaped(node, given[0].element, x and [x[0], channels, *written["output_shape"][2 - len(x) :]])
+    if weights is None or (node.op == "ConvTranspose" and mode != "NOTSET"):
         return None
     count = len(weights) - 2
     channels = weights[0] if node.op == "Conv" else weights[1] * written.get("group", 1)
@@ -36,22 +44,53 @@ def _conv(node: Node, given: Facts) -> Fact | None:
     return Fact(given[0].element, result)
 
 
+class _Window(NamedTuple):
+    """How a pooling slides along one axis."""
+
+    #: The input size that exactly one window covers, once the padding is taken off.
+    span: int
+    stride: int
+    dilation: int
+
+    def may_overhang(self, size: Dim | None) -> bool:
+        """Return True if the input may be shorter than the window, and onnxruntime still compute a result for it."""
+        if size is not None and sizes.non_negative(size - self.span):
+            return False
+        # A dynamic size is at least 1, since poolings refuse an empty axis. With a stride of 1 no window is started.
+        return isinstance(size, int) or (self.span > 1 and self.stride > 1)
+
+
+def _windows(node: Node, pads: Sequence[int] | None = None) -> Iterator[_Window]:
+    written = node.attributes
+    count, mode = len(written["kernel_shape"]), written.get("auto_pad", "NOTSET")
+    pads = pads or (written.get("pads") if mode == "NOTSET" else None) or (0,) * 2 * count
+    for i, length in enumerate(written["kernel_shape"]):
+        stride, dilation = ((written.get(name) or (1,) * count)[i] for name in ("strides", "dilations"))
+        span = 1 if mode.startswith("SAME") else (length - 1) * dilation + 1 - pads[i] - pads[i + count]
+        yield _Window(span, stride, dilation)
+
+
+def may_overhang(pool: Node, shape: Shape | None, pads: Sequence[int] | None = None) -> bool:
+    """Return True if an input of this shape may be shorter than the kernel, with these pads or the node's own.
+
+    The specification gives no result for such an input. onnxruntime computes one from a partial window.
+    """
+    spatial = itertools.chain((shape or ())[2:], itertools.repeat(None))
+    return any(window.may_overhang(size) for window, size in zip(_windows(pool, pads), spatial))
+
+
 @shape_rule("MaxPool", "AveragePool", "LpPool")
 def _pool(node: Node, given: Facts) -> Fact | None:
     shape, written = given[0].shape, node.attributes
     if not shape:
         return None
-    count, mode = len(shape) - 2, written.get("auto_pad", "NOTSET")
-    pads = written.get("pads", (0,) * 2 * count) if mode == "NOTSET" else (0,) * 2 * count
+    keeps_size = written.get("auto_pad", "NOTSET").startswith("SAME")
     result: list[Dim | None] = list(shape[:2])
-    for i, size in enumerate(shape[2:]):
-        stride, dilation = (written.get(name, (1,) * count)[i] for name in ("strides", "dilations"))
-        span = (written.get("kernel_shape", ())[i] - 1) * dilation + 1 - pads[i] - pads[i + count]
-        room = size - (1 if mode.startswith("SAME") else span)
+    for size, window in zip(shape[2:], _windows(node), strict=True):
         # onnx and onnxruntime count differently where a window starts in the padding, or is larger than the data.
-        doubtful = (written.get("ceil_mode") and stride > 1) or (mode.startswith("SAME") and dilation > 1)
-        fits = not isinstance(room, int) or room >= 0
-        result.append(sizes.floor_quotient(room, stride) + 1 if fits and not doubtful else None)
+        doubtful = (written.get("ceil_mode") and window.stride > 1) or (keeps_size and window.dilation > 1)
+        known = not doubtful and not window.may_overhang(size)
+        result.append(sizes.floor_quotient(size - window.span, window.stride) + 1 if known else None)
     return shaped(node, given[0].element, result)
 
 
