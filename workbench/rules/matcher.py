@@ -208,7 +208,7 @@ class Matcher:
     def _attribute(
         self, term: Call, name: str, wanted: Any, node: Node, states: Iterator[Alignment]
     ) -> Iterator[Alignment]:
-        found = node.attribute(name)
+        found = _attribute_of(node, name)
         for state in states:
             if found is UNKNOWN:
                 yield from self._with_mismatch(state, computed_settings(node, name)[0], term)
@@ -303,6 +303,17 @@ class Matcher:
             yield state.credited() if leaves else state
         elif self._mismatch_fits(state) and (mismatch := rest.mismatch(top)):
             yield from self._with_mismatch(state, mismatch[0], term, mismatch[1])
+
+
+def _attribute_of(node: Node, name: str) -> Any:
+    """Return an attribute in the form that a pattern compares, in which equal values mean the same."""
+    found = node.attribute(name)
+    if name == "axes" and node.op in operators.REDUCTIONS and found in (None, ()):
+        # Without axes one reduction covers all of them, and another none.
+        return () if node.attribute("noop_with_empty_axes") else None
+    if found is None and node.signature is None and (spec := operators.first_signature(node.op)):
+        return node.from_front(name, spec.defaults.get(name))
+    return found
 
 
 def _is_activation(value: Value, depth: int = 3) -> bool:

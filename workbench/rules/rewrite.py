@@ -19,6 +19,7 @@ from workbench.rules.pattern import Pattern
 from workbench.rules.protocol import Context, Pass, Target
 from workbench.rules.replacement import Builder, opset_blockers
 from workbench.rules.root_search import alignments
+from workbench.rules.safeguards import patch_blockers
 from workbench.rules.terms import Named, Operand, Role, Term, Variable, walk
 
 #: How far a near miss may be from the pattern.
@@ -158,7 +159,10 @@ class Rule(Pass):
         if not remaining:
             if edit is None:
                 raise RuleError("no replacement can be built, since the blockers leave part of it undefined")
-            proposal = Proposal(self.name, anchor, nodes, edit.finish(), self.exact, match.bindings)
+            patch = edit.finish()
+            remaining = () if waive else tuple(patch_blockers(model, patch, root, not self.exact))
+        if not remaining:
+            proposal = Proposal(self.name, anchor, nodes, patch, self.exact, match.bindings)
             proposal = replace(proposal, waived=tuple(blockers), state=model.state, consulted=tuple(model.consulted))
         near = (
             self._applies_to_target(context)

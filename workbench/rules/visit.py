@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -14,6 +14,7 @@ from workbench.rules.blockers import Blocked, Blocker
 from workbench.rules.findings import Finding, Proposal
 from workbench.rules.protocol import Context, Pass
 from workbench.rules.replacement import Builder, Replacements
+from workbench.rules.safeguards import patch_blockers
 from workbench.rules.terms import Operand, require_operator
 
 
@@ -23,6 +24,8 @@ class Draft:
 
     edit: Edit
     note: str = ""
+    #: False where this edit may change the rounding, although the pass's other edits do not.
+    exact: bool = True
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,15 @@ class Remote:
     blockers: Sequence[Blocker]
 
 
+@dataclass(frozen=True)
+class SameRounding:
+    """A replacement that rounds exactly as the old nodes did, from a pass whose other replacements may not."""
+
+    replacement: Operand | Replacements
+
+
 #: None where the node is no site; blockers; the replacement of its output; or replacements of several values.
-Answer: TypeAlias = "Operand | Replacements | Blocker | list[Blocker] | Remote | Draft"
+Answer: TypeAlias = "Operand | Replacements | Blocker | list[Blocker] | Remote | Draft | SameRounding"
 
 
 class Visitor(Pass):
@@ -50,17 +60,26 @@ class Visitor(Pass):
         return self.function(node, context) if self._wants_context else self.function(node)
 
     def look(self, node: Node | None, context: Context) -> Finding | None:
+        return self._visit(node, context, waived=False)
+
+    def examine(self, node: Node | None, context: Context, waive: Collection[Blocker] = ()) -> Finding | None:
+        return self._visit(node, context, waived=True) if waive else self.look(node, context)
+
+    def _visit(self, node: Node | None, context: Context, waived: bool) -> Finding | None:
         context.model.consulted.clear()
         try:
             answer = self._answer(node, context)
-            return None if answer is None else self._finding(node, answer, context)
+            return None if answer is None else self._finding(node, answer, context, waived)
         except Blocked as blocked:
             return self._blocked(node, blocked.blockers)
         except Exception:
             with self.blamed(node):
                 raise
 
-    def _finding(self, node: Node | None, answer: Any, context: Context) -> Finding:
+    def _finding(self, node: Node | None, answer: Any, context: Context, waived: bool) -> Finding:
+        changes_rounding = not self.exact
+        if isinstance(answer, SameRounding):
+            answer, changes_rounding = answer.replacement, False
         if isinstance(answer, Remote):
             return self._blocked(node, answer.blockers, near=False)
         if isinstance(answer, Blocker) or (isinstance(answer, list) and answer and isinstance(answer[0], Blocker)):
@@ -73,6 +92,8 @@ class Visitor(Pass):
             answer = Draft(Edit(context.model))
             Builder(context, answer.edit).replace(replacements)
         patch = answer.edit.finish()
+        if not waived and (blockers := patch_blockers(context.model, patch, node, changes_rounding)):
+            return self._blocked(node, blockers)
         nodes = [old for old in patch.deleted if old.op != "Constant"]
         nodes = nodes if node is None or node in nodes else [*nodes, node]
         proposal = Proposal(
@@ -80,7 +101,7 @@ class Visitor(Pass):
             node,
             tuple(nodes),
             patch,
-            self.exact,
+            self.exact and answer.exact,
             note=answer.note,
             state=context.model.state,
             consulted=tuple(context.model.consulted),
