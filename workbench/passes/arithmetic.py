@@ -17,7 +17,7 @@ from workbench.passes.fills import fill_of
 from workbench.rules.blockers import Blocker, Kind, escape
 from workbench.rules.protocol import Context
 from workbench.rules.terms import Operand, formula, like, op
-from workbench.rules.visit import Answer, Remote, visit
+from workbench.rules.visit import Answer, Remote, SameRounding, visit
 
 #: A factor beyond this, or below its inverse, may be meant to overflow or underflow.
 _LARGEST_SCALE = 2.0**20
@@ -58,13 +58,17 @@ def _divides(node: Node, link: _WithConstant) -> bool:
     return node.op == "Div" or link.x.source("Div") is not None
 
 
+def _is_power_of_two(k: Array) -> bool:
+    return bool((np.frexp(abs(k))[0] == 0.5).all())
+
+
 @visit("Mul", "Div")
 def merge_scales(node: Node) -> Answer:
-    """Merge two consecutive multiplications or divisions by constants into one Mul.
+    """Merge two consecutive multiplications or divisions by constants into one.
 
-    Multiplication is associative up to rounding. The pass holds back for integer division, which truncates, for
-    float16, which rounds after each node, and for constants so large or small that the first product might overflow or
-    underflow.
+    Multiplication is associative up to rounding. If one constant is a power of two, the other keeps its operator and
+    even the rounding stays. The pass holds back for integer division, which truncates, for float16, which rounds after
+    each node, and for constants so large or small that the first product might overflow or underflow.
     """
     second = _with_constant(node, "Mul", "Div")
     first = second and _with_constant(second.x.producer, "Mul", "Div")
@@ -78,6 +82,11 @@ def merge_scales(node: Node) -> Answer:
         if not ((abs(link.k) >= 1 / _LARGEST_SCALE) & (abs(link.k) <= _LARGEST_SCALE)).all():
             return Blocker(Kind.CONSTANT, node, "constants with a magnitude between 2**-20 and 2**20", formula(link.k))
     a, b = (link.k.astype(np.float64) ** link.sign for link in (first, second))
+    for power, other in ((first, second), (second, first)):
+        if _is_power_of_two(power.k):
+            if other.sign < 0 and not _is_power_of_two(other.k):
+                return SameRounding(op.Div(first.x, np.asarray(other.k / power.k.astype(np.float64) ** power.sign)))
+            return SameRounding(op.Mul(first.x, np.asarray(a * b)))
     return op.Mul(first.x, np.asarray(a * b))
 
 
@@ -126,7 +135,8 @@ def absorb_inverse(node: Node) -> Answer:
     cancel. The pass holds back if another node also reads the inverted value.
     """
     if node.op in ("Neg", "Not"):
-        return _negated(node.input, node.op)
+        twice = _negated(node.input, node.op)
+        return twice and SameRounding(twice)
     for index, value in enumerate(node.operands):
         others = node.operands[:index] + node.operands[index + 1 :]
         result: Operand = None
@@ -137,7 +147,9 @@ def absorb_inverse(node: Node) -> Answer:
         elif (node.op, index) == ("Where", 0) and (y := _negated(value, "Not")):
             result = op.Where(y, *others[::-1])
         if result is not None and not value.fact.fixed and value not in others:
-            return Remote([blocker]) if (blocker := escape(value, [node])) else result
+            if blocker := escape(value, [node]):
+                return Remote([blocker])
+            return result if node.op == "Mul" else SameRounding(result)
     return None
 
 
@@ -158,12 +170,13 @@ def remove_broadcast(node: Node, context: Context) -> Answer:
     """Skip an Expand, or an Unsqueeze of leading axes, before an operator that broadcasts by itself.
 
     The operator then does the same broadcast. The pass holds back unless the remaining operands still give the result
-    its full shape.
+    its full shape. The exponent of a Pow stays as it is, because a single exponent may round differently.
     """
     # Before opset 8 some of these operators do not broadcast.
     if context.model.opset < 8 or node.output.shape is None:
         return None
-    for index, value in enumerate(node.operands):
+    # Runtimes compute a power in another way if the exponent is a single number.
+    for index, value in enumerate(node.operands[:1] if node.op == "Pow" else node.operands):
         if found := _before_broadcast(value):
             others = [other.shape for place, other in enumerate(node.operands) if place != index]
             if sizes.broadcast(found[1], *others) == node.output.shape:

@@ -41,15 +41,17 @@ class _Unflattener:
             return None if term is None else (term, int(value.uses == 1) - int(term is not node.input))
         if not depth or value.uses > 1 or node.graph is not self.reshape.graph or not _works_per_matrix(node):
             return None
-        inner = [self.rebuilt(operand, depth - 1) for operand in node.operands]
-        found = [pair or self._as_leaf(operand) for pair, operand in zip(inner, node.operands)]
+        inner = [self.rebuilt(operand, depth - 1) if operand else None for operand in node.inputs]
+        found = [pair or self._as_leaf(operand) for pair, operand in zip(inner, node.inputs)]
         pairs = list(filter(None, found))
         if not any(inner) or len(pairs) < len(found):
             return None
         settings = _WITH_FOUR_AXES.get(node.op, {})
         return like(node, *(term for term, _ in pairs), **settings), sum(saved for _, saved in pairs)
 
-    def _as_leaf(self, value: Value) -> tuple[Operand, int] | None:
+    def _as_leaf(self, value: Value | None) -> tuple[Operand, int] | None:
+        if value is None:
+            return None, 0
         shape = value.shape
         if shape is not None and (len(shape) < 3 or shape[0] == 1):
             return value, 0

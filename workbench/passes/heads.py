@@ -37,7 +37,7 @@ def attention_groups(node: Node) -> Answer:
     q, k, v = node.operands[:3]
     keys, values = _ungrouped(k), _ungrouped(v)
     if keys and values and keys.shape and values.shape and keys.shape[1] == values.shape[1] and _has_no_cache(node):
-        return like(node, q, keys, values)
+        return like(node, q, keys, values, q_num_heads=None, kv_num_heads=None)
     return Remote([Blocker(Kind.OPERATOR, node, "K and V whose heads an Expand repeats", "others")])
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from onnx import TensorProto
 
 from workbench.graph import operators
@@ -158,7 +160,8 @@ def merge_clips(node: Node) -> Answer:
     """Merge two consecutive nodes among Relu, Clip, and Min or Max with a number into one.
 
     The first node's bounds are clipped by the second's, which is also right for ranges that do not overlap. An absent
-    bound stays absent. The pass holds back if a bound is computed or NaN, or if the first result has another reader.
+    bound stays absent. The pass holds back if a bound is computed or NaN, if an infinite bound meets a Clip that lacks
+    one, or if the first result has another reader.
     """
     outer = _bounds(node)
     first = outer and outer[0].source(*_CLIPS)
@@ -173,6 +176,9 @@ def merge_clips(node: Node) -> Answer:
     (x, low, high), (_, floor, ceiling) = inner, outer
     if any(bound != bound for bound in (low, high, floor, ceiling)):
         return Blocker(Kind.CONSTANT, node, "bounds that are numbers", "NaN")
+    has_open_clip = any(each.op == "Clip" and None in bounds for each, bounds in ((first, inner), (node, outer)))
+    if has_open_clip and any(bound in (math.inf, -math.inf) for bound in (low, high, floor, ceiling)):
+        return Blocker(Kind.CONSTANT, node, "finite bounds next to a Clip that lacks one", "an infinite bound")
     least = floor if low is None else _clipped(_clipped(low, None, high), floor, ceiling)
     most = ceiling if high is None else _clipped(high, floor, ceiling)
     # A Clip takes an absent bound for the largest finite number, where the others let an infinity through.

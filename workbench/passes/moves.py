@@ -8,8 +8,8 @@ from workbench.graph.data.dtypes import FLOATS, INTEGERS
 from workbench.graph.data.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.rules.blockers import Blocker, Kind, collect_blockers, computed_settings, escape, origin_of
-from workbench.rules.terms import Operand, like
-from workbench.rules.visit import Answer, Remote, visit
+from workbench.rules.terms import Operand, Term, like
+from workbench.rules.visit import Answer, Remote, SameRounding, visit
 
 _REARRANGING = ("Reshape", "Squeeze", "Unsqueeze", "Slice")
 #: Runtimes fuse an activation function into one of these, also after a bias or a BatchNormalization.
@@ -17,7 +17,7 @@ _FUSING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "Hardmax")
 
 
-def _swapped(first: Node, second: Node, blockers: list[Blocker | None]) -> Answer:
+def _swapped(first: Node, second: Node, blockers: list[Blocker | None]) -> Term | list[Blocker]:
     """Return the two nodes in the opposite order, or blockers if the value between them has another reader."""
     return collect_blockers(escape(first.output, [second]), *blockers) or like(first, like(second, first.input))
 
@@ -67,13 +67,14 @@ def _fuses_with(activation: Node) -> Node | None:
     return activation.input.source(*_FUSING)
 
 
-@visit(*_REARRANGING, exact=True)
+@visit(*_REARRANGING)
 def move_activation(node: Node) -> Answer:
     """Sink an elementwise activation below Reshape, Squeeze, Unsqueeze and Slice.
 
-    An elementwise function commutes with these operators; Softmax is not elementwise, and stays. The pass also holds
-    back if the activation function's result has another reader, or if the move would separate it from a Conv, Gemm or
-    MatMul that runtimes fuse it with.
+    An elementwise function commutes with these operators; Softmax is not elementwise, and stays. Below a Slice, a
+    function that runtimes approximate, such as Softplus, may round differently. The pass holds back if the activation
+    function's result has another reader, or if the move would separate it from a Conv, Gemm or MatMul that runtimes
+    fuse it with.
     """
     activation = _producer_among(node, *operators.ACTIVATIONS, "PRelu", *_ALONG_AN_AXIS)
     if activation is None:
@@ -86,7 +87,9 @@ def move_activation(node: Node) -> Answer:
     if partner := _fuses_with(activation):
         found = f"that runtimes fuse it with the {partner.op} {partner.label}"
         blockers.append(Blocker(Kind.GUARD, activation, "an activation that is free to move", found))
-    return _swapped(activation, node, blockers)
+    swapped = _swapped(activation, node, blockers)
+    may_round = node.op == "Slice" and activation.op in operators.APPROXIMATED
+    return swapped if isinstance(swapped, list) or may_round else SameRounding(swapped)
 
 
 def _dropped_axes(squeeze: Node) -> object:

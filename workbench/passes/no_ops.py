@@ -19,7 +19,7 @@ from workbench.passes.fills import fill_of
 from workbench.rules.blockers import Blocker, Kind, not_constant
 from workbench.rules.protocol import Context
 from workbench.rules.terms import op
-from workbench.rules.visit import Answer, Remote, visit
+from workbench.rules.visit import Answer, Remote, SameRounding, visit
 
 
 def _input_if(same: bool, node: Node, kind: Kind, expected: str, found: str) -> Answer:
@@ -167,7 +167,7 @@ def neutral_arithmetic(node: Node) -> Answer:
         found = [(kept, [other]) for kept, other in operand_orders(node) if fill_of(other) == _NEUTRAL[node.op]]
     for kept, others in found:
         if all(sizes.fits(other.shape, kept.shape) for other in others):
-            return kept
+            return SameRounding(kept)
     if found:
         kept, others = found[0]
         return Blocker(

@@ -200,7 +200,9 @@ def rms_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT) -> Rewr
 
 
 @rule
-def skip_layer_norm(x: Term, skip: Term, axes: Term, epsilon: Scalar, scale: Term, bias: Term = ABSENT) -> Rewrite:
+def skip_layer_norm(
+    x: Term, skip: Term, axes: Term, axis: Term, epsilon: Scalar, scale: Term, bias: Term = ABSENT
+) -> Rewrite:
     """With target="onnxruntime", fuse a residual Add and the layer normalisation after it into SkipLayerNormalization.
 
     The operator computes the same sum and normalisation. The rule holds back unless both addends have the same shape,
@@ -208,14 +210,13 @@ def skip_layer_norm(x: Term, skip: Term, axes: Term, epsilon: Scalar, scale: Ter
     """
 
     def last_axis_of_equals(
-        x: Value, skip: Value, mean: Value | None, scale: Value, bias: Value | None, root: Value
+        x: Value, skip: Value, mean: Value | None, axis: int | None, scale: Value, bias: Value | None
     ) -> Blocker | bool:
         if x.rank != 3 or x.shape != skip.shape or x.shape is None:
             return Blocker(
                 Kind.SHAPE, None, "two addends of one shape, of rank 3", f"{show(x.shape)} and {show(skip.shape)}", x
             )
-        node = root.source("LayerNormalization")
-        found = _axes(x, mean) if mean else tuple(range(node.attribute("axis") - 3, 0)) if node else ()
+        found = _axes(x, mean) if mean else () if axis is None else tuple(range(axis - 3, 0))
         if found != (-1,):
             return Blocker(Kind.ATTRIBUTE, None, "the last axis", f"axes={list(found or ())}")
         odd = [value for value in (scale, bias) if value and value.shape != x.shape[2:]]
@@ -227,7 +228,7 @@ def skip_layer_norm(x: Term, skip: Term, axes: Term, epsilon: Scalar, scale: Ter
     d = total - op.ReduceMean(total, axes=axes, keepdims=1).named("mean")
     return Rewrite(
         find=[
-            op.LayerNormalization(total, scale, bias, epsilon=epsilon),
+            op.LayerNormalization(total, scale, bias, axis=axis, epsilon=epsilon),
             d / op.Sqrt(op.ReduceMean(d**2, axes=axes, keepdims=1) + epsilon) * scale + bias,
         ],
         where=last_axis_of_equals,

@@ -25,6 +25,7 @@ from workbench.graph.data.facts import Fact, to_type
 from workbench.graph.data.tensors import Tensor
 from workbench.graph.edit import Edit
 from workbench.graph.from_proto import body_protos
+from workbench.graph.inference.shapes.windows import may_overhang
 from workbench.graph.nodes import Node, Value
 from workbench.graph.splice import constants, splice
 from workbench.rules.blockers import Blocked, Blocker, Kind
@@ -88,7 +89,9 @@ def _raised(context: Context, wanted: int) -> Answer:
         entry.version = entry.version if operators.standard(entry.domain) else wanted
     header.ir_version = max(header.ir_version, helper.find_min_ir_version_for([helper.make_opsetid("", wanted)], True))
     edit.claim_nothing()
-    return Draft(edit, f"opset {model.opset} → {wanted}")
+    # onnxruntime sums the windows of an AveragePool in another order from opset 19 on.
+    exact = not (model.by_op["AveragePool"] and model.opset < 19 <= wanted)
+    return Draft(edit, f"opset {model.opset} → {wanted}", exact)
 
 
 def _changes(op: str, old: int, new: int) -> bool:
@@ -112,11 +115,16 @@ def _type_and_rank(fact: Fact) -> Fact:
 def _raise_node(node: Node, wanted: int, edit: Edit, context: Context) -> None:
     opset, given = context.model.opset, node.input_facts
     result = [node]
+    if node.signature is None:
+        _require_still_loads(node, wanted, context)
     if _changes(node.op, opset, wanted):
         _require_same_meaning(node, opset, wanted)
         flattened = node.op in _SOFTMAXES and opset < 13 <= wanted
         if flattened and node.attribute("axis") in (-1, (node.input.rank or 0) - 1):
             converted: GraphProto | None = GraphProto(node=[helper.make_node(node.op, ["i0"], ["o0"], axis=-1)])
+        elif node.op == "MeanVarianceNormalization" and "axes" not in node.attributes:
+            # From opset 13 on, onnx's checker refuses this operator unless its default is written out.
+            converted = GraphProto(node=[helper.make_node(node.op, ["i0"], ["o0"], axes=node.attribute("axes"))])
         elif node.bodies or _needs_no_conversion(node.op, opset, wanted):
             converted = None
         else:
@@ -131,6 +139,15 @@ def _raise_node(node: Node, wanted: int, edit: Edit, context: Context) -> None:
         if context.runtime.has_kernel(new, facts, wanted) is False and context.runtime.has_kernel(node, given):
             types = "".join(f" for {type_name(fact.element)}" for fact in given[:1])
             raise _CannotConvert(f"that onnxruntime has no {new.op} kernel{types} there; try a lower opset")
+
+
+def _require_still_loads(node: Node, wanted: int, context: Context) -> None:
+    """Refuse a node that onnx does not specify at the model's opset, if onnxruntime runs it only at that opset."""
+    spec, runtime, given = operators.signature("", node.op, wanted), context.runtime, node.input_facts
+    if spec and (foreign := node.attributes.keys() - spec.defaults.keys()):
+        raise _CannotConvert(f"the attribute {min(foreign)!r}, which the standard operator of that name lacks")
+    if runtime.has_kernel(node, given) and not runtime.has_kernel(node, given, wanted):
+        raise _CannotConvert("an experimental operator that onnxruntime does not load there; try a lower opset")
 
 
 def _with_explicit_defaults(node: Node, opset: int) -> bytes:
@@ -154,6 +171,12 @@ def _require_same_meaning(node: Node, old: int, new: int) -> None:
         scales = node.operands[1].constant
         if scales is None or (scales < 1).any():
             raise _CannotConvert("that it may shrink an axis, which later opsets round differently")
+    counts_pads = node.op == "AveragePool" and old < 19 <= new and node.attribute("count_include_pad")
+    if counts_pads and may_overhang(node, node.input.shape):
+        raise _CannotConvert(
+            "that its input may be shorter than its kernel, which onnxruntime averages differently from opset 19 on; "
+            "fix the input's shape, or try opset 18"
+        )
     if node.attributes.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn" and new >= 13:
         raise _CannotConvert("the mode tf_half_pixel_for_nn, which later opsets lack")
 

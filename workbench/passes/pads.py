@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.graph.data.dtypes import Array
+from workbench.graph.data.dtypes import FLOATS, Array
 from workbench.graph.data.facts import show
+from workbench.graph.inference.shapes.windows import may_overhang
 from workbench.graph.nodes import Value
 from workbench.graph.operands import maker
 from workbench.rules.blockers import Blocker, Kind
@@ -77,15 +78,18 @@ def _never_negative(value: Value) -> bool:
     clipped = bounds[0] is not None and all(
         bound is None or (isinstance(bound, int | float) and bound >= 0) for bound in bounds
     )
-    return clipped or value.source("Relu", "Sigmoid", "Abs", "HardSigmoid") is not None
+    # The Abs of the lowest integer is negative.
+    sources = ("Relu", "Sigmoid", "HardSigmoid", *(["Abs"] if value.element in FLOATS else []))
+    return clipped or value.source(*sources) is not None
 
 
 @rule
 def pad_pool(x: Term, pads: Term, fill: Term, axes: Term) -> Rewrite:
     """Fold a Pad into the `pads` of the AveragePool or MaxPool after it.
 
-    An AveragePool is set to count the padded zeros. A MaxPool ignores its own padding, so the rule holds back unless
-    the fill value can never be the maximum: -inf, or 0 after an operator whose results are never negative.
+    An AveragePool is set to count the padded zeros, so the rule holds back if its padded input may be shorter than the
+    kernel. A MaxPool ignores its own padding, so the rule holds back unless the fill value can never be the maximum:
+    -inf, or 0 after an operator whose results are never negative.
     """
 
     def same_windows(x: Value, padded: Value, pads: tuple[int, ...], fill: Any, root: Value) -> Blocker | bool:
@@ -106,6 +110,9 @@ def pad_pool(x: Term, pads: Term, fill: Term, axes: Term) -> Rewrite:
         total = _total_pads(padded, pads, root) if spatial_padding(padded, pads, root) is True else []
         if any(pad >= size for pad, size in zip(total, node.attribute("kernel_shape") * 2)):
             return Blocker(Kind.ATTRIBUTE, node, "pads smaller than the kernel", f"pads={total}")
+        if node.op == "AveragePool" and total and may_overhang(node, x.shape, total):
+            # The partial window would be divided by another count.
+            return Blocker(Kind.SHAPE, node, "an input that is never shorter than the kernel", show(x.shape), x)
         return True
 
     padded = _padded(x, pads, fill, axes)

@@ -9,7 +9,7 @@ from workbench.graph.nodes import Node, Value
 from workbench.passes.transposes import ELEMENTWISE, transposed
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.terms import Operand, like
-from workbench.rules.visit import Answer, Remote, visit
+from workbench.rules.visit import Answer, Remote, SameRounding, visit
 
 _MAX_GROUP = 500
 
@@ -126,9 +126,9 @@ def sink_transposes(node: Node) -> Answer:
     """Sink Transposes through a connected group of elementwise operators, where that leaves fewer of them.
 
     The group then works in the layout from before the Transposes, with its constants transposed to match. This cancels
-    the NHWC pairs of TensorFlow exports. Concat and Pad can be part of the group. A reduction can absorb a remaining
-    Transpose, which is the only case that may change the rounding. The pass holds back if the other layout needs as
-    many Transposes.
+    the NHWC pairs of TensorFlow exports. Concat and Pad can be part of the group, and a reduction can absorb a
+    remaining Transpose. Only that reduction, and functions that runtimes approximate, may round differently. The pass
+    holds back if the other layout needs as many Transposes.
     """
     perm = node.attribute("perm")
     if perm is None or node.output.fact.fixed or node.output.rank != len(perm):
@@ -140,4 +140,6 @@ def sink_transposes(node: Node) -> Answer:
     if saved <= 0 or not replacements:
         found = f"{-saved} more" if saved else "as many"
         return Remote([Blocker(Kind.GUARD, node, "fewer Transposes in the other layout", found)])
-    return replacements
+    reduces = any(value.producer and value.producer.op in operators.REDUCTIONS for value in replacements)
+    approximates = any(member.op in operators.APPROXIMATED for member in group.nodes)
+    return replacements if reduces or approximates else SameRounding(replacements)
