@@ -60,6 +60,7 @@ def test_grouped_heads_drop_the_old_head_counts():
     [
         (7, "Affine<alpha=2.0, beta=1.0>"),
         (7, "MeanVarianceNormalization<across_channels=1>"),
+        (7, "MeanVarianceNormalization"),
         (9, "MeanVarianceNormalization"),
     ],
 )

@@ -143,9 +143,9 @@ def _raise_node(node: Node, wanted: int, edit: Edit, context: Context) -> None:
 
 def _require_still_loads(node: Node, wanted: int, context: Context) -> None:
     """Refuse a node that onnx does not specify at the model's opset, if onnxruntime runs it only at that opset."""
-    spec, runtime, given = operators.signature("", node.op, wanted), context.runtime, node.input_facts
-    if spec and (foreign := node.attributes.keys() - spec.defaults.keys()):
-        raise _CannotConvert(f"the attribute {min(foreign)!r}, which the standard operator of that name lacks")
+    runtime, given = context.runtime, node.input_facts
+    if node.op == "MeanVarianceNormalization" and context.model.opset < 9 <= wanted:
+        raise _CannotConvert("the experimental operator of that name, whose attributes and axes differ from opset 9's")
     if runtime.has_kernel(node, given) and not runtime.has_kernel(node, given, wanted):
         raise _CannotConvert("an experimental operator that onnxruntime does not load there; try a lower opset")
 
