@@ -132,6 +132,8 @@ def _raise_node(node: Node, wanted: int, edit: Edit, context: Context) -> None:
         elif node.op == "MeanVarianceNormalization" and "axes" not in node.attributes:
             # From opset 13 on, onnx's checker refuses this operator unless its default is written out.
             converted = GraphProto(node=[helper.make_node(node.op, ["i0"], ["o0"], axes=node.attribute("axes"))])
+        elif node.op == "AveragePool" and opset < 19 <= wanted and _may_count_overhang(node):
+            converted = _pool_over_whole_kernel(node)
         elif node.bodies or _needs_no_conversion(node.op, opset, wanted):
             converted = None
         else:
@@ -146,6 +148,32 @@ def _raise_node(node: Node, wanted: int, edit: Edit, context: Context) -> None:
         if context.runtime.has_kernel(new, facts, wanted) is False and context.runtime.has_kernel(node, given):
             types = "".join(f" for {type_name(fact.element)}" for fact in given[:1])
             raise _CannotConvert(f"that onnxruntime has no {new.op} kernel{types} there; try a lower opset")
+
+
+def _may_count_overhang(pool: Node) -> bool:
+    return bool(pool.attribute("count_include_pad")) and may_overhang(pool, pool.input.shape)
+
+
+def _pool_over_whole_kernel(pool: Node) -> GraphProto:
+    """Return an AveragePool, and a factor that is exactly 1 unless its input is shorter than its kernel.
+
+    For such an input onnxruntime divides by the whole kernel up to opset 18, and from 19 on by the part that fits.
+    """
+    kernel = np.array(pool.attribute("kernel_shape"), np.float32)
+    pads = pool.attribute("pads") if pool.attribute("auto_pad") == "NOTSET" else None
+    padding = np.array(pads or [0] * 2 * len(kernel), np.float32).reshape(2, -1).sum(axis=0)
+    nodes = [
+        NodeProto(op_type=pool.op, input=["i0"], output=["pooled"], attribute=pool.proto.attribute),
+        helper.make_node("Shape", ["i0"], ["sizes"], start=2),
+        helper.make_node("CastLike", ["sizes", "i0"], ["lengths"]),
+        helper.make_node("Add", ["lengths", "padding"], ["padded"]),
+        helper.make_node("Min", ["padded", "kernel"], ["inside"]),
+        helper.make_node("Div", ["inside", "kernel"], ["shares"]),
+        helper.make_node("ReduceProd", ["shares"], ["share"], keepdims=0),
+        helper.make_node("Mul", ["pooled", "share"], ["o0"]),
+    ]
+    constants = [numpy_helper.from_array(kernel, "kernel"), numpy_helper.from_array(padding, "padding")]
+    return GraphProto(node=nodes, initializer=constants)
 
 
 def _require_still_loads(node: Node, wanted: int, context: Context) -> None:
@@ -178,12 +206,6 @@ def _require_same_meaning(node: Node, old: int, new: int) -> None:
         scales = node.operands[1].constant
         if scales is None or (scales < 1).any():
             raise _CannotConvert("that it may shrink an axis, which later opsets round differently")
-    counts_pads = node.op == "AveragePool" and old < 19 <= new and node.attribute("count_include_pad")
-    if counts_pads and may_overhang(node, node.input.shape):
-        raise _CannotConvert(
-            "that its input may be shorter than its kernel, which onnxruntime averages differently from opset 19 on; "
-            "fix the input's shape, or try opset 18"
-        )
     if node.attributes.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn" and new >= 13:
         raise _CannotConvert("the mode tf_half_pixel_for_nn, which later opsets lack")
 

@@ -60,6 +60,11 @@ class Pass(display.Shown, ABC):
         self.name: str = name or function.__name__
         self.doc = inspect.cleandoc(function.__doc__ or "")
 
+    @property
+    def is_shipped(self) -> bool:
+        """Whether it is one of the workbench's own passes, which promise to be sound with the check off."""
+        return str(getattr(self.function, "__module__", "")).startswith(("workbench.passes.", "workbench.ort."))
+
     def __repr__(self) -> str:
         return f"<Pass {self.name}: {self.summary}>"
 

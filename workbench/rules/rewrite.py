@@ -160,7 +160,9 @@ class Rule(Pass):
             if edit is None:
                 raise RuleError("no replacement can be built, since the blockers leave part of it undefined")
             patch = edit.finish()
-            remaining = () if waive else tuple(patch_blockers(model, patch, root, not self.exact))
+            remaining = tuple(
+                patch_blockers(model, patch, root, not self.exact) if self.is_shipped and not waive else ()
+            )
         if not remaining:
             proposal = Proposal(self.name, anchor, nodes, patch, self.exact, match.bindings)
             proposal = replace(proposal, waived=tuple(blockers), state=model.state, consulted=tuple(model.consulted))

@@ -1,4 +1,7 @@
-"""The conditions that every patch of a rule or a visitor must meet, whatever the pass itself has tested."""
+"""The conditions that every patch of a shipped pass must meet, whatever the pass itself has tested.
+
+A user's own pass is not held to them: it fires where its author says, and the check shows what comes of that.
+"""
 
 from __future__ import annotations
 

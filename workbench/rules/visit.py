@@ -92,7 +92,11 @@ class Visitor(Pass):
             answer = Draft(Edit(context.model))
             Builder(context, answer.edit).replace(replacements)
         patch = answer.edit.finish()
-        if not waived and (blockers := patch_blockers(context.model, patch, node, changes_rounding)):
+        if (
+            self.is_shipped
+            and not waived
+            and (blockers := patch_blockers(context.model, patch, node, changes_rounding))
+        ):
             return self._blocked(node, blockers)
         nodes = [old for old in patch.deleted if old.op != "Constant"]
         nodes = nodes if node is None or node in nodes else [*nodes, node]

@@ -17,6 +17,7 @@ from workbench.graph.data import sizes
 from workbench.graph.data.facts import Fact, show
 from workbench.graph.from_proto import body_protos
 from workbench.graph.inference import infer
+from workbench.graph.metadata import declarations
 from workbench.graph.model import Model
 from workbench.graph.nodes import Graph, Node
 from workbench.graph.patch import Patch
@@ -142,7 +143,7 @@ def _write_outline(graph: Graph, patch: Patch, into: GraphProto) -> None:
     """Write the graph as it would be after the patch, without the data of its weights."""
     into.input.extend(graph.proto.input if graph.parent else graph.model.header.graph.input)
     into.output.extend(graph.proto.output)
-    into.value_info.extend(graph.proto.value_info)
+    into.value_info.extend(declarations.corrected(graph, "value_info"))
     for item in (*graph.initializers.values(), *patch.added_initializers):
         if item.tensor and item.value.graph is graph:
             tensor, stored = item.tensor, into.initializer.add()

@@ -17,7 +17,7 @@ SHAPES = {
     "y = Concat<axis=-1>(x, x)": "(N, 8, 2*S)",
     "y = Slice(x, [0], [4], [2])": "(N, 8, min(4,S))",
     "y = Pad(x, [0, 0, 1, 0, 0, 2])": "(N, 8, S+3)",
-    "y = Conv<strides=[2], pads=[1,1]>(x, W)": "(N, 4, div(S+1,2))",
+    "y = MaxPool<kernel_shape=[3], strides=[2], pads=[1,1]>(x)": "(N, 8, div(S+1,2))",
     "y = MaxPool<kernel_shape=[2], strides=[2]>(x)": "(N, 8, div(S,2))",
     "y = Resize(x, , [1.0, 1.0, 2.0])": "(N, 8, 2*S)",
     "a, y = Split<axis=1>(x, [3, 5])": "(N, 5, S)",

@@ -30,8 +30,11 @@ def declared(graph: Graph, field: str) -> list[ValueInfoProto]:
 
 def to_write(graph: Graph, field: str) -> list[ValueInfoProto]:
     """Return the entries to save. Any step may make one stale, so they are corrected once a step has been made."""
-    if graph.model.state is graph.model:
-        return declared(graph, field)
+    return declared(graph, field) if graph.model.state is graph.model else corrected(graph, field)
+
+
+def corrected(graph: Graph, field: str) -> list[ValueInfoProto]:
+    """Return the entries, with each stale one corrected or left out."""
     pairs = _with_corrections(graph, field)
     return [new or old for old, new in pairs if new is None or field != "value_info" or len(new.ListFields()) > 1]
 
