@@ -101,7 +101,7 @@ def test_a_transposed_convolution_has_the_size_that_it_asks_for():
 CLIPS = ["Relu({})", "Clip({})", "Clip({}, -0.5)", "Clip({}, , 2.0)", "Max({}, -inf)", "Clip({}, -inf, inf)"]
 
 
-@pytest.mark.parametrize("first, second", itertools.permutations(CLIPS, 2))
+@pytest.mark.parametrize("first, second", list(itertools.permutations(CLIPS, 2)))
 def test_merged_clips_treat_infinities_alike(first, second):
     model, _ = graph(f"(float[N] x) => (y) {{ a = {first.format('x')}  y = {second.format('a')} }}")
     assert_sound(model, [{"x": np.array([-np.inf, -1, 0, 7, np.inf, np.nan], np.float32)}], ["merge_clips"])

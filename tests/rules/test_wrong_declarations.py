@@ -59,7 +59,7 @@ def test_the_blocker_quotes_the_checker():
 
 
 @pytest.mark.parametrize(
-    "output, declared", [("float[2,2,3] y", ""), ("float[2,-1,3] y", ", int64[5] s")], ids=["right", "invalid already"]
+    "output, declared", [("float[2,2,3] y", ""), ("int64[2,-1,3] y", "")], ids=["right", "invalid already"]
 )
 def test_other_models_are_optimised(output, declared):
     with wb.Session(model_of(output, declared, f"{RESHAPE}  y = Neg(r)"), check="off") as session:

@@ -34,6 +34,8 @@ _LARGEST_PROBE = 2**20
 #: Lengths at which late rows of position tables are read.
 _LONG = (33, 130)
 _LONGEST = 4096
+#: What fresh draws are multiplied by. Their number is odd, so that each meets draws of both signs and of one.
+_FACTORS = (1, 4, -4, 10, -10, 40, -40)
 
 
 def thresholds(nodes: Iterable[Node]) -> list[float]:
@@ -216,11 +218,15 @@ class FeedMaker:
         return self._resized(base, wishes)
 
     def _more_of_the_same(self, samples: Sequence[Feed]) -> Iterator[Probe]:
-        """Draw fresh data, and try long sequences."""
-        yield from self._resized(samples[0], self._stretched(_LONG))
+        """Try long sequences and large images, and draw fresh data at several scales and of either sign."""
+        wishes = list(self._stretched(_LONG))
+        yield from self._resized(samples[0], [*wishes, {name: 2 * _LONG[0] for wish in wishes for name in wish}])
+        free = self._keys(each for each in self._required if each.is_float and _is_data(each))
         for number in range(len(_SAMPLES), 4 * _MOST):
             chosen = wished_sizes(self.inputs, 1, 4) | sizes_in(self.inputs, samples[number % len(samples)])
-            yield Probe("further random values", self._made_up(chosen, number, self._length(chosen, 4), {}))
+            feed, factor = self._made_up(chosen, number, self._length(chosen, 4), {}), _FACTORS[number % len(_FACTORS)]
+            scaled = {key: np.asarray((abs(feed[key]) if number % 2 else feed[key]) * factor) for key in free}
+            yield Probe("further random values", {**feed, **scaled})
 
     def _stretched(self, lengths: Iterable[int]) -> Iterator[Sizes]:
         """Yield wishes with one axis, other than a first one, at each of these lengths."""
