@@ -10,6 +10,8 @@ import onnxruntime
 
 DATA = Path(__file__).parent / "data"
 TARGETS = json.loads((DATA / "models" / "targets.json").read_text())
+#: Those models, and the decoders with a cache, the diffusion block and the detector.
+EXPORTS = [*TARGETS, *sorted(f"modern/{path.stem}" for path in (DATA / "models" / "modern").glob("*.onnx"))]
 TRAPS = sorted(path.stem for path in (DATA / "traps").glob("*.onnxtxt"))
 
 

@@ -11,21 +11,18 @@ from workbench.check.allowances import model_tolerance
 from workbench.check.captured import key_of
 from workbench.check.feeds.maker import FeedMaker
 from workbench.check.feeds.variations import Feed
-from workbench.check.models import jobs
 from workbench.check.models.reference import Questions, Reference
-from workbench.check.models.search import Names, Search
+from workbench.check.models.search import Names
 from workbench.check.models.snapshot import Snapshot, as_saved
 from workbench.check.regions.between_models import Doubt, examine_changes
 from workbench.check.regions.runner import Pending, settled
 from workbench.check.regions.sides import sides_of
 from workbench.check.regions.trial import Outcome
 from workbench.check.verdict import Check, Clues, Verdict
-from workbench.errors import WorkbenchError
 from workbench.graph.model import Model
 from workbench.graph.nodes import Graph, Node, Value
 from workbench.graph.patch import Patch
 from workbench.worker.client import Runtime
-from workbench.worker.execute import Program
 from workbench.worker.process import RunError
 
 _NAMES = Names("the original model", "the model", "the model's outputs")
@@ -127,7 +124,7 @@ class Checker:
         saved, relative = as_saved(bare, self.model), model_tolerance(self.model)
         search = self._reference.search(saved, relative, ops, questions or Questions(), against)
         old = (against or self._reference.original).saved_program
-        return Pending(None, lambda: _run_as_saved(search, old, bare))
+        return Pending(None, lambda: search.run_as_saved(old, bare))
 
 
 def _doubts(steps: Sequence[tuple[str, Patch, Check]]) -> Iterator[Doubt]:
@@ -137,20 +134,3 @@ def _doubts(steps: Sequence[tuple[str, Patch, Check]]) -> Iterator[Doubt]:
             yield Doubt(f"{name} failed its own check: {check.reason}", clues)
         elif check.inconclusive:
             yield Doubt(f"{name} is unchecked: {check.reason}", clues)
-
-
-def _run_as_saved(search: Search, old_as_saved: Program, bare: Program) -> Check:
-    """Run a search. If onnxruntime refuses the old model's declarations too, the new ones are no step's fault."""
-    check = search.run()
-    if check.verdict is not Verdict.FAIL or check.counterexample is None or not all(o.agrees for o in check.outputs):
-        return check
-    try:
-        refusal = search.runtime.call(jobs.error_of, old_as_saved, check.counterexample)
-    except WorkbenchError:
-        return check
-    if not refusal:
-        return check
-    check = replace(search, pair=replace(search.pair, new=bare)).run()
-    if check.verdict is not Verdict.PASS:
-        return check
-    return Check(Verdict.UNCHECKED, f"onnxruntime refuses the declared types, as it does in the original: {refusal}")

@@ -12,6 +12,7 @@ from workbench.check.feeds.variations import Feed
 from workbench.check.models import jobs
 from workbench.check.models.reference import Questions, Reference
 from workbench.check.models.search import Names
+from workbench.check.models.snapshot import as_saved
 from workbench.check.regions.between_models import Findings, examine_changes
 from workbench.check.verdict import Check, Difference, Verdict
 from workbench.compare.interfaces import counterparts
@@ -74,10 +75,10 @@ class OutputComparison:
             else:
                 found = examine_changes(reference.regions, self._first, self._pairs, relative)
             ops = [op for op, nodes in self._second.by_op.items() if nodes]
-            search = reference.search(
-                second, relative, ops, Questions(True, found.doubts, reference.tripwires(found.bodies))
-            )
-            return replace(search, pair=replace(search.pair, renamed=self._renamed)).run()
+            questions = Questions(True, found.doubts, reference.tripwires(found.bodies))
+            search = reference.search(as_saved(second, self._second), relative, ops, questions)
+            search = replace(search, pair=replace(search.pair, renamed=self._renamed))
+            return search.run_as_saved(reference.original.saved_program, second)
         finally:
             reference.release()
 

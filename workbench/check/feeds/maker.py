@@ -219,8 +219,7 @@ class FeedMaker:
 
     def _more_of_the_same(self, samples: Sequence[Feed]) -> Iterator[Probe]:
         """Try long sequences and large images, and draw fresh data at several scales and of either sign."""
-        wishes = list(self._stretched(_LONG))
-        yield from self._resized(samples[0], [*wishes, {name: 2 * _LONG[0] for wish in wishes for name in wish}])
+        yield from self._resized(samples[0], [*self._stretched(_LONG), wished_sizes(self._required, 1, 64, spread=0)])
         free = self._keys(each for each in self._required if each.is_float and _is_data(each))
         for number in range(len(_SAMPLES), 4 * _MOST):
             chosen = wished_sizes(self.inputs, 1, 4) | sizes_in(self.inputs, samples[number % len(samples)])
@@ -229,9 +228,10 @@ class FeedMaker:
             yield Probe("further random values", {**feed, **scaled})
 
     def _stretched(self, lengths: Iterable[int]) -> Iterator[Sizes]:
-        """Yield wishes with one axis, other than a first one, at each of these lengths."""
-        later = [name for name, size in wished_sizes(self._required, 0, 1).items() if size][:_MOST]
-        return ({name: length} for length in dict.fromkeys(lengths) for name in later)
+        """Yield wishes with one axis at each of these lengths. First axes, which are usually the batch, come last."""
+        is_later = wished_sizes(self._required, 0, 1)
+        names = sorted(is_later, key=lambda name: not is_later[name])[:_MOST]
+        return ({name: length} for length in dict.fromkeys(lengths) for name in names)
 
     def _resized(self, base: Feed, wishes: Iterable[Sizes]) -> Iterator[Probe]:
         """Make up a feed for each wish, at the nearest sizes that the constraints allow."""

@@ -135,10 +135,10 @@ def moderate(base: Feed, names: Sequence[str]) -> Iterator[Probe]:
 
 
 def around(base: Feed, names: Sequence[str], numbers: Sequence[float]) -> Iterator[Probe]:
-    """Fill the named inputs with each number, and with one on either side of it."""
+    """Fill the named inputs with each number, and with larger ones of either sign."""
     narrow = any(base[name].dtype == np.float16 for name in names)
     limit = _LARGEST_EDGE[1] if narrow else 1e15
-    fills = (fill for n in numbers if abs(n) <= limit for fill in (n, n + 1 + abs(n), n - 1 - abs(n)))
+    fills = (fill for n in numbers if abs(n) <= limit for fill in (n, 2 * abs(n) + 1, -2 * abs(n) - 1))
     for fill in dict.fromkeys(fills if names else ()):
         yield Probe(f"values that are all {fill:g}", filled(base, names, fill))
 

@@ -63,6 +63,25 @@ class Search:
         finally:
             player.close()
 
+    def run_as_saved(self, old_as_saved: Program, bare: Program) -> Check:
+        """Run a search whose new side has the declared types of its file. `bare` is the new side without them.
+
+        If onnxruntime refuses the old model's declarations as well, the new model is not to blame for its own.
+        """
+        check = self.run()
+        if check.counterexample is None or not all(output.agrees for output in check.outputs):
+            return check
+        try:
+            refusal = self.runtime.call(jobs.error_of, old_as_saved, check.counterexample)
+        except WorkbenchError:
+            return check
+        if not refusal:
+            return check
+        if (check := replace(self, pair=replace(self.pair, new=bare)).run()).verdict is not Verdict.PASS:
+            return check
+        reason = f"onnxruntime refuses the declared types, as it does in {self.names.old}: {refusal}"
+        return Check(Verdict.UNCHECKED, reason)
+
     def _feeds(self, tally: Tally, player: _Player) -> Iterator[tuple[Probe, Hashable]]:
         yield from ((Probe(SAMPLE, feed), (self.key, number)) for number, feed in enumerate(self.samples))
         probes = self.probes()

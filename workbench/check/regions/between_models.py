@@ -148,9 +148,11 @@ class _Examination:
             header = self._pairs.second.model.header
             new = cut(header, [forward[v] for v in outputs], lambda v: producer(v, backward.get(v)))
             mine, theirs = set(old.variables), {backward.get(value, value) for value in new.variables}
-            # An input that only one side reads must not be varied apart from the others that it is computed from.
+            # An input that only one side reads must not be varied apart from others that it is related to.
             sources = mine | theirs | {value for node in old.nodes for value in node.results}
             related = {found for value in mine ^ theirs for found in _path_from(sources, value)} - opened
+            if not related and (lonely := {value for value in mine ^ theirs if value.element in FLOATS}):
+                related = {found for value in mine & theirs for found in _path_from(lonely, value)} - opened
             if not related:
                 return Sides(old, new, {value: backward[value] for value in new.variables if value in backward})
             opened |= related

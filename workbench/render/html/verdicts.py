@@ -11,7 +11,6 @@ from workbench.check.verdict import Check, Difference, Verdict
 from workbench.render.labels import clip, short_name
 from workbench.render.markup import Child, Markup, grid, join, tag
 from workbench.session.history import Decision, Step
-from workbench.words import count
 
 _SIGNS = {"pass": "✓", "fail": "✕", "unchecked": "?", "checking": "…"}
 _ROWS = 24
@@ -71,11 +70,10 @@ def _number(value: Any) -> str:
 
 def check_section(title: str, check: Check) -> Markup:
     outputs = sorted(check.outputs, key=lambda output: -output.severity)[:_ROWS]
-    runs = check.runs > 0 and tag("span.wb-faint", f"on {count(check.runs, 'input')}")
     return tag(
         "section.wb-check",
-        tag("h4", title, pill(check.verdict), runs),
-        (check.verdict is not Verdict.PASS or not outputs) and tag("p", check.reason),
+        tag("h4", title, pill(check.verdict)),
+        tag("p.wb-faint" if check.verdict is Verdict.PASS else "p", check.reason),
         bool(outputs) and grid(("Output", "Error", "Tolerance", ""), map(_output, outputs)),
         check.verdict is Verdict.FAIL and _failure(check),
     )
