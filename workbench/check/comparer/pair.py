@@ -93,6 +93,8 @@ class Comparer:
         #: The results of the old and of the new side on the latest feed.
         self.want: list[Any] = []
         self.got: list[Any] = []
+        #: The outputs that have been found to differ from run to run.
+        self._random: set[int] = set()
 
     @cached_property
     def old(self) -> Compiled:
@@ -125,12 +127,16 @@ class Comparer:
         reruns, differences, evidence = None, [], []
         for index, output in enumerate(self.pair.outputs):
             found, worth = Difference(output.name), evidence_of(want[index])
-            if not tolerance.identical(want[index], self.got[index]):
+            if index in self._random:
+                found = Difference(output.name, random=True)
+            elif not tolerance.identical(want[index], self.got[index]):
                 found = tolerance.compare(output.name, want[index], self.got[index], self.pair.relative)
             if not found.agrees:
                 reruns = reruns or _Reruns(self, feed)
                 found, is_sharp = self._second_look(found, index, want[index], reruns, probe.label == EDGES)
                 worth = worth if is_sharp else Evidence(Blind.NOISY)
+            if found.random:
+                self._random.add(index)
             differences.append(found)
             evidence.append(Evidence(None) if output.always_empty else worth)
         return Round(tuple(differences), tuple(evidence))

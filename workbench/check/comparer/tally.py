@@ -92,7 +92,7 @@ class Tally:
         if 0 in inputs:
             unseen = self._outputs[inputs.index(0)]
             causes = [*(blind for blind, _ in unseen.blind.most_common()), *["always the same"] * bool(unseen.counted)]
-            reason = f"nothing was compared: on {count(self.runs, 'input')}, {unseen.worst.name!r} was"
+            reason = f"no input counts: on {count(self.runs, 'input')}, {unseen.worst.name!r} was"
             return Check(Verdict.UNCHECKED, f"{reason} {', or '.join(causes)}", worst, None, self.runs)
         error, fewest = max((found.error for found in worst), default=0.0), min(inputs, default=self.runs)
         how = f"agree within {error:.2g}" if error else "are identical"
