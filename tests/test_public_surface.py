@@ -14,7 +14,7 @@ from workbench.cli.parser import command_parser
 
 #: The parameters of each function. Those after a star are given by keyword.
 CALLS = {
-    "Session": "model passes * feeds opset target check shapes custom_ops time_limit",
+    "Session": "model passes * feeds opset target check shapes custom_ops time_limit freeze values skip",
     "Session.accept": "self proposal * force",
     "Session.reject": "self proposal",
     "Session.goto": "self count",
@@ -42,7 +42,7 @@ CALLS = {
 }
 
 RUNNING = "--json --feeds --custom-ops --time-limit"
-CHOOSING = f"{RUNNING} --shape --passes --opset --target"
+CHOOSING = f"{RUNNING} --shape --passes --opset --target --freeze --set --skip"
 OPTIONS = {
     "lab": "--dir",
     "optimize": f"{CHOOSING} -o --output --report --check --trace",
@@ -62,7 +62,7 @@ move_activation move_cast move_transpose neutral_arithmetic norm_affine open_seq
 remove_cast remove_identity remove_no_op remove_scatter remove_size_limit reshape_rest reshape_target rms_norm
 scale_matmul simplify_sizes sink_transposes skip_layer_norm slices_to_split softmax split_concat split_sequence
 squeeze_activation sum_to_add sum_to_mean swish transpose_gemm unflatten_batch unflatten_matmul unused_initializers
-zero_state
+zero_state failing_branch stale_declarations
 """
 
 

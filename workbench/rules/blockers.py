@@ -51,6 +51,8 @@ class Blocker:
     opset: int | None = None
     #: Whether it would disappear with target="onnxruntime".
     other_target: bool = False
+    #: "file.py:LINE" of the guard or condition that said no, if there is one.
+    source: str | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         # The authors of passes give a kind as a string, and what they expected and found as anything printable.

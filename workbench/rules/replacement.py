@@ -263,4 +263,4 @@ def _require_valid(node: Node, spec: operators.Signature) -> None:
     try:
         checker.check_node(node.proto, context)
     except checker.ValidationError as error:
-        raise RuleError(f"the replacement is no valid {node.op}: {str(error).splitlines()[0]}") from None
+        raise RuleError(f"the replacement is not a valid {node.op}: {str(error).splitlines()[0]}") from None

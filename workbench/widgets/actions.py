@@ -12,7 +12,7 @@ from workbench.graph.nodes import Node
 from workbench.ort.latency import latency
 from workbench.rules.findings import Proposal
 from workbench.session.explain.explanation import Site
-from workbench.session.explain.sites import again
+from workbench.session.explain.sites import reexamine
 from workbench.session.history import Step
 from workbench.widgets.lineage import successor
 from workbench.widgets.view import Pick, Question, SideTab, Tab, View
@@ -247,7 +247,7 @@ class Actions:
         steps = self._session.apply_remedy(site)
         if steps:
             self._after_decision(steps[-1])
-        now = again(self._engine.agenda, site.owner, site.finding)
+        now = reexamine(self._engine.agenda, site.owner, site.finding)
         if now and now.proposal:
             if site.pass_name not in (owner.name for owner in self._session.passes):
                 self.switch_pass(site.pass_name, True)

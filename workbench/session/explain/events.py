@@ -11,7 +11,7 @@ from workbench.rules.findings import Finding
 from workbench.rules.protocol import Pass
 from workbench.session.agenda import Agenda
 from workbench.session.explain.explanation import Event
-from workbench.session.explain.sites import again, nodes_near
+from workbench.session.explain.sites import nodes_near, reexamine
 from workbench.session.history import SiteKey, Step, site_keys
 
 
@@ -47,7 +47,7 @@ def find_events(
                 continue
             history.goto(step.number - 1)
             for index in indices:
-                events[index] = _status_change(step, sites[index][1], again(agenda, *sites[index]))
+                events[index] = _status_change(step, sites[index][1], reexamine(agenda, *sites[index]))
             for owner in asked:
                 gone[owner.name] += _removed_sites(agenda, owner, step, present)
     return events, {name: tuple(reversed(found)) for name, found in gone.items() if found}

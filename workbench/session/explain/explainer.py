@@ -19,7 +19,7 @@ from workbench.session.explain.events import find_events
 from workbench.session.explain.explanation import Explanation, Move, Remedy, Site
 from workbench.session.explain.remedies import RemedySearch
 from workbench.session.explain.site_search import find_sites, matches
-from workbench.session.explain.sites import again
+from workbench.session.explain.sites import reexamine
 from workbench.session.history import Decision
 from workbench.words import did_you_mean
 
@@ -70,7 +70,7 @@ class Explainer:
     def now(self, site: Site) -> Finding:
         """Return the site's finding in the current graph."""
         ours = site.anchor is None or site.anchor.graph.model is self.model
-        finding = again(self.agenda, site.owner, site.finding) if ours else None
+        finding = reexamine(self.agenda, site.owner, site.finding) if ours else None
         if finding is None:
             raise StaleError("This site is gone, or belongs to another session. Call `explain` again.")
         return finding

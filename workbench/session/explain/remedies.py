@@ -15,7 +15,7 @@ from workbench.rules.findings import Finding, Proposal
 from workbench.rules.protocol import Pass, Target
 from workbench.session.agenda import Agenda
 from workbench.session.explain.explanation import Move, Remedy
-from workbench.session.explain.sites import again, nodes_near
+from workbench.session.explain.sites import nodes_near, reexamine
 from workbench.session.history import Decision
 from workbench.session.stepper import NOTHING_TO_CHECK
 
@@ -91,7 +91,7 @@ class RemedySearch:
             self.history.record(move.decision, move.proposal, move.decision is Decision.ACCEPT, NOTHING_TO_CHECK)
             for case, before in cases:
                 case.tries += 1
-                after = again(self.agenda, case.owner, before)
+                after = reexamine(self.agenda, case.owner, before)
                 if after and not after.blockers:
                     case.remedy = remedy
                 elif after and _distance_from_ready(after) < _distance_from_ready(before):

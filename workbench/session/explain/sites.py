@@ -34,7 +34,7 @@ def examine(agenda: Agenda, owner: Pass, node: Node | None, near_misses: bool = 
     return replace(finding, proposal=None, blockers=(*finding.blockers, blocker))
 
 
-def again(agenda: Agenda, owner: Pass, finding: Finding) -> Finding | None:
+def reexamine(agenda: Agenda, owner: Pass, finding: Finding) -> Finding | None:
     """Return the finding at the same site in the current graph, even if steps have replaced its anchor."""
     anchor = finding.anchor
     if anchor is None:
