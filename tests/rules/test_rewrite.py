@@ -164,7 +164,7 @@ def test_mistakes_are_reported_where_the_rule_is_defined():
         (lambda x: 1 / 0, "ZeroDivisionError"),
         (lambda x: op.Relu(x, x), "no version of Relu"),
         (lambda x: op.Relu(x, alpha=1.0), "no version of Relu"),
-        (lambda x: op.Cast(x), "no valid Cast"),
+        (lambda x: op.Cast(x), "not a valid Cast"),
         (lambda root: op.Neg(root), "does not exist yet"),
         (lambda x: None, "no formula"),
         (lambda x: x * 2, r"write op.Mul\(x, 2\)"),
