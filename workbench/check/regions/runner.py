@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
 from workbench.check.captured import Activations
-from workbench.check.regions.setup import trial_of
+from workbench.check.regions.setup import MadeUp, trial_of
 from workbench.check.regions.sides import Sides
 from workbench.check.regions.trial import Outcome, Trial, old_side_alone, run_trial
 from workbench.check.verdict import Check, Verdict
@@ -42,12 +42,16 @@ class RegionRunner:
 
     def check(self, sides: Sides, relative: float | None = None) -> Outcome:
         """Check a region and wait for the outcome. If its real inputs give only empty results, use made-up ones."""
-        outcome = self._with_retry(sides, relative, made_up=False)
-        if outcome.was_empty and (second := self._with_retry(sides, relative, made_up=True)).check.runs:
+        outcome = self._with_retry(sides, relative, None)
+        if outcome.was_empty and (second := self._with_retry(sides, relative, {})).check.runs:
             return Outcome(second.check, outcome.kept)
         return outcome
 
-    def _with_retry(self, sides: Sides, relative: float | None, made_up: bool) -> Outcome:
+    def check_on(self, sides: Sides, made_up: MadeUp) -> Outcome:
+        """Check a region without running the model."""
+        return self._with_retry(sides, None, made_up)
+
+    def _with_retry(self, sides: Sides, relative: float | None, made_up: MadeUp | None) -> Outcome:
         for _ in range(2):
             if isinstance(result := self.start(sides, relative, made_up).result(), Outcome):
                 return result
@@ -63,7 +67,7 @@ class RegionRunner:
         self,
         sides: Sides,
         relative: float | None = None,
-        made_up: bool = False,
+        made_up: MadeUp | None = None,
         run: Callable[[int, Trial], Outcome] = run_trial,
     ) -> Pending[Outcome | RunError]:
         """Send a trial without waiting. The result is an error if the worker died, or lacked what the trial needs."""

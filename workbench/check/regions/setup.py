@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from onnx import TensorProto
 
@@ -34,20 +34,23 @@ _MADE_UP = ((2, 7), (3, 5))
 #: Reading all rows of a table may take this many runs of a single node.
 _SWEPT_NODES = 20_000
 
+#: Asks for made-up inputs. It has one or two samples for each input whose data the caller chooses.
+MadeUp: TypeAlias = Mapping[Value, Sequence[Any]]
+
 
 def trial_of(
-    sides: Sides, activations: Activations, relative: float | None = None, made_up: bool = False
+    sides: Sides, activations: Activations, relative: float | None = None, made_up: MadeUp | None = None
 ) -> tuple[Trial, dict[Hashable, int]]:
     """Return the trial, and the element type of each activation that it will leave.
 
-    The inputs are the real activations, unless the worker lacks those or `made_up` is set. Raises FeedError where
+    The inputs are the real activations, unless the worker lacks those or `made_up` is given. Raises FeedError where
     there are neither.
     """
     old, new = sides.old, sides.new
     theirs = {value: sides.counterparts.get(value, value) for value in new.variables}
     variables = list(dict.fromkeys([*old.variables, *theirs.values()]))
-    real = not made_up and activations.have(variables)
-    data = {v: key_of(v, v.raw_producer) for v in variables} if real else _made_up(variables)
+    real = made_up is None and activations.have(variables)
+    data = {v: key_of(v, v.raw_producer) for v in variables} if real else _made_up(variables, made_up or {})
     facts = {value: _fed_fact(value, activations.kept[data[value]] if real else 0) for value in variables}
     old_nodes = [inner for node in old.nodes for inner in node.walk()]
     allowances = allowances_for(old_nodes, old.outputs)
@@ -113,13 +116,14 @@ def _fed_fact(value: Value, captured_element: int) -> Fact:
     return fact
 
 
-def _made_up(variables: Sequence[Value]) -> dict[Value, Any]:
+def _made_up(variables: Sequence[Value], given: MadeUp) -> dict[Value, Any]:
+    variables = [value for value in variables if value not in given]
     for value in variables:
         if value.rank is None and not value.fact.container and value.raw_producer:
             raise FeedError(f"{value.name!r} has no known shape, and no run of the model gave its data")
     inputs = [describe(value) for value in variables]
     lookups = [size_lookup(wished_sizes(inputs, batch, length, spread=0), length) for batch, length in _MADE_UP]
-    return {
+    return {value: [data[0], data[-1]] for value, data in given.items()} | {
         value: [sample(described, size_of, number) for number, size_of in enumerate(lookups)]
         for value, described in zip(variables, inputs)
     }
