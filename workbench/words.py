@@ -22,6 +22,11 @@ def some(items: Sequence[str], limit: int = 3) -> str:
     return ", ".join(items[:limit]) + (f" and {len(items) - limit:,} more" if len(items) > limit else "")
 
 
+def listed(items: Sequence[str]) -> str:
+    """List all the items, with "and" before the last."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
 def exchange(old: str, new: str) -> str:
     """Describe a change as "old → new", "remove old" or "add new". Return "" if both are empty."""
     if old and new:

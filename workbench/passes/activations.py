@@ -9,9 +9,14 @@ from onnx import TensorProto
 from workbench.graph.data.dtypes import Array
 from workbench.graph.nodes import Value
 from workbench.rules.rewrite import Rewrite, rule
-from workbench.rules.terms import ABSENT, Constant, Scalar, Term, op
+from workbench.rules.terms import ABSENT, Constant, Scalar, Term, either, op
 
 microsoft = op["com.microsoft"]
+
+
+def _multiplied_out(x: Term, gate: Term) -> list[Term]:
+    """The spellings of `0.5 * x * (1 + gate)` with a factor taken into the sum."""
+    return [x * (0.5 + 0.5 * gate), 0.5 * x + 0.5 * x * gate]
 
 
 @rule
@@ -19,18 +24,19 @@ def gelu_tanh(x: Term) -> Rewrite:
     """Fuse the tanh approximation of GELU into one node.
 
     The formula is the operator's definition. Its operands may come in any order and grouping, its constants may be
-    rounded, and x may have other readers. The rule holds back if the exponent is not exactly 3, or if a value inside
-    the pattern is read from outside.
+    rounded, the gate may be multiplied out, and x may have other readers. The rule holds back if the exponent is not
+    exactly 3, or if a value inside the pattern is read from outside.
     """
     c, k = math.sqrt(2 / math.pi), 0.044715
     arguments = [c * (x + k * x**3), c * x * (1 + k * x**2), c * x + c * k * x**3, x * (c + c * k * x**2)]
+    multiplied_out = _multiplied_out(x, op.Tanh(either(*arguments)))
 
     def fast(x: Value) -> Term:
         """Use FastGelu where possible. It rejects a scalar input, and its constants have only 32 bits."""
         return microsoft.FastGelu(x) if x.rank and x.element != TensorProto.DOUBLE else op.Gelu(x, approximate="tanh")
 
     return Rewrite(
-        find=[0.5 * x * (1 + op.Tanh(argument)) for argument in arguments],
+        find=[*(0.5 * x * (1 + op.Tanh(argument)) for argument in arguments), *multiplied_out],
         replace=op.Gelu(x, approximate="tanh"),
         onnxruntime=fast,
     )
@@ -41,10 +47,12 @@ def gelu_erf(x: Term) -> Rewrite:
     """Fuse the exact GELU into one node.
 
     The formula is the operator's definition. x may be divided by the square root of 2 or multiplied by its inverse, and
-    the factors may be grouped in any way. The rule holds back if a value inside the pattern is read from outside.
+    the factors may be grouped in any way or multiplied out. The rule holds back if a value inside the pattern is read
+    from outside.
     """
+    gate = op.Erf(x / math.sqrt(2))
     return Rewrite(
-        find=0.5 * x * (1 + op.Erf(x / math.sqrt(2))),
+        find=[0.5 * x * (1 + gate), *_multiplied_out(x, gate)],
         replace=op.Gelu(x),
         onnxruntime=microsoft.Gelu(x),
     )

@@ -25,6 +25,7 @@ def matmul_add(a: Term, b: Term, c: Term) -> Rewrite:
     """
 
     def matrices(a: Value, b: Value) -> bool:
+        """Two matrices, since Gemm takes no other rank."""
         return a.rank == b.rank == 2
 
     def addend_fits(product: Value, c: Value) -> Blocker | bool:
@@ -71,6 +72,7 @@ def unflatten_matmul(x: Term, w: Term, flat: Term, shape: Term, c: Term = ABSENT
     """
 
     def restores(x: Value, w: Value, c: Value | None, rows: Value, root: Value) -> bool:
+        """A first Reshape that keeps the last axis, and a second that restores the others."""
         if not (x.shape and w.shape and rows.shape and root.shape) or (rows.rank, w.rank) != (2, 2):
             return False
         return (

@@ -28,6 +28,13 @@ def _over_root(t: Term, radicand: Term) -> list[Term]:
     return [t / either(op.Sqrt(radicand), radicand**0.5), t * radicand**-0.5]
 
 
+def _widened_divisions(t: Term, mean_square: Term, epsilon: Term) -> list[Term]:
+    """The spellings of t over a root mean square that is computed in a wider type, and cast back on the way."""
+    root = op.Sqrt(mean_square + epsilon)
+    narrow = either(op.Cast(root), op.Sqrt(op.Cast(mean_square) + epsilon))
+    return [t / narrow, t * op.Cast(1 / root)]
+
+
 def _axes(x: Value, mean: Value) -> tuple[int, ...] | None:
     """Return the axes of a mean as negative numbers, which need no known rank, or None if they are unknown."""
     node, rank = maker(mean), x.rank
@@ -90,7 +97,10 @@ def affine_fits(x: Value, mean: Value, scale: Value | None, bias: Value | None) 
 
 
 def casts_only_widen(x: Value, wide: Value | None) -> Blocker | bool:
-    """Require that Casts inside the pattern only raise the precision, which the operators do themselves."""
+    """Require that Casts inside the pattern only raise the precision, which the operators do themselves.
+
+    A Cast on the way back needs no test, since its result is combined with x and so has x's type.
+    """
     if wide is None or holds_all(wide.element, x.element):
         return True
     return Blocker(
@@ -138,6 +148,7 @@ def _layer_norms(x: Term, axes: Term, epsilon: Term, scale: Term, bias: Term) ->
         spellings += [
             *(normed * scale + bias for normed in _over_root(d, variance + epsilon)),
             op.Cast(wide / op.Sqrt(mean(wide**2) + epsilon)) * scale + bias,
+            *(normed * scale + bias for normed in _widened_divisions(d, mean(wide**2), epsilon)),
             x * factor + either(bias - centre * factor, -centre * factor + bias),
         ]
     return spellings
@@ -168,12 +179,18 @@ def rms_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT) -> Rewr
     """Fuse a root-mean-square normalisation into one node.
 
     The formula is the definition of RMSNormalization. The model may divide by the square root or multiply by its
-    inverse, and may cast float16 data to float32 and back. The rule holds back unless the mean keeps its axes. A scale
-    that may enlarge the result stays outside the new node.
+    inverse, may write the mean as GlobalAveragePool, and may cast float16 data to float32 and back. The rule holds back
+    unless the mean keeps its axes. A scale that may enlarge the result stays outside the new node.
     """
 
-    def normed(top: Term, t: Term) -> list[Term]:
-        return _over_root(top, op.ReduceMean(t**2, axes=axes, keepdims=1).named("mean") + epsilon)
+    def spellings(mean: Callable[[Term], Term]) -> list[Term]:
+        wide = op.Cast(x).named("wide")
+        square, wide_square = mean(x**2).named("mean"), mean(wide**2).named("mean")
+        return [
+            *_over_root(x, square + epsilon),
+            op.Cast(either(*_over_root(either(wide, op.Cast(x)), wide_square + epsilon))),
+            *_widened_divisions(x, wide_square, epsilon),
+        ]
 
     def uncentred(x: Value) -> bool:
         """Data whose mean was not subtracted, since that would make it a layer normalisation."""
@@ -187,12 +204,8 @@ def rms_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT) -> Rewr
     def fused(x: Value, mean: Value, epsilon: float, scale: Value | None) -> Term:
         return _norm("RMSNormalization", x, mean, epsilon, scale)
 
-    wide = op.Cast(x).named("wide")
     return Rewrite(
-        find=[
-            *(result * scale for result in normed(x, x)),
-            op.Cast(either(*normed(either(wide, op.Cast(x)), wide))) * scale,
-        ],
+        find=[normed * scale for mean in _means(axes) for normed in spellings(mean)],
         only=uncentred,
         where=[normalised_axes, scale_fits, casts_only_widen],
         replace=fused,

@@ -1,4 +1,4 @@
-"""Passes that run only when the user asks for them, because they change the model's interface or add work."""
+"""The step that fixes the shapes of inputs. It runs only when asked for, since it changes the model's interface."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from workbench.errors import WorkbenchError
 from workbench.graph.data import sizes
 from workbench.graph.data.facts import show
-from workbench.graph.edit import Edit, copy_of
+from workbench.graph.edit import Edit
 from workbench.graph.model import Model
-from workbench.graph.nodes import Node, Value
+from workbench.graph.nodes import Node
+from workbench.passes.outside_readers import copy_for_outside_readers as copy_for_outside_readers
 from workbench.rules.protocol import Context, Pass
 from workbench.rules.visit import Answer, Draft, ModelVisitor
 
@@ -58,32 +59,3 @@ def depends_on_sizes(nodes: Sequence[Node]) -> bool:
     return any(
         value.shape is not None and sizes.static(value.shape) is None for node in nodes for value in node.operands
     )
-
-
-def copy_for_outside_readers(value: Value, site: Sequence[Node]) -> Pass:
-    def copy_for_reader(context: Context) -> Answer:
-        """Compute a value twice, once for a pattern and once for whatever else reads it."""
-        # Outside readers keep the old nodes and their names. The rest of the site reads the copies.
-        edit, needed = Edit(context.model), {value}
-        for node in reversed(site):
-            if needed & set(node.results):
-                needed.update(node.operands)
-        copies: dict[Value | None, Value] = {}
-        for node in site:
-            inputs = [copies.get(operand, operand) for operand in node.inputs]
-            if needed & set(node.results):
-                if not node.is_pure:
-                    return None
-                proto = copy_of(node)
-                proto.name = edit.fresh_name(node.proto.name or node.op)
-                copies |= {old: node.graph.slot(edit.fresh_name(old.name)) for old in node.results}
-                edit.add(proto, inputs, [copies.get(old) for old in node.outputs], node)
-                edit.disown(node)
-            elif inputs != list(node.inputs):
-                edit.rewire(node, inputs)
-        if value not in copies:
-            return None
-        edit.claim(value, copies[value])
-        return Draft(edit, f"copy {value.name} for its outside reader")
-
-    return ModelVisitor(copy_for_reader)

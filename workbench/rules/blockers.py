@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import enum
+import inspect
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, field
 
 from workbench.errors import RuleError
 from workbench.graph.nodes import UNKNOWN, Node, Value
 from workbench.rules.terms import Term
+from workbench.words import some
 
 
 class Kind(enum.StrEnum):
@@ -26,12 +28,24 @@ class Kind(enum.StrEnum):
     INTERPOSED = "interposed"
     REJECTED = "rejected"
     GUARD = "guard"
+    SPELLING = "spelling"
 
 
 def kind_named(name: str) -> Kind:
     if name not in list(Kind):
         raise RuleError(f"There is no blocker kind {name!r}. The kinds are {', '.join(Kind)}.")
     return Kind(name)
+
+
+def _line_in_pass() -> str | None:
+    """Return the line that is creating a blocker, or None if the workbench's own machinery creates it."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_globals is globals():
+        frame = frame.f_back
+    module = str(frame.f_globals.get("__name__")) if frame else ""
+    if frame is None or (module.startswith("workbench.") and not module.startswith("workbench.passes.")):
+        return None
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 @dataclass(frozen=True)
@@ -51,8 +65,10 @@ class Blocker:
     opset: int | None = None
     #: Whether it would disappear with target="onnxruntime".
     other_target: bool = False
+    #: Whether it is about an initializer that is also an input, and would disappear with `freeze`.
+    overridable: bool = field(default=False, compare=False)
     #: "file.py:LINE" of the guard or condition that said no, if there is one.
-    source: str | None = field(default=None, compare=False)
+    source: str | None = field(default_factory=_line_in_pass, compare=False)
 
     def __post_init__(self) -> None:
         # The authors of passes give a kind as a string, and what they expected and found as anything printable.
@@ -73,6 +89,10 @@ class Blocker:
     def message(self) -> str:
         return f"{self.node}: expected {self.expected}, found {self.found}."
 
+    def to_json(self) -> dict[str, str | None]:
+        texts = {name: str(getattr(self, name)) for name in ("kind", "node", "expected", "found", "message")}
+        return {**texts, "source": self.source}
+
     def __repr__(self) -> str:
         return f"<{self.kind} blocker at {self.message}>"
 
@@ -92,7 +112,7 @@ def escape(value: Value, inside: Collection[Node]) -> Blocker | None:
     """Return a blocker if the value is a graph output or has a reader outside these nodes."""
     uses = []
     if outside := [reader.label for reader in value.readers if reader not in inside]:
-        uses.append(f"read by {', '.join(outside[:3])}")
+        uses.append(f"read by {some(outside)}")
     if value.is_output:
         uses.append("a graph output")
     if not uses:
@@ -103,7 +123,8 @@ def escape(value: Value, inside: Collection[Node]) -> Blocker | None:
 
 def not_constant(node: Node | None, value: Value, expected: str = "a constant") -> Blocker:
     """The blocker for a node that reads this value where the pass needs a constant."""
-    return Blocker(Kind.NOT_CONSTANT, node, expected, origin_of(value), value)
+    overridable = value.is_input and value.initializer is not None
+    return Blocker(Kind.NOT_CONSTANT, node, expected, origin_of(value), value, overridable=overridable)
 
 
 def origin_of(value: Value) -> str:

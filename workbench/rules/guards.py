@@ -14,6 +14,7 @@ import numpy as np
 from workbench.errors import RuleError
 from workbench.graph.nodes import Node, Value
 from workbench.rules.blockers import Blocker, Kind
+from workbench.rules.source_lines import returning_line
 from workbench.rules.terms import formula
 
 Guard = Callable[..., "bool | np.bool_ | Blocker | None"]
@@ -45,7 +46,7 @@ class Match:
                 return None
             raise
         if isinstance(answer, Blocker):
-            return answer if answer.at else replace(answer, at=self.root)
+            return replace(answer, at=answer.at or self.root, source=answer.source or self._refusing_line(guard))
         if isinstance(answer, np.ndarray) and answer.size == 1:
             answer = answer.item()
         if isinstance(answer, bool | np.bool_) and answer:
@@ -54,12 +55,18 @@ class Match:
             raise RuleError(
                 f"its guard {guard.__name__} answered {formula(answer)}, and must answer True, False, None or a Blocker"
             )
+        found = self.shown(guard) if answer is not None else f"no proof of it for {self.shown(guard)}"
+        return Blocker(Kind.GUARD, self.root, _expectation(guard), found, source=self._refusing_line(guard))
+
+    def shown(self, guard: Guard) -> str:
+        """Return a guard's arguments as text."""
         given = {name: self.bindings.get(name, self.arguments[name]) for name in parameters(guard)}
-        found = ", ".join(
+        return ", ".join(
             f"{n}: {v.raw_fact}" if isinstance(v, Value) else f"{n} = {formula(v)}" for n, v in given.items()
         )
-        found = found if answer is not None else f"no proof of it for {found}"
-        return Blocker(Kind.GUARD, self.root, _expectation(guard), found)
+
+    def _refusing_line(self, guard: Guard) -> str | None:
+        return returning_line(guard, lambda: self.call(guard))
 
 
 @cache

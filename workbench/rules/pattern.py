@@ -117,6 +117,8 @@ class Pattern:
         self.key = min((call for call in calls if call in required), key=lambda call: commonness(call.op), default=None)
         #: The parts of the pattern that contain the key, whichever choices of `either` are taken.
         self.around_key = {term for term in terms if self.key in self._required(term)}
+        #: The operators that every match has between the key and the root.
+        self.ops_after_key = {call.op for call in required if call in self.around_key}
         self.root_ops = self._root_ops(root)
         #: For each part that must be a node's output, the operators that this node can have.
         self.producer_ops = {term: self._root_ops(term) for term in terms if not self._may_be_bare(term)}

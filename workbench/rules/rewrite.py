@@ -46,11 +46,11 @@ class Rewrite:
     exact: bool = False
     #: A different replacement for target="onnxruntime". With `replace=None` the rule fires only for that target.
     onnxruntime: Operand | Callable[..., Operand] = None
-    #: A filter: where it returns False, `explain` does not list the node as a near miss unless asked with `at=`.
+    #: A filter: where it returns False, `explain` lists no near miss, and a run's summary does not count the site.
     only: Guard | None = None
 
 
-class _Placement(NamedTuple):
+class Placement(NamedTuple):
     """One match of one spelling, with the nodes at its anchor and its root."""
 
     pattern: Pattern
@@ -107,7 +107,23 @@ class Rule(Pass):
 
     def look(self, node: Node | None, context: Context) -> Finding | None:
         assert node is not None
-        return self._best(node, context, 0, ()) if self._applies_to_target(context) else None
+        return self.match(node, context) if self._applies_to_target(context) else None
+
+    def match(self, node: Node, context: Context) -> Finding | None:
+        """Like `look`, but also report a match of a rule that is only for another target."""
+        return self._best(self._placements(node, 0), context, ())
+
+    def siblings(self, finding: Finding, context: Context) -> list[Finding]:
+        """Return the other exact matches at a finding's anchor, such as a second norm that shares its statistics."""
+        if finding.anchor is None or not any(blocker.kind is Kind.ESCAPES for blocker in finding.blockers):
+            return []
+        found, left = [finding], self._placements(finding.anchor, 0)
+        while True:
+            nodes = found[-1].nodes
+            left = [p for p in left if p.root not in nodes and nodes[-1] not in p.alignment.nodes]
+            if (sibling := self._best(left, context, ())) is None:
+                return found[1:]
+            found.append(sibling)
 
     def _applies_to_target(self, context: Context) -> bool:
         return self.rewrite.replace is not None or context.target is Target.ONNXRUNTIME
@@ -116,21 +132,23 @@ class Rule(Pass):
         assert node is not None and self.ops is not None
         limit = min(MAX_DISTANCE - (node.op not in self.ops), max(pattern.size for pattern in self.patterns))
         budgets = range(limit + 1 if self._applies_to_target(context) else 1)
-        return next(filter(None, (self._best(node, context, budget, waive) for budget in budgets)), None)
+        return next(filter(None, (self._best(self._placements(node, n), context, waive) for n in budgets)), None)
 
-    def _best(self, anchor: Node, context: Context, budget: int, waive: Collection[Blocker]) -> Finding | None:
-        """Return the finding of the largest match that fires, or else that of the closest match."""
-        found = [
-            _Placement(pattern, anchor, root, alignment)
+    def _placements(self, anchor: Node, budget: int) -> list[Placement]:
+        found = (
+            Placement(pattern, anchor, root, alignment)
             for pattern in self.patterns
             if anchor.op in (pattern.lookalikes if budget else pattern.anchor_ops)
             for root, alignment in alignments(pattern, anchor, budget)
-        ]
+        )
+        return sorted(found, key=lambda placement: placement.alignment.rank)
+
+    def _best(self, found: Sequence[Placement], context: Context, waive: Collection[Blocker]) -> Finding | None:
+        """Return the finding of the largest match that fires, or else that of the closest match."""
         if not found:
             return None
-        found.sort(key=lambda placement: placement.alignment.rank)
         findings = []
-        with self.blamed(anchor):
+        with self.blamed(found[0].anchor):
             for placement in found[:_MAX_JUDGED]:
                 findings.append(self._judge(placement, context, waive))
                 if findings[-1].proposal:
@@ -141,10 +159,10 @@ class Rule(Pass):
         alike = (finding for finding in findings if (finding.near, finding.faults) == (closest.near, closest.faults))
         return min(alike, key=lambda finding: len(finding.blockers))
 
-    def _judge(self, placement: _Placement, context: Context, waive: Collection[Blocker]) -> Finding:
+    def _judge(self, placement: Placement, context: Context, waive: Collection[Blocker]) -> Finding:
         pattern, anchor, root, alignment = placement
         nodes = tuple(sorted(alignment.nodes, key=lambda node: node.position))
-        match, model = self._match(root, alignment), context.model
+        match, model = self.arguments(root, alignment), context.model
         model.consulted.clear()
         filtered_out = match.ask(self.rewrite.only) if self.rewrite.only else None
         objections = [filtered_out] if filtered_out else list(filter(None, map(match.ask, self.guards)))
@@ -166,16 +184,13 @@ class Rule(Pass):
         if not remaining:
             proposal = Proposal(self.name, anchor, nodes, patch, self.exact, match.bindings)
             proposal = replace(proposal, waived=tuple(blockers), state=model.state, consulted=tuple(model.consulted))
-        near = (
-            self._applies_to_target(context)
-            and not filtered_out
-            and _is_near(pattern, anchor, alignment, bool(objections))
-        )
+        near = not filtered_out and _is_near(pattern, anchor, alignment, bool(objections))
         return Finding(
             self.name, anchor, nodes, proposal, remaining, pattern.root, alignment.cost, alignment.evidence, near
         )
 
-    def _match(self, root: Node, alignment: Alignment) -> Match:
+    def arguments(self, root: Node, alignment: Alignment) -> Match:
+        """Return what the guards and the replacement get for one match."""
         defaults = {name: variable.default for name, variable in self.variables.items() if variable.optional}
         bindings = defaults | alignment.bindings
         # A name of another spelling, or of a choice not taken, is absent. In a near miss a variable may be unmatched.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from workbench.graph import operators
 from workbench.graph.nodes import Node
@@ -15,7 +15,9 @@ _MAX_NODES = 48
 _MAY_STRAY = operators.BROADCASTING | operators.UNARY | set(INTERPOSERS)
 
 
-def alignments(pattern: Pattern, anchor: Node, budget: int) -> Iterator[tuple[Node, Alignment]]:
+def alignments(
+    pattern: Pattern, anchor: Node, budget: int, new_matcher: Callable[..., Matcher] = Matcher
+) -> Iterator[tuple[Node, Alignment]]:
     """Yield each match that has the pattern's key on the anchor, together with the node at its root."""
     if not anchor.results:
         return
@@ -25,12 +27,15 @@ def alignments(pattern: Pattern, anchor: Node, budget: int) -> Iterator[tuple[No
         return
     if pattern.reach:
         # Match the key and its operands first. The rest of the pattern gets only the budget that is left.
-        costs = (n for n in range(budget + 1) if any(Matcher(pattern, anchor, n).align(pattern.key, anchor.output)))
+        key = anchor.output
+        costs = (n for n in range(budget + 1) if any(new_matcher(pattern, anchor, n).align(pattern.key, key)))
         reserved = next(costs, budget + 1)
     if reserved > budget:
         return
     below = _below(pattern, anchor, budget - reserved)
-    matcher = Matcher(pattern, anchor, budget, below, reserved)
+    if not budget and not pattern.ops_after_key <= {node.op for node in below}:
+        return
+    matcher = new_matcher(pattern, anchor, budget, below, reserved)
     for node in below:
         if node.op in pattern.root_ops or (budget > reserved and (node is not anchor or not pattern.reach)):
             yield from ((node, found) for found in matcher.align(pattern.root, node.output) if anchor in found.nodes)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from workbench import display
 from workbench.check.verdict import Check
+from workbench.session.explain.explanation import Explanation
 from workbench.session.history import Step
 
 
@@ -30,6 +31,8 @@ class Run:
     nodes_before: int
     nodes_after: int
     stopped: Stop
+    #: The sites that match but are blocked, where the run went on until nothing was left.
+    held_back: Explanation = field(default=Explanation(()), compare=False)
 
     def __repr__(self) -> str:
         return display.text(self)

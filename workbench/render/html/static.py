@@ -10,7 +10,7 @@ from workbench.render.labels import clip
 from workbench.render.markup import Child, Markup, join, prose, tag
 from workbench.render.pictures.records import pattern_svg, proposal_svgs, site_svg
 from workbench.render.pictures.scene import Mark
-from workbench.render.text.records import to_text
+from workbench.render.text.records import short_source, to_text
 from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Pass
 from workbench.rules.rewrite import Rule
@@ -18,7 +18,7 @@ from workbench.rules.terms import Term, formula
 from workbench.session.explain.explanation import Explanation, Site
 from workbench.session.history import Decision, Step
 from workbench.session.session import Session, engine_of
-from workbench.words import count
+from workbench.words import count, some
 
 #: How many groups of sites an explanation draws. The other groups get only their table of blockers.
 _PICTURES = 6
@@ -77,7 +77,9 @@ def _site_body(site: Site, drawn: bool) -> Markup:
     rows = ((n, b.kind, b.node, b.expected, b.found) for n, b in enumerate(site.blockers, 1))
     return join(
         bool(site.blockers) and table(("", "kind", "node", "expected", "found"), rows),
-        site.advice and line(tag("b", site.advice_heading), site.advice),
+        (line(faint(f"{n}. comes from {short_source(b)}")) for n, b in enumerate(site.blockers, 1) if b.source),
+        site.diagnosis and line(site.diagnosis),
+        bool(site.blockers) and line(tag("b", site.remedy_heading), " ", prose(site.remedy_text)),
         (line(faint(prose(event.text))) for event in site.events),
         drawn and _site_picture(site),
     )
@@ -99,8 +101,8 @@ def _explanation(explanation: Explanation) -> str:
         if explanation.at is None or name in explanation.asked or name not in explanation.events:
             parts.append(line(tag("b", explanation.headline(name))))
         for sites in explanation.groups(name):
-            places = [site.anchor.label for site in sites if site.anchor]
-            where = bool(places) and faint(" at ", ", ".join(places[:3]), ", …" if len(places) > 3 else "")
+            places = [site.place for site in sites if site.anchor]
+            where = bool(places) and faint(" at ", some(places))
             body = [line(f"{count(len(sites), 'site')} blocked", where), _site_body(sites[0], drawn < _PICTURES)]
             parts.append(tag("div", body, style="border-left:3px solid #c62834;padding-left:12px;margin:8px 0"))
             drawn += 1

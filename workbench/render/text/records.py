@@ -6,10 +6,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import singledispatch
+from pathlib import PurePath
 
 from workbench.check.verdict import Verdict
-from workbench.rules.blockers import Kind
+from workbench.rules.blockers import Blocker, Kind
 from workbench.session.explain.explanation import Explanation, Site
+from workbench.session.explain.held_back import held_back_rows
 from workbench.session.history import Decision, Step
 from workbench.session.run import Run
 from workbench.words import count, some
@@ -32,14 +34,21 @@ def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
     return [(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths))).rstrip() for row in rows]
 
 
+def short_source(blocker: Blocker) -> str:
+    """Return the line that said no, without the folders of its file."""
+    return PurePath(blocker.source or "").name
+
+
 def _group(sites: Sequence[Site]) -> Iterator[str]:
     first = sites[0]
-    places = [site.anchor.label for site in sites if site.anchor]
+    places = [site.place for site in sites if site.anchor]
     yield f"  {count(len(sites), 'site')} blocked" + (f", at {some(places)}" if places else "")
     rows = [("", "kind", "node", "expected", "found")]
     rows += [(f"{n}.", b.kind, b.node, b.expected, b.found) for n, b in enumerate(first.blockers, 1)]
     yield from table(rows, "    ")
-    yield f"    {first.advice_heading}{first.advice}"
+    yield from (f"    {n}. comes from {short_source(b)}" for n, b in enumerate(first.blockers, 1) if b.source)
+    yield from [f"    {first.diagnosis}"] if first.diagnosis else []
+    yield f"    {first.remedy_heading} {first.remedy_text}".rstrip()
     yield from (f"    {event.text}" for event in first.events)
 
 
@@ -80,41 +89,25 @@ def steps_table(steps: Iterable[Step]) -> list[str]:
         for step in failed[:10]
     ]
     unchecked = Counter(step.check.reason for step in accepted if step.check.verdict is Verdict.UNCHECKED)
-    return lines + [f"{count(n, 'step')} unchecked: {reason}" for reason, n in unchecked.most_common(_LISTED)]
+    lines += [f"and {count(len(failed) - 10, 'more step')} failed"] if failed[10:] else []
+    lines += [f"{count(n, 'step')} unchecked: {reason}" for reason, n in unchecked.most_common(_LISTED)]
+    others = sum(n for _, n in unchecked.most_common()[_LISTED:])
+    return lines + ([f"{count(others, 'step')} unchecked for other reasons"] if others else [])
 
 
 @to_text.register
 def _run(run: Run) -> str:
     nodes = f"{run.nodes_before:,} → {run.nodes_after:,} nodes"
     head = f"{nodes} in {count(len(run.steps), 'step')}; stopped because {run.stopped}."
-    return printable("\n".join([head, *steps_table(run.steps), f"Against the original: {run.check!r}"]))
-
-
-def _lacks_only_the_opset(site: Site) -> bool:
-    return len(site.blockers) == 1 and bool(site.blockers[0].opset)
-
-
-def _blocked_rows(sites: Sequence[Site]) -> Iterator[str]:
-    """Summarise one pass's blocked sites. Those that only the opset blocks get the option that unblocks them."""
-    freed = [site for site in sites if _lacks_only_the_opset(site)]
-    if freed:
-        flags = f"--opset {max(site.blockers[0].opset or 0 for site in freed)}"
-        if freed[0].blockers[0].other_target:
-            flags += " or --target onnxruntime"
-        yield f"{count(len(freed), 'site')} blocked by the opset; {flags} unblocks {'them' if freed[1:] else 'it'}"
-    if others := [site for site in sites if not _lacks_only_the_opset(site)]:
-        kinds = dict.fromkeys(blocker.kind for site in others for blocker in site.blockers)
-        yield f"{count(len(others), 'site')} blocked ({', '.join(kinds)})"
+    held = table([(row.pass_name, row.text) for row in held_back_rows(run.held_back) if row.flags], "  ")
+    lines = [head, *steps_table(run.steps), f"Against the original: {run.check!r}", *(["Held back:"] if held else [])]
+    return printable("\n".join(lines + held))
 
 
 def blocked_summary(explanation: Explanation) -> list[str]:
     """Return a line for each pass that has blocked sites, and the reason if the opset could not be raised."""
     blocked = explanation.blocked
-    rows = [
-        (name, text)
-        for name in explanation.pass_names
-        for text in _blocked_rows([site for site in blocked if site.pass_name == name])
-    ]
+    rows = [(row.pass_name, row.text) for row in held_back_rows(explanation)]
     whole = (blocker for site in blocked if site.anchor is None for blocker in site.blockers)
     details = [f"The opset was not raised. {blocker.message}" for blocker in whole if blocker.kind is Kind.OPSET]
     return table(rows, "  ") + details

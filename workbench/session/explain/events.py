@@ -13,6 +13,7 @@ from workbench.session.agenda import Agenda
 from workbench.session.explain.explanation import Event
 from workbench.session.explain.sites import nodes_near, reexamine
 from workbench.session.history import SiteKey, Step, site_keys
+from workbench.words import some
 
 
 def find_events(
@@ -80,7 +81,6 @@ def _removed_sites(agenda: Agenda, owner: Pass, step: Step, present: set[SiteKey
             finding = owner.look(node, agenda.context)
             if finding and finding.near and (taken := [n.label for n in finding.nodes if n in deleted]):
                 present |= keys
-                names = ", ".join(taken[:3]) + (", …" if taken[3:] else "")
-                text = f"`{step.pass_name}` removed these nodes at step {step.number}: {names}"
+                text = f"`{step.pass_name}` removed these nodes at step {step.number}: {some(taken)}"
                 found.append(Event(step.number, text))
     return found

@@ -2,33 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from workbench.check.feeds.maker import FeedMaker
 from workbench.check.feeds.variations import Feed
-from workbench.errors import RuleError, StaleError, WorkbenchError
+from workbench.errors import StaleError, WorkbenchError
 from workbench.graph.data import sizes
 from workbench.graph.nodes import Node
 from workbench.passes import catalogue
-from workbench.rules.blockers import Blocker, Kind
+from workbench.rules.blockers import Blocker
 from workbench.rules.findings import Finding, Proposal
 from workbench.rules.protocol import Pass
+from workbench.rules.rewrite import Rule
 from workbench.session.agenda import Agenda
+from workbench.session.explain.absence import absence
+from workbench.session.explain.equivalence import Referee, judged, waived
 from workbench.session.explain.events import find_events
-from workbench.session.explain.explanation import Explanation, Move, Remedy, Site
+from workbench.session.explain.explanation import Explanation, Move, Site
+from workbench.session.explain.gathering import Gathering, concerns, ranked
+from workbench.session.explain.hidden.frozen import frozen_sites
+from workbench.session.explain.hidden.interposed import interposed_sites
+from workbench.session.explain.hidden.lookahead import Lookahead
 from workbench.session.explain.remedies import RemedySearch
 from workbench.session.explain.site_search import find_sites, matches
-from workbench.session.explain.sites import reexamine
+from workbench.session.explain.sites import nodes_near, reexamine, successors
+from workbench.session.explain.spellings.recognition import Recogniser
 from workbench.session.history import Decision
 from workbench.words import did_you_mean
+from workbench.worker.client import Runtime
 
 _MAX_SUGGESTIONS = 20_000
+#: In a larger model, a question about one node does not run the other passes ahead, since that takes a whole run.
+_MAX_NODES_AHEAD = 5000
+
+
+def _quietly(_: str) -> None:
+    pass
 
 
 class Explainer:
     def __init__(self, agenda: Agenda, given: Sequence[Feed]) -> None:
-        self.agenda, self.model, self.given = agenda, agenda.model, given
+        assert isinstance(agenda.runtime, Runtime)
+        self.agenda, self.model, self.given, self._runtime = agenda, agenda.model, given, agenda.runtime
+        self._recogniser = Recogniser(agenda, self._runtime)
+        self._ahead: tuple[Hashable, Lookahead] | None = None
 
     @property
     def known_passes(self) -> dict[str, Pass]:
@@ -36,55 +55,131 @@ class Explainer:
         return {owner.name: owner for owner in (*catalogue.PASSES, *self.agenda.passes)}
 
     def explain(
-        self, named: Sequence[Pass] = (), at: str | None = None, node: Node | None = None, remedied: bool = True
+        self,
+        named: Sequence[Pass] = (),
+        at: str | None = None,
+        node: Node | None = None,
+        remedied: bool = True,
+        progress: Callable[[str], None] = _quietly,
     ) -> Explanation:
         """Explain the named passes, or all.
 
-        `at` is the name that was asked about, and `node` its node in the current graph.
-
-        Remedies take most of the time, so a view that shows one site leaves them out and asks `with_remedy`.
+        `at` is the name that was asked about, and `node` its node in the current graph. Remedies take much of the time,
+        so a view that shows one site leaves them out and asks `with_remedy`. `progress` is told what is being done, and
+        may raise to stop it.
         """
-        rivals = list(self.known_passes.values())
-        found = find_sites(self.agenda, named or self.agenda.passes, rivals, node) if node or at is None else []
-        remedies = self.remedies(found) if remedied else [None] * len(found)
-        events, gone = find_events(self.agenda, found, named if at is None else (), None if node else at)
-        sites = (Site(*pair, self.model.state, remedy, past) for pair, remedy, past in zip(found, remedies, events))
-        return Explanation(tuple(sites), tuple(owner.name for owner in named), at, gone)
+        asked, sites, absences = named or self.agenda.passes, list[Site](), dict[str, str]()
+        with self.model.unnoticed():
+            if node or at is None:
+                sites, absences = self._sites(asked, bool(named), node, progress)
+            if remedied:
+                sites = self._remedied(sites, progress)
+            sites = ranked(sites, [owner.name for owner in asked])
+            found = [(site.owner, site.finding) for site in sites]
+            events, gone = find_events(self.agenda, found, named if at is None else (), None if node else at)
+        sites = [replace(site, events=past) for site, past in zip(sites, events)]
+        return Explanation(tuple(sites), tuple(owner.name for owner in named), at, gone, absences)
 
-    def held_back(self) -> Explanation:
-        """Return the sites that match their pattern but are blocked. This is quick, as it looks for no near misses."""
-        found = matches(self.agenda)
-        return Explanation(tuple(Site(*pair, self.model.state) for pair in found if pair[1].blockers))
+    def _sites(
+        self, asked: Sequence[Pass], is_named: bool, at: Node | None, progress: Callable[[str], None]
+    ) -> tuple[list[Site], dict[str, str]]:
+        """Return the sites that any search finds, and for each named pass without one what the searches establish."""
+        agenda, state = self.agenda, self.model.state
+        among = nodes_near([at]) if at else self.model.ordered()
+        rules = [owner for owner in asked if isinstance(owner, Rule)]
+        seen = find_sites(agenda, asked, list(self.known_passes.values()), at, progress)
+        gathering = Gathering(Site(*pair, state) for pair in seen.sites)
+        is_too_large = at and self.model.node_count > _MAX_NODES_AHEAD
+        ahead = None if is_too_large else self._lookahead(rules, seen.exact, progress)
+        later = [*frozen_sites(agenda, asked, at), *(ahead.sites(asked) if ahead else ())]
+        for site in (*interposed_sites(agenda, asked, among, is_named), *later):
+            gathering.add(site)
+        with closing(Referee(self.model, self._runtime, self.given)) as referee:
+            known = [*seen.exact, *(site.finding for site in later if site.equivalence)]
+            recognised = self._recogniser.search(rules, known, among, is_named, referee, progress)
+            for site in recognised.sites:
+                gathering.add(site)
+            if not is_named:
+                gathering.drop_parts_of_matches()
+            sites = [site for site in gathering.sites if at is None or concerns(site, at)]
+            sites += self._remote(seen.remote, sites, at, progress) if is_named else []
+            sites = judged(sites, agenda, referee, progress)
+        silent = [owner for owner in asked if is_named and not any(site.owner is owner for site in sites)]
+        return sites, {
+            owner.name: absence(owner, at, self._recogniser, recognised, None if at else ahead) for owner in silent
+        }
 
-    def remedies(self, found: Sequence[tuple[Pass, Finding]]) -> list[Remedy | None]:
-        return RemedySearch(self.agenda, list(self.known_passes.values()), self._sample_shapes).remedies(found)
+    def _remote(
+        self,
+        remote: Sequence[tuple[Pass, Finding]],
+        sites: Sequence[Site],
+        at: Node | None,
+        progress: Callable[[str], None],
+    ) -> list[Site]:
+        """Return the findings that are far from a match, but were asked about or have a remedy."""
+        taken = {(site.owner, node) for site in sites for node in site.finding.nodes}
+        left = [Site(owner, f, self.model.state) for owner, f in remote if (owner, f.anchor) not in taken]
+        if at is not None:
+            return [site for site in left if site.anchor is at]
+        return [site for site in self._remedied(left, progress) if site.remedy and site.remedy.verified]
+
+    def _lookahead(self, rules: Sequence[Rule], exact: Sequence[Finding], progress: Callable[[str], None]) -> Lookahead:
+        own = [rule for rule in rules if rule not in catalogue.PASSES]
+        key = self.model.state, tuple(map(id, self.agenda.history.steps)), *own
+        if self._ahead is None or self._ahead[0] != key:
+            self._ahead = key, Lookahead(self.agenda, own, exact, progress)
+        return self._ahead[1]
+
+    def held_back(self, only: Collection[str] | None = None) -> Explanation:
+        """Return the sites that match but are blocked, or would match with frozen weights. It seeks no near misses."""
+        asked = [owner for owner in self.agenda.passes if only is None or owner.name in only]
+        gathering = Gathering(Site(*pair, self.model.state) for pair in matches(self.agenda, asked) if pair[1].near)
+        with self.model.unnoticed():
+            for site in frozen_sites(self.agenda, asked):
+                gathering.add(site)
+        return Explanation(tuple(ranked([s for s in gathering.sites if s.blockers], [owner.name for owner in asked])))
+
+    def _remedied(self, sites: Sequence[Site], progress: Callable[[str], None] = _quietly) -> list[Site]:
+        search = RemedySearch(self.agenda, list(self.known_passes.values()), self._sample_shapes, progress)
+        remedies = iter(search.remedies([site for site in sites if not site.remedy]))
+        return [site if site.remedy else replace(site, remedy=next(remedies)) for site in sites]
 
     def with_remedy(self, site: Site) -> Site:
-        return replace(site, remedy=self.remedies([(site.owner, site.finding)])[0])
+        with self.model.unnoticed():
+            return self._remedied([site])[0]
 
     def _sample_shapes(self) -> dict[str, tuple[int, ...]]:
         size_of = FeedMaker(self.model, self.given).plausible_sizes().__getitem__
         inputs = [v for v in self.model.main.inputs if v.shape is not None and sizes.static(v.shape) is None]
         return {v.name: tuple(sizes.evaluate(size, size_of) for size in v.shape or ()) for v in inputs}
 
-    def now(self, site: Site) -> Finding:
-        """Return the site's finding in the current graph."""
-        ours = site.anchor is None or site.anchor.graph.model is self.model
-        finding = reexamine(self.agenda, site.owner, site.finding) if ours else None
-        if finding is None:
+    def now(self, site: Site) -> Site:
+        """Return the site as it is in the current graph."""
+        anchor, found = site.anchor, None
+        if anchor is None or anchor.graph.model is self.model:
+            finding = reexamine(self.agenda, site.owner, site.finding)
+            is_seen = finding is not None and (not finding.blockers or not (site.hidden or site.prepare))
+            if finding and is_seen:
+                found = Site(site.owner, finding, self.model.state)
+            elif site.state is self.model.state:
+                found = replace(site, remedy=None)
+            elif anchor and (node := next(successors(self.model, anchor, site.owner.ops or ()), None)):
+                found = next(iter(self.explain([site.owner], node.label, node, remedied=False)), None)
+        if found is None:
             raise StaleError("This site is gone, or belongs to another session. Call `explain` again.")
-        return finding
+        return found
 
     def moves(self, site: Site) -> Sequence[Move]:
-        """Return the decisions that make a site ready in the current graph, or () if it is ready."""
+        """Return the decisions of a site's remedy for the current graph, or () if it is ready."""
         now, remedy = self.now(site), site.remedy
         if not now.blockers:
             return ()
         # Only accepted proposals change the model's state, so it cannot show that another kind of move is current.
         if site.state is not self.model.state or remedy is None or remedy.moves[0].decision is not Decision.ACCEPT:
-            remedy = self.remedies([(site.owner, now)])[0]
+            remedy = self.with_remedy(now).remedy
         if remedy is None:
-            raise WorkbenchError(f"This site has no remedy. {replace(site, finding=now, remedy=None).advice}")
+            why = site.diagnosis or "Nothing that was tried makes it ready."
+            raise WorkbenchError(f"This site has no remedy. {why}")
         return remedy.moves
 
     def waived_proposal(self, site: Site, blocker: Blocker | None) -> Proposal:
@@ -92,19 +187,22 @@ class Explainer:
         now = self.now(site)
         if not now.blockers:
             raise WorkbenchError("This site is ready, so there is nothing to waive. Accept its proposal.")
+        if now.hidden:
+            way_on = " Apply the remedy instead." if site.remedy else ""
+            raise WorkbenchError(f"The pass does not match these nodes as they are, so it cannot fire there.{way_on}")
         chosen = [b for b in now.blockers if blocker is None or (b.kind, b.node) == (blocker.kind, blocker.node)]
         if others := [b for b in now.blockers if b not in chosen]:
             raise WorkbenchError(
                 f"The site has a further blocker. Resolve it, or waive all blockers: {others[0].message}"
             )
-        own = [b for b in chosen if b.kind is not Kind.REJECTED]
-        try:
-            finding = site.owner.examine(now.anchor, self.agenda.context, own)
-        except RuleError:
-            finding = None
-        if finding is None or finding.proposal is None:
-            raise WorkbenchError(f"The rule cannot build a replacement with this blocker waived: {chosen[0].message}")
-        return replace(finding.proposal, waived=tuple(chosen))
+        if (proposal := waived(self.agenda, site.owner, now.finding)) is None:
+            # An operator that is not there to use is the cause, whatever else is wrong.
+            cause = next((b for b in chosen if b.opset or b.other_target), chosen[0])
+            way_on = f" Raise the opset to {cause.opset} first." if cause.opset else ""
+            raise WorkbenchError(
+                f"The rule cannot build a replacement with this blocker waived: {cause.message}{way_on}"
+            )
+        return replace(proposal, waived=tuple(chosen))
 
     def node_named(self, name: str) -> Node | None:
         """Return the node with this label or output, or else the first that reads it.

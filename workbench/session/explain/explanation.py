@@ -4,21 +4,38 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from workbench import display
+from workbench.check.verdict import Check
 from workbench.graph.nodes import Node
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.findings import Finding, Proposal
 from workbench.rules.protocol import Pass
+from workbench.rules.terms import formula
 from workbench.session.history import Decision
+from workbench.words import listed
+
+#: A counterexample with more elements than this is left out of the JSON.
+_LISTED_ELEMENTS = 4096
 
 
 class Status(enum.StrEnum):
     READY = "ready"
     BLOCKED = "blocked"
+
+
+class Equivalence(enum.StrEnum):
+    """Whether a site computes what its rule's pattern does."""
+
+    SAME = "same"
+    DIFFERENT = "different"
+    UNKNOWN = "unknown"
 
 
 @dataclass(frozen=True)
@@ -28,25 +45,47 @@ class Move:
     text: str
     decision: Decision
     proposal: Proposal
+    #: Whether callers of the model would notice: an input is removed, or accepts fewer shapes.
+    changes_interface: bool = False
+    #: The operators that it makes the model compute a second time.
+    copies: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Remedy:
-    """Decisions that would make a blocked site ready. It is verified if the site was ready when they were tried."""
+    """Decisions that make a blocked site ready, or bring it closer to that."""
 
     moves: tuple[Move, ...]
-    verified: bool
-    #: Whether callers of the model would notice: an input is removed, or accepts fewer shapes.
-    changes_interface: bool = False
-    #: Whether results may move by rounding.
-    changes_numbers: bool = False
+    #: Why the site would still not be fused after them, or "" if it would.
+    shortfall: str = ""
+
+    @property
+    def verified(self) -> bool:
+        """Whether the decisions were tried, and the site was then ready and stayed so until its pass's turn."""
+        return not self.shortfall
+
+    @property
+    def changes_interface(self) -> bool:
+        return any(move.changes_interface for move in self.moves)
+
+    @property
+    def changes_numbers(self) -> bool:
+        """Whether results may move by rounding."""
+        return any(move.decision is Decision.ACCEPT and not move.proposal.exact for move in self.moves)
 
     @property
     def text(self) -> str:
         distinct = [text for text, _ in itertools.groupby(move.text for move in self.moves)]
         effects = {"changes the model's interface": self.changes_interface, "changes rounding": self.changes_numbers}
         notes = [note for note, holds in effects.items() if holds]
-        return ", then ".join(distinct) + (f" (this {' and '.join(notes)})" if notes else "")
+        if copied := list(dict.fromkeys(op for move in self.moves for op in move.copies)):
+            notes.insert(0, f"computes {listed(copied)} twice")
+        text = ", then ".join(distinct) + (f" (this {listed(notes)})" if notes else "")
+        return f"{text}. {self.shortfall}" if self.shortfall else text
+
+
+#: Makes the moves after which the matcher sees a site, and leaves them made. It returns them, and the finding then.
+Preparation: TypeAlias = Callable[[], tuple[list[Move], Finding] | None]
 
 
 @dataclass(frozen=True)
@@ -67,6 +106,14 @@ class Site(display.Shown):
     state: object
     remedy: Remedy | None = None
     events: tuple[Event, ...] = ()
+    #: None for a pass that has no pattern.
+    equivalence: Equivalence | None = None
+    #: The comparison that the equivalence rests on. None where the nodes are the pattern, or other passes make them so.
+    check: Check | None = None
+    #: Whether the pass itself does not see the site in the graph as it is.
+    hidden: bool = False
+    prepare: Preparation | None = None
+    shares_anchor: bool = False
 
     @property
     def pass_name(self) -> str:
@@ -81,6 +128,12 @@ class Site(display.Shown):
         return self.finding.anchor
 
     @property
+    def place(self) -> str:
+        """The anchor's label, and also the root's where another site has the same anchor."""
+        label = self.anchor.label if self.anchor else "the model"
+        return f"{label} (up to {self.finding.nodes[-1].label})" if self.shares_anchor else label
+
+    @property
     def nodes(self) -> tuple[str, ...]:
         return tuple(node.label for node in self.finding.nodes)
 
@@ -93,18 +146,42 @@ class Site(display.Shown):
         return self.finding.proposal
 
     @property
-    def advice(self) -> str:
-        """The remedy in words, or why there is none."""
-        if self.remedy or not self.blockers:
-            return self.remedy.text if self.remedy else ""
-        kinds = {blocker.kind for blocker in self.blockers}
-        if kinds & {Kind.OPERATOR, Kind.WIRING, Kind.CONSTANT, Kind.NOT_CONSTANT, Kind.ATTRIBUTE, Kind.INTERPOSED}:
-            return "This really is a different computation."
-        return "Nothing that was tried makes the site ready."
+    def diagnosis(self) -> str:
+        """What is established about the site beyond its blockers, or "" if nothing is."""
+        check, guard = self.check, next((blocker for blocker in self.blockers if blocker.source), None)
+        difference = _difference(check) if check and self.equivalence is Equivalence.DIFFERENT else ""
+        if self.equivalence is None or not self.blockers:
+            return ""
+        if not self.finding.distance:
+            if guard:
+                waived = f" Without it the result would change: {difference}." if difference else ""
+                return f"The nodes match the pattern, and a guard holds the rule back.{waived}"
+            if all(blocker.other_target and not blocker.opset for blocker in self.blockers):
+                return "The nodes match the pattern, and only the target holds the rule back."
+            return ""
+        if difference:
+            return f"This is a different computation: {difference}."
+        subject = "The nodes" if self.equivalence is Equivalence.SAME else "It is not known whether the nodes"
+        return f"{subject} compute what the pattern does" + (f": {check.reason}." if check else ".")
 
     @property
-    def advice_heading(self) -> str:
-        return "Remedy (verified): " if self.remedy else "No remedy. "
+    def advice(self) -> str:
+        """The diagnosis, and the remedy or that there is none."""
+        return " ".join(filter(None, (self.diagnosis, self.remedy_heading, self.remedy_text)))
+
+    @property
+    def remedy_heading(self) -> str:
+        if self.remedy:
+            return "Remedy (verified):" if self.remedy.verified else "Part of a remedy:"
+        return "No remedy." if self.blockers else ""
+
+    @property
+    def remedy_text(self) -> str:
+        if self.remedy or not self.blockers or self.equivalence is Equivalence.DIFFERENT:
+            return self.remedy.text if self.remedy else ""
+        if self.equivalence is Equivalence.SAME and self.check and not self.hidden:
+            return "`waive` fires the rule anyway, and checks the result."
+        return "Nothing that was tried makes the site ready."
 
     def to_json(self) -> dict[str, Any]:
         remedy = self.remedy and {
@@ -113,12 +190,13 @@ class Site(display.Shown):
             "changes_interface": self.remedy.changes_interface,
             "changes_numbers": self.remedy.changes_numbers,
         }
-        fields = ("kind", "node", "expected", "found", "message")
         return {
             "pass": self.pass_name,
             "status": str(self.status),
             "nodes": list(self.nodes),
-            "blockers": [{name: str(getattr(b, name)) for name in fields} | {"remedy": remedy} for b in self.blockers],
+            "equivalence": self.equivalence and str(self.equivalence),
+            "check": self.check and _check_json(self.check),
+            "blockers": [blocker.to_json() | {"remedy": remedy} for blocker in self.blockers],
             "events": [{"step": event.step, "text": event.text} for event in self.events],
         }
 
@@ -136,6 +214,8 @@ class Explanation(display.Shown):
     at: str | None = None
     #: For each pass, what became of sites that are no longer there.
     events: dict[str, tuple[Event, ...]] = field(default_factory=dict)
+    #: For each pass that was asked about and has no site, what the search has established.
+    absences: dict[str, str] = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[Site]:
         return iter(self.sites)
@@ -156,13 +236,13 @@ class Explanation(display.Shown):
 
     @property
     def pass_names(self) -> list[str]:
-        return list(dict.fromkeys([*self.asked, *(site.pass_name for site in self.sites), *self.events]))
+        return list(dict.fromkeys([*self.asked, *(s.pass_name for s in (*self.blocked, *self.ready)), *self.events]))
 
     def headline(self, pass_name: str) -> str:
         sites = [site for site in self.sites if site.pass_name == pass_name]
         blocked = sum(bool(site.blockers) for site in sites)
         if not sites:
-            return f"{pass_name}: nothing {f'at {self.at}' if self.at else 'in this graph'} looks like its pattern"
+            return f"{pass_name}: {self.absences.get(pass_name, 'no site')}"
         return f"{pass_name}: {len(sites) - blocked} ready, {blocked} blocked"
 
     def groups(self, pass_name: str) -> list[list[Site]]:
@@ -170,12 +250,13 @@ class Explanation(display.Shown):
         groups: dict[object, list[Site]] = {}
         for site in self.blocked:
             if site.pass_name == pass_name:
-                groups.setdefault((*map(_grouping_key, site.blockers), site.remedy is None), []).append(site)
+                key = *map(_grouping_key, site.blockers), site.equivalence, site.remedy_heading
+                groups.setdefault(key, []).append(site)
         return list(groups.values())
 
     def to_json(self) -> dict[str, Any]:
         events = [{"pass": name, "step": e.step, "text": e.text} for name, found in self.events.items() for e in found]
-        return {"sites": [site.to_json() for site in self.sites], "events": events}
+        return {"sites": [site.to_json() for site in self.sites], "events": events, "absences": self.absences}
 
     def __repr__(self) -> str:
         return display.text(self)
@@ -189,4 +270,22 @@ def _grouping_key(blocker: Blocker) -> tuple[object, ...]:
         return *where, value and (bool(value.exits), *sorted({reader.op for reader in value.raw_readers.values()}))
     if blocker.kind in (Kind.CONSTANT, Kind.OPERATOR, Kind.ATTRIBUTE, Kind.DTYPE, Kind.OPSET, Kind.INTERPOSED):
         return (*where, blocker.expected, blocker.found)
-    return (*where, blocker.expected if blocker.kind is not Kind.WIRING else "")
+    return (*where, blocker.source or (blocker.expected if blocker.kind is not Kind.WIRING else ""))
+
+
+def _difference(check: Check) -> str:
+    """Return a failure's reason, with the input's element at the same place if the result has one for each."""
+    worst = next(output for output in check.outputs if not output.agrees)
+    inputs = [(name, data) for name, data in (check.counterexample or {}).items() if np.ndim(data) == len(worst.index)]
+    if len(inputs) != 1 or not worst.index or any(i >= n for i, n in zip(worst.index, inputs[0][1].shape)):
+        return check.reason
+    return f"{check.reason}, where {inputs[0][0]!r} is {formula(inputs[0][1][worst.index].item())}"
+
+
+def _check_json(check: Check) -> dict[str, Any]:
+    arrays = {name: data for name, data in (check.counterexample or {}).items() if isinstance(data, np.ndarray)}
+    is_small = sum(data.size for data in arrays.values()) <= _LISTED_ELEMENTS
+    is_finite = all(data.dtype.kind != "f" or np.isfinite(data).all() for data in arrays.values())
+    inputs = {name: data.tolist() for name, data in arrays.items()} if arrays and is_small and is_finite else None
+    error = check.error if math.isfinite(check.error or 0) else None
+    return {"verdict": str(check.verdict), "reason": check.reason, "error": error, "counterexample": inputs}

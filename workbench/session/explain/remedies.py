@@ -2,177 +2,129 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from workbench.graph.nodes import Node
-from workbench.graph.patch import Patch
-from workbench.passes import constant_inputs, on_request, opset
-from workbench.passes.failing_branches import WithoutFailingBranches
-from workbench.rules.blockers import Blocker, Kind
-from workbench.rules.findings import Finding, Proposal
-from workbench.rules.protocol import Pass, Target
+from workbench.rules.findings import Finding
+from workbench.rules.protocol import Pass
 from workbench.session.agenda import Agenda
-from workbench.session.explain.explanation import Move, Remedy
-from workbench.session.explain.sites import nodes_near, reexamine
-from workbench.session.history import Decision
-from workbench.session.stepper import NOTHING_TO_CHECK
+from workbench.session.explain.explanation import Move, Remedy, Site
+from workbench.session.explain.options import Option, Options, Sizes
+from workbench.session.explain.sites import play, reexamine
+from workbench.session.explain.until_fused import until_fused
+from workbench.words import count
 
 _MAX_MOVES = 12
 #: How many moves may be tried for one site.
 _MAX_TRIES = 24
-_STRUCTURAL = (Kind.OPERATOR, Kind.WIRING, Kind.CONSTANT, Kind.NOT_CONSTANT, Kind.INTERPOSED)
 
 
-@dataclass(frozen=True)
-class _Option:
-    """A move that may help. Sites that need an option with the same key share one trial of it."""
-
-    key: Hashable
-    make: Callable[[], Move | None]
-    changes_interface: bool = False
-
-
-@dataclass
+@dataclass(eq=False)
 class _Case:
     """The state of the search for one site."""
 
-    owner: Pass
-    first: Finding
+    site: Site
+    #: The best so far. The search goes on until it is verified.
     remedy: Remedy | None = None
     tries: int = 0
 
+    @property
+    def is_solved(self) -> bool:
+        return self.remedy is not None and self.remedy.verified
+
 
 class RemedySearch:
-    """A search for the remedies of several sites at once.
+    """A search for the remedies of several sites at once. `helpers` are the passes that may be run first."""
 
-    `helpers` are the passes that may be run first, and `sizes` gives shapes that dynamic inputs may be fixed to.
-    """
+    def __init__(self, agenda: Agenda, helpers: Sequence[Pass], sizes: Sizes, progress: Callable[[str], None]) -> None:
+        self._agenda, self._history, self._progress = agenda, agenda.history, progress
+        self._options = Options(agenda, helpers, sizes)
 
-    def __init__(
-        self, agenda: Agenda, helpers: Sequence[Pass], sizes: Callable[[], dict[str, tuple[int, ...]]]
-    ) -> None:
-        self.agenda, self.history, self.model = agenda, agenda.history, agenda.model
-        self.helpers, self.sizes = [helper for helper in helpers if not helper.whole_model], sizes
-
-    def remedies(self, sites: Sequence[tuple[Pass, Finding]]) -> list[Remedy | None]:
-        cases = [_Case(owner, finding) for owner, finding in sites]
-        self._search([(case, case.first) for case in cases if case.first.blockers], Remedy((), True), 0)
+    def remedies(self, sites: Sequence[Site]) -> list[Remedy | None]:
+        cases = [_Case(site) for site in sites]
+        blocked = [case for case in cases if case.site.blockers]
+        self._search([(c, c.site.finding) for c in blocked if not (c.site.hidden and c.site.equivalence)], (), 0)
+        by_opset: dict[int, list[_Case]] = {}
+        for case in blocked:
+            if case.site.prepare and not case.is_solved:
+                by_opset.setdefault(max(blocker.opset or 0 for blocker in case.site.blockers), []).append(case)
+        for opset, group in by_opset.items():
+            # The opset is raised first, since one trial of that serves every site.
+            with self._history.temporary_steps():
+                raised = opset and self._options.raising(opset).make()
+                moves = (play(self._history, raised),) if raised else ()
+                for case in group:
+                    self._prepare(case, moves)
+            for case in group if raised else ():
+                self._prepare(case, ())
         return [case.remedy for case in cases]
 
-    def _search(self, cases: Sequence[tuple[_Case, Finding]], so_far: Remedy, idle: int) -> None:
+    def _prepare(self, case: _Case, so_far: tuple[Move, ...]) -> None:
+        if case.is_solved or case.site.prepare is None:
+            return
+        self._progress(f"trying a remedy for {case.site.pass_name}")
+        with self._history.temporary_steps():
+            if prepared := case.site.prepare():
+                moves, after, case.tries = (*so_far, *prepared[0]), prepared[1], 0
+                self._settle(case, after, moves)
+                self._search([(case, after)] if after.blockers else [], moves, 0, len(moves) + _MAX_MOVES)
+
+    def _settle(self, case: _Case, after: Finding, moves: tuple[Move, ...]) -> None:
+        """Keep these moves, which have been made, as the site's remedy or as a part of one."""
+        if after.blockers:
+            left = f"That leaves {count(len(after.blockers), 'blocker')}, for which nothing that was tried helps."
+            case.remedy = case.remedy or Remedy(moves, left)
+        else:
+            case.remedy = until_fused(self._agenda, case.site.owner, after, moves)
+
+    def _search(
+        self, cases: Sequence[tuple[_Case, Finding]], so_far: tuple[Move, ...], idle: int, most: int = _MAX_MOVES
+    ) -> None:
         """Search depth first.
 
         `idle` counts the latest moves that brought no progress, of which only a few are allowed.
         """
-        options = {id(case): self._options(case.owner, finding) for case, finding in cases}
-        while cases := [(case, finding) for case, finding in cases if not case.remedy and case.tries < _MAX_TRIES]:
-            wanting: dict[Hashable, tuple[_Option, list[tuple[_Case, Finding]]]] = {}
+        options = {case: self._options.of(case.site.owner, finding, idle > 0) for case, finding in cases}
+        deeper = partial(self._search, most=most) if len(so_far) + 1 < most else None
+        while cases := [(case, finding) for case, finding in cases if not case.is_solved and case.tries < _MAX_TRIES]:
+            wanting: dict[Hashable, tuple[Option, list[tuple[_Case, Finding]]]] = {}
             for case, finding in cases:
-                if option := next(options[id(case)], None):
+                if option := next(options[case], None):
                     wanting.setdefault(option.key, (option, []))[1].append((case, finding))
             for option, group in wanting.values():
-                self._try(option, group, so_far, idle)
+                self._try(option, group, so_far, idle, deeper)
             cases = [pair for _, group in wanting.values() for pair in group]
 
-    def _try(self, option: _Option, cases: Sequence[tuple[_Case, Finding]], so_far: Remedy, idle: int) -> None:
-        move = option.make()
-        if move is None:
+    def _try(
+        self,
+        option: Option,
+        cases: Sequence[tuple[_Case, Finding]],
+        so_far: tuple[Move, ...],
+        idle: int,
+        deeper: Callable[..., None] | None,
+    ) -> None:
+        if (move := option.make()) is None:
             return
-        remedy = Remedy(
-            (*so_far.moves, move),
-            True,
-            so_far.changes_interface or option.changes_interface,
-            so_far.changes_numbers or (move.decision is Decision.ACCEPT and not move.proposal.exact),
-        )
-        better, unchanged = [], []
-        with self.history.temporary_steps():
-            self.history.record(move.decision, move.proposal, move.decision is Decision.ACCEPT, NOTHING_TO_CHECK)
+        moves, better, unchanged = (*so_far, move), [], []
+        with self._history.temporary_steps():
+            play(self._history, move)
             for case, before in cases:
+                self._progress(f"trying a remedy for {case.site.pass_name}")
                 case.tries += 1
-                after = reexamine(self.agenda, case.owner, before)
-                if after and not after.blockers:
-                    case.remedy = remedy
-                elif after and _distance_from_ready(after) < _distance_from_ready(before):
+                if (after := reexamine(self._agenda, case.site.owner, before)) is None:
+                    continue
+                is_closer = _distance_from_ready(after) < _distance_from_ready(before)
+                if not after.blockers or (is_closer and option.is_part):
+                    self._settle(case, after, moves)
+                if after.blockers and is_closer:
                     better.append((case, after))
-                elif after and _distance_from_ready(after) == _distance_from_ready(before):
+                elif after.blockers and _distance_from_ready(after) == _distance_from_ready(before):
                     unchanged.append((case, after))
-            if len(remedy.moves) < _MAX_MOVES:
-                self._search(better, remedy, 0)
-                self._search(unchanged if idle < 2 and move.proposal.anchor else [], remedy, idle + 1)
-
-    def _options(self, owner: Pass, finding: Finding) -> Iterator[_Option]:
-        """Yield the moves that may help, the least intrusive first."""
-        blockers = finding.blockers
-        if needed := max((blocker.opset or 0 for blocker in blockers), default=0):
-            # These two go first, since one trial of them serves every site.
-            text = f"raise the opset to {needed} (--opset {needed})"
-            yield _Option(("opset", needed), partial(self._run, opset.raise_opset(needed), None, text))
-        if any(blocker.other_target for blocker in blockers) and self.history.target is Target.ONNX:
-            yield _Option("target", self._retarget)
-        if needed:
-            if self.model.header.functions:
-                yield from self._other_passes(owner, [n for n in self.model.ordered() if n.signature is None][:1])
-            return
-        if step := self.history.blocking_step(owner.name, finding.anchor):
-            if step.decision is Decision.REJECT:
-                move = Move(f"take back the rejection of step {step.number}", Decision.REOPEN, step.proposal)
-                yield _Option(move, lambda: move)
-            return
-        yield from self._other_passes(owner, _nodes_near_blockers(finding))
-        for blocker in blockers:
-            yield from self._options_for_blocker(blocker, finding)
-
-    def _other_passes(self, owner: Pass, nodes: Sequence[Node]) -> Iterator[_Option]:
-        for node in nodes:
-            for helper in self.helpers:
-                if (helper.ops is None or node.op in helper.ops) and (helper is not owner or node.op != "Constant"):
-                    yield _Option((helper, node), partial(self._run, helper, node, f"run {helper.name} first"))
-
-    def _options_for_blocker(self, blocker: Blocker, finding: Finding) -> Iterator[_Option]:
-        value = blocker.value
-        if blocker.kind is Kind.ESCAPES and value is not None:
-            text = f"give the outside reader its own copy of {value.name!r}"
-            copier = on_request.copy_for_outside_readers(value, finding.nodes)
-            yield _Option((value, finding), partial(self._run, copier, None, text))
-        if blocker.kind is Kind.NOT_CONSTANT and value and (defaults := constant_inputs.overridable_sources(value)):
-            text = f"freeze the initializer {', '.join(repr(default.name) for default in defaults)}"
-            yield _Option(tuple(defaults), partial(self._run, constant_inputs.freeze(defaults), None, text), True)
-        about_sizes = blocker.kind in (Kind.SHAPE, Kind.NOT_CONSTANT, Kind.GUARD)
-        if about_sizes and on_request.depends_on_sizes(finding.nodes) and (shapes := self.sizes()):
-            flags = " ".join(f"--shape {name}={','.join(map(str, shape))}" for name, shape in shapes.items())
-            text = f"fix the dynamic sizes, as with {flags}"
-            pin = WithoutFailingBranches(on_request.pin_shapes(shapes))
-            yield _Option("sizes", partial(self._run, pin, None, text), True)
-
-    def _run(self, helper: Pass, node: Node | None, text: str) -> Move | None:
-        finding = helper.look(node, self.agenda.context)
-        if finding is None or finding.proposal is None or self.history.blocking_step(helper.name, node):
-            return None
-        return Move(text, Decision.ACCEPT, finding.proposal)
-
-    def _retarget(self) -> Move:
-        text = "switch the target to onnxruntime (--target onnxruntime)"
-        return Move(text, Decision.RETARGET, Proposal("target", None, (), Patch(), note="target onnxruntime"))
+            if deeper:
+                deeper(better, moves, 0)
+                deeper(unchanged if idle < 2 and move.proposal.anchor else [], moves, idle + 1)
 
 
 def _distance_from_ready(finding: Finding) -> tuple[int, int]:
     return finding.distance, len(finding.blockers)
-
-
-def _nodes_near_blockers(finding: Finding) -> list[Node]:
-    """Return the nodes where running another pass may help: those of the blockers, and their producers and readers."""
-    nodes: list[Node | None] = []
-    for blocker in finding.blockers:
-        value = blocker.value
-        if blocker.kind is Kind.ESCAPES and value is not None:
-            nodes += [reader for reader in value.readers if reader not in finding.nodes][:4]
-        elif value is not None and value.producer is not None and blocker.kind is not Kind.CONSTANT:
-            above = [value.producer]
-            for node in above:
-                above += [p for v in node.operands if (p := v.producer) and p not in above and len(above) < 8]
-            nodes += above if blocker.kind is not Kind.INTERPOSED else above[:1]
-        if blocker.kind in _STRUCTURAL and blocker.at is not None:
-            nodes += nodes_near([blocker.at], 1 if blocker.kind is Kind.CONSTANT else 2, 10)
-    return [node for node in dict.fromkeys(nodes) if node is not None and node.results]

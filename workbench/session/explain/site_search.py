@@ -3,16 +3,30 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from typing import NamedTuple
 
 from workbench.graph.nodes import Node
+from workbench.rules.blockers import Kind
 from workbench.rules.findings import Finding
 from workbench.rules.pattern import commonness
 from workbench.rules.protocol import Pass
 from workbench.rules.rewrite import Rule
 from workbench.session.agenda import Agenda
-from workbench.session.explain.sites import examine, nodes_near
+from workbench.session.explain.sites import examine, nodes_near, with_rejection
+
+_TELLING = (Kind.OPERATOR, Kind.WIRING, Kind.CONSTANT, Kind.ATTRIBUTE)
+
+
+class Seen(NamedTuple):
+    """What the passes themselves find."""
+
+    sites: list[tuple[Pass, Finding]]
+    #: The findings of the asked passes that are too far off to be sites.
+    remote: list[tuple[Pass, Finding]]
+    #: The exact matches of the asked rules and of their rivals.
+    exact: list[Finding]
 
 
 class _Search:
@@ -25,7 +39,10 @@ class _Search:
         for node in self._nodes:
             self._by_op[node.op].append(node)
         self._found: list[tuple[Pass, Finding]] = []
-        #: For each node, the rules whose findings include it; and the nodes that are part of a complete match.
+        #: The exact matches of every rule that has looked, and the findings that are too far off to be sites.
+        self.exact: list[Finding] = []
+        self.remote: list[tuple[Pass, Finding]] = []
+        #: For each node, the rules that have explained it; and the nodes that are part of a complete match.
         self._claimed: defaultdict[Node | None, set[Pass]] = defaultdict(set)
         self._placed: set[Node] = set()
         self._ops_around = cache(lambda node: {other.op for other in nodes_near([node], 2)})
@@ -57,32 +74,46 @@ class _Search:
             if near_misses and owner in self._claimed[place]:
                 continue
             finding = examine(self.agenda, owner, place, near_misses)
-            if finding is None or not (finding.near or (self.at and finding.anchor is self.at)):
+            if finding is None:
                 continue
-            if owner in self.asked:
-                self._found.append((owner, finding))
+            self._note(owner, finding)
+            if isinstance(owner, Rule) and not finding.distance:
+                for sibling in owner.siblings(finding, self.agenda.context):
+                    self._note(owner, with_rejection(self.agenda, sibling))
+
+    def _note(self, owner: Pass, finding: Finding) -> None:
+        is_exact = finding.pattern is not None and not finding.distance
+        if owner in self.asked:
+            (self._found if finding.near or is_exact else self.remote).append((owner, finding))
+        if is_exact:
+            self.exact.append(finding)
+            self._placed.update(finding.nodes if finding.near else ())
+        if is_exact or (finding.near and is_only_cluttered(finding)):
             for node in _pattern_nodes(finding):
                 self._claimed[node].add(owner)
-                if not finding.distance:
-                    self._placed.add(node)
+
+
+def is_only_cluttered(finding: Finding) -> bool:
+    """Return True if no mismatch says that the nodes compute something else than the pattern."""
+    return all(blocker.source or blocker.kind not in _TELLING for blocker in finding.blockers)
 
 
 def _pattern_nodes(finding: Finding) -> Sequence[Node]:
     return () if finding.pattern is None else finding.nodes
 
 
-def matches(agenda: Agenda) -> list[tuple[Pass, Finding]]:
-    """Return the findings of the agenda's passes, without near misses."""
-    search = _Search(agenda, agenda.passes)
-    for owner in agenda.passes:
+def matches(agenda: Agenda, asked: Sequence[Pass], at: Node | None = None) -> list[tuple[Pass, Finding]]:
+    """Return the findings of some passes, without near misses."""
+    search = _Search(agenda, asked, at)
+    for owner in asked:
         search.at_own_operators(owner, near_misses=False)
     return search.found
 
 
 def find_sites(
-    agenda: Agenda, asked: Sequence[Pass], rivals: Sequence[Pass], at: Node | None = None
-) -> list[tuple[Pass, Finding]]:
-    """Return the findings of the asked passes, everywhere or at one node.
+    agenda: Agenda, asked: Sequence[Pass], rivals: Sequence[Pass], at: Node | None, progress: Callable[[str], None]
+) -> Seen:
+    """Return the findings of the asked passes, everywhere or around one node.
 
     A near miss is left out if one of `rivals` matches its nodes better.
     """
@@ -91,12 +122,13 @@ def find_sites(
     search = _Search(agenda, asked, at)
     # Whole matches are quick to find, and spare the search for near misses most of its work.
     for owner in (*asked, *others):
+        progress(f"matching {owner.name}")
         search.at_own_operators(owner, near_misses=not isinstance(owner, Rule))
     for rule in rules:
+        progress(f"looking for near misses of {rule.name}")
         search.at_own_operators(rule, near_misses=True)
         search.at_lookalikes(rule)
-    found = _closest(agenda, search.found, others)
-    return [(owner, f) for owner, f in found if at is None or at in f.nodes or _concerns(f, at)]
+    return Seen(_closest(agenda, search.found, others), search.remote, search.exact)
 
 
 def _closest(
@@ -107,7 +139,7 @@ def _closest(
     doubtful = dict.fromkeys(node for finding in findings if finding.distance for node in finding.nodes)
     findings += [f for rival in rivals for node in doubtful if (f := examine(agenda, rival, node)) and f.near]
     covering: defaultdict[Node, set[Finding]] = defaultdict(set)
-    for finding in findings:
+    for finding in (finding for finding in findings if finding.near):
         for node in _pattern_nodes(finding):
             covering[node].add(finding)
 
@@ -116,10 +148,6 @@ def _closest(
         return any(_closer(other, finding) for other in contenders)
 
     return [(owner, finding) for owner, finding in found if not (finding.distance and outdone(finding))]
-
-
-def _concerns(finding: Finding, node: Node) -> bool:
-    return any(b.value is not None and b.value.raw_producer is node for b in finding.blockers)
 
 
 def _closer(other: Finding, finding: Finding) -> bool:
@@ -135,6 +163,6 @@ def _closer(other: Finding, finding: Finding) -> bool:
         return False
 
     def rank(f: Finding) -> tuple[object, ...]:
-        return f.distance, -f.evidence, f.anchor.order if same_pass and f.anchor else ()
+        return not is_only_cluttered(f), f.distance, -f.evidence, f.anchor.order if same_pass and f.anchor else ()
 
     return rank(other) < rank(finding)
