@@ -22,9 +22,13 @@ def some(items: Sequence[str], limit: int = 3) -> str:
     return ", ".join(items[:limit]) + (f" and {len(items) - limit:,} more" if len(items) > limit else "")
 
 
-def listed(items: Sequence[str]) -> str:
-    """List all the items, with "and" before the last."""
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def listed(items: Sequence[str], word: str = "and") -> str:
+    """List all the items, with the word before the last."""
+    return f" {word} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def exchange(old: str, new: str) -> str:

@@ -229,7 +229,8 @@ class Rule(Pass):
 def _is_near(pattern: Pattern, anchor: Node, alignment: Alignment, objected: bool) -> bool:
     """Return True if far more of the pattern matches than differs. Whether a rare operator is there weighs most."""
     if anchor.op in pattern.anchor_ops:
-        return alignment.evidence >= alignment.cost * (1 if pattern.is_rare and pattern.size <= 2 else 2)
+        is_enough = pattern.is_rare and pattern.size <= 2 and alignment.cost == 1
+        return alignment.evidence >= alignment.cost * (1 if is_enough else 2)
     return not objected and alignment.evidence >= 2 * alignment.cost + (pattern.size > 3)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from workbench.graph.nodes import Node
@@ -14,6 +14,7 @@ from workbench.rules.blockers import Kind
 from workbench.rules.findings import Finding
 from workbench.rules.pattern import PRODUCT_OPS, SUM_OPS
 from workbench.rules.terms import Call, Either, Named, Operand, Role, Shared, Term, Variable, formula, is_optional, walk
+from workbench.rules.tracing import Comparison, Outcome
 
 
 def _keys(terms: Iterable[Term]) -> dict[Term, str]:
@@ -144,3 +145,30 @@ def site_scenes(finding: Finding, opened: Sequence[str] = ()) -> SiteScenes:
     pattern = _scene(terms, Mark.MATCHED, {term: ",".join(found) for term, found in numbers.items()}, absent)
     keys = _keys(terms)
     return SiteScenes(pattern, graph, tuple((keys[term], node_key(node)) for term, node in pairs.items()))
+
+
+def comparison_scenes(pattern: Term | None, comparisons: Sequence[Comparison]) -> Iterator[SiteScenes]:
+    """Yield the scenes after each comparison. They all have the same boxes, so that nothing moves between them."""
+    nodes = dict.fromkeys(node for each in comparisons for node in (*each.matched, each.at) if node)
+    visited = {each.term for each in comparisons if each.outcome is Outcome.YES}
+
+    def choose(term: Either) -> Operand:
+        return max(term.choices, key=lambda choice: sum(10 if part in visited else -1 for part in walk(choice)))
+
+    terms = {} if pattern is None else _terms(pattern, choose)
+    plain, keys, agreed = _scene(terms, Mark.PLAIN, {}), _keys(terms), dict[Term, Node | None]()
+    for each in comparisons:
+        mark, term = Mark.BLOCKED if each.outcome is Outcome.NO else Mark.CHOSEN, _unwrapped(each.term, choose)
+        marks = {node: Mark.MATCHED if node in each.matched else Mark.PLAIN for node in nodes}
+        marks |= {each.at: mark} if each.at else {}
+        agreed = {part: at for part, at in agreed.items() if _still_holds(part, at, each)}
+        marked = {keys[part]: Mark.MATCHED for part in agreed}
+        if isinstance(term, Term) and term in keys:
+            marked[keys[term]] = mark
+            agreed |= {term: each.at} if each.outcome is Outcome.YES else {}
+        boxes = tuple(replace(box, mark=marked.get(box.key, box.mark)) for box in plain.boxes)
+        yield SiteScenes(None if pattern is None else replace(plain, boxes=boxes), neighbourhood(marks, context=False))
+
+
+def _still_holds(term: Term, at: Node | None, now: Comparison) -> bool:
+    return term.name in now.bindings if isinstance(term, Variable) else at in now.matched

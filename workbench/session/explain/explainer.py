@@ -18,6 +18,7 @@ from workbench.rules.protocol import Pass
 from workbench.rules.rewrite import Rule
 from workbench.session.agenda import Agenda
 from workbench.session.explain.absence import absence
+from workbench.session.explain.attempt import Attempt, attempt_at
 from workbench.session.explain.equivalence import Referee, judged, waived
 from workbench.session.explain.events import find_events
 from workbench.session.explain.explanation import Explanation, Move, Site
@@ -129,6 +130,11 @@ class Explainer:
         if self._ahead is None or self._ahead[0] != key:
             self._ahead = key, Lookahead(self.agenda, own, exact, progress)
         return self._ahead[1]
+
+    def attempt(self, owner: Pass, name: str) -> Attempt:
+        if (node := self.node_named(name)) is None:
+            raise WorkbenchError(f"A step has removed {name!r}. `explain(at=...)` says which, and `goto` goes back.")
+        return attempt_at(self.agenda, owner, node)
 
     def held_back(self, only: Collection[str] | None = None) -> Explanation:
         """Return the sites that match but are blocked, or would match with frozen weights. It seeks no near misses."""

@@ -74,9 +74,9 @@ class RemedySearch:
         """Keep these moves, which have been made, as the site's remedy or as a part of one."""
         if after.blockers:
             left = f"That leaves {count(len(after.blockers), 'blocker')}, for which nothing that was tried helps."
-            case.remedy = case.remedy or Remedy(moves, left)
+            case.remedy = case.remedy or (Remedy(moves, left) if moves else None)
         else:
-            case.remedy = until_fused(self._agenda, case.site.owner, after, moves)
+            case.remedy = until_fused(self._agenda, case.site.owner, after, moves) or case.remedy
 
     def _search(
         self, cases: Sequence[tuple[_Case, Finding]], so_far: tuple[Move, ...], idle: int, most: int = _MAX_MOVES

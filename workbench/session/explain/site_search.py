@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
@@ -42,9 +43,9 @@ class _Search:
         #: The exact matches of every rule that has looked, and the findings that are too far off to be sites.
         self.exact: list[Finding] = []
         self.remote: list[tuple[Pass, Finding]] = []
-        #: For each node, the rules that have explained it; and the nodes that are part of a complete match.
+        #: For each node, the rules that have explained it, and the size of the largest match that it is part of.
         self._claimed: defaultdict[Node | None, set[Pass]] = defaultdict(set)
-        self._placed: set[Node] = set()
+        self._placed: dict[Node | None, int] = {}
         self._ops_around = cache(lambda node: {other.op for other in nodes_near([node], 2)})
 
     @property
@@ -70,8 +71,11 @@ class _Search:
         return [node for op in sorted(ops, key=lambda op: (commonness(op), op)) for node in self._by_op[op]]
 
     def _look(self, owner: Pass, places: Iterable[Node | None], near_misses: bool) -> None:
+        size = min(pattern.size for pattern in owner.patterns) if isinstance(owner, Rule) else math.inf
         for place in places:
-            if near_misses and owner in self._claimed[place]:
+            # A near miss inside a larger match would be left out in the end.
+            is_inside = place is not self.at and self._placed.get(place, 0) > size
+            if near_misses and (owner in self._claimed[place] or is_inside):
                 continue
             finding = examine(self.agenda, owner, place, near_misses)
             if finding is None:
@@ -87,7 +91,8 @@ class _Search:
             (self._found if finding.near or is_exact else self.remote).append((owner, finding))
         if is_exact:
             self.exact.append(finding)
-            self._placed.update(finding.nodes if finding.near else ())
+            for node in finding.nodes if finding.near else ():
+                self._placed[node] = max(self._placed.get(node, 0), len(finding.nodes))
         if is_exact or (finding.near and is_only_cluttered(finding)):
             for node in _pattern_nodes(finding):
                 self._claimed[node].add(owner)

@@ -17,8 +17,11 @@ _MAX_STEPS = 24
 _MAX_REJECTIONS = 4
 
 
-def until_fused(agenda: Agenda, owner: Pass, ready: Finding, moves: tuple[Move, ...]) -> Remedy:
-    """Return the remedy of these moves, which have been made. It rejects any proposal that would undo them."""
+def until_fused(agenda: Agenda, owner: Pass, ready: Finding, moves: tuple[Move, ...]) -> Remedy | None:
+    """Return the remedy of these moves, which have been made, or None if a run would undo them.
+
+    The remedy also rejects the pending proposals that would block the site again.
+    """
     earlier = list(itertools.takewhile(lambda other: other.name != owner.name, agenda.passes))
     with agenda.history.temporary_steps():
         for rejections in range(_MAX_REJECTIONS + 1):
@@ -30,8 +33,8 @@ def until_fused(agenda: Agenda, owner: Pass, ready: Finding, moves: tuple[Move, 
                 break
             move = Move(f"reject {name} at {anchor.label}, which would undo that", Decision.REJECT, spoiler)
             moves += (play(agenda.history, move),)
-    effect = "takes these nodes" if is_gone else "blocks the site again"
-    return Remedy(moves, f"The site is then ready, but in a run {name} comes first and {effect}.")
+    taken = f"The site is then ready, but in a run {name} comes first and takes these nodes."
+    return Remedy(moves, taken) if is_gone else None
 
 
 def _first_spoiler(agenda: Agenda, owner: Pass, ready: Finding, passes: Sequence[Pass]) -> tuple[Proposal, bool] | None:

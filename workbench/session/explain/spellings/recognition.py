@@ -20,14 +20,14 @@ from workbench.rules.rewrite import Rule
 from workbench.rules.terms import Operand, formula
 from workbench.rules.visit import Visitor
 from workbench.session.agenda import Agenda
-from workbench.session.explain.equivalence import Referee, equivalence_of
+from workbench.session.explain.equivalence import Referee, equivalence_of, is_plain_match
 from workbench.session.explain.explanation import Equivalence, Move, Site
 from workbench.session.explain.sites import carried_over, examine, play
 from workbench.session.explain.spellings import fitting
 from workbench.session.explain.spellings.forms import Form, forms_of, written_out
 from workbench.session.explain.spellings.regions import Region, regions_from
 from workbench.session.history import Decision
-from workbench.words import count
+from workbench.words import clip, count
 from workbench.worker.client import Runtime
 from workbench.worker.process import RunError
 
@@ -163,14 +163,16 @@ class Recogniser:
         agenda, region, rule = self._agenda, guess.region, guess.form.rule
         with agenda.history.temporary_steps():
             respelled = _respell(agenda, guess)
-        if respelled is None or (guess.fit.exact and _gains_nothing(region, respelled[1])):
+        if respelled is None:
             return None
         (move,), after = respelled
+        if _gains_nothing(region, after) if guess.fit.exact else not is_plain_match(after):
+            return None
         data = np.random.default_rng(1).standard_normal(region.shape)
         samples = [np.asarray(data * spread, region.x.dtype) for spread in dict.fromkeys([1.0, guess.fit.weakest])]
         check = referee.compare(move.proposal, {region.x: samples})
         ops = ", ".join(dict.fromkeys(node.proto.op_type for node in region.nodes))
-        root, expected, prepare = region.root, formula(guess.form.root), None
+        root, expected, prepare = region.root, clip(formula(guess.form.root), 70), None
         if check.verdict is Verdict.PASS:
             spelling = Blocker(Kind.SPELLING, root, expected, f"the same, written with {ops}")
             blockers = (spelling, *carried_over(after.blockers, lambda _: root))
