@@ -54,6 +54,15 @@ def model_tolerance(model: Model) -> float:
     return _MODEL_FACTOR * max(map(_TOLERANCE.__getitem__, elements & FLOATS), default=_TOLERANCE[TensorProto.FLOAT])
 
 
+def too_narrow(nodes: Iterable[Node], relative: float) -> list[Value]:
+    """Return the results of Casts to float16, if that type rounds by more than the tolerance.
+
+    onnxruntime's CPU kernels skip such a Cast unless its result is an output.
+    """
+    casts = (node for node in nodes if node.op == "Cast" and node.attributes.get("to") == TensorProto.FLOAT16)
+    return [node.output for node in casts if relative < _TOLERANCE[TensorProto.FLOAT16]]
+
+
 @dataclass(frozen=True)
 class _Flip:
     """A node whose result may flip, and the position and type of the float input that decides it."""

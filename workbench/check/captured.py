@@ -69,6 +69,7 @@ class Activations:
         self._feeds: list[Feed] = []
         self._life: object = None
         self._can_capture = True
+        self._first_inputs = tuple(value.name for value in model.main.inputs)
 
     def distrust(self) -> None:
         """Capture afresh before the next use."""
@@ -114,12 +115,19 @@ class Activations:
     def _refusal(self, why: str, maker: FeedMaker) -> str:
         """Say that no feed runs, and which of the made-up inputs reach the node that failed."""
         made_up = [each.name for each in maker.inputs if each.default is None and not maker.is_given(each)]
-        if not made_up:
-            return f"onnxruntime cannot run {self._subject}{' on the given feeds' if maker.given else ''}: {why}"
         named = re.findall(r"Name:'(.*?)' Status", why)
         failed = [node for node in self.model.nodes.values() if node.label in named[-1:]]
         steering = [value for node in failed for value in (*flow.size_operands(node), *flow.index_operands(node))]
         reaching = flow.upstream(steering), flow.upstream((v for node in failed for v in node.reads), shapes_too=True)
+        # A constant that took an input's place is to blame if it is all that steers the node, or all that there is.
+        gone = set(self._first_inputs).difference(each.name for each in maker.inputs)
+        steering_inputs = {value.name for value in reaching[0] if value.is_input}
+        blamed = gone & {value.name for value in reaching[0 if made_up or maker.given else 1]}
+        if blamed and not steering_inputs:
+            names = some([repr(name) for name in sorted(blamed)], 4)
+            return f"onnxruntime cannot run {self._subject} with the value that was set for {names}. It says: {why}"
+        if not made_up:
+            return f"onnxruntime cannot run {self._subject}{' on the given feeds' if maker.given else ''}: {why}"
         suspects = ([name for name in made_up if self.model.main.values[name] in values] for values in reaching)
         names = some([repr(name) for name in next(filter(None, suspects), made_up)], 4)
         advice = f"Give real data for {names} with feeds= or --feeds"

@@ -9,6 +9,7 @@ from typing import Any
 from workbench.check import store
 from workbench.check.allowances import model_tolerance
 from workbench.check.captured import key_of
+from workbench.check.feeds.limits import changed_limits, size_limits
 from workbench.check.feeds.maker import FeedMaker
 from workbench.check.feeds.variations import Feed
 from workbench.check.models.reference import Questions, Reference
@@ -122,8 +123,10 @@ class Checker:
             return settled(Check(Verdict.UNCHECKED, f"the model cannot be run: {bare.obstacle}"))
         ops = [op for op, nodes in self.model.by_op.items() if nodes]
         saved, relative = as_saved(bare, self.model), model_tolerance(self.model)
-        search = self._reference.search(saved, relative, ops, questions or Questions(), against)
-        old = (against or self._reference.original).saved_program
+        baseline = against or self._reference.original
+        limits = changed_limits(baseline.limits, size_limits(self.model))
+        search = self._reference.search(saved, relative, ops, questions or Questions(), against, limits)
+        old = baseline.saved_program
         return Pending(None, lambda: search.run_as_saved(old, bare))
 
 

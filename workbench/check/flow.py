@@ -66,9 +66,21 @@ def downstream(values: Iterable[Value], through: Callable[[Node, Value], bool] =
 
 def indexed_by(value: Value) -> list[Node]:
     """Return the Gather nodes that use the elements of this value, unchanged, as their indices."""
-    copies = downstream([value], lambda node, read: node.op == "Concat" or (_copies(node) and node.input is read))
-    readers = ((reader, copy) for copy in copies for reader in copy.raw_readers.values())
+    readers = ((reader, copy) for copy in copies_of(value) for reader in copy.raw_readers.values())
     return [node for node, copy in readers if node.op in ("Gather", "GatherElements") and node.operand(1) is copy]
+
+
+def copies_of(value: Value) -> list[Value]:
+    """Return this value, and those that hold its elements unchanged."""
+    return downstream([value], lambda node, read: node.op == "Concat" or (_copies(node) and node.input is read))
+
+
+def is_fill(value: Value) -> bool:
+    """Return True if every element is one and the same constant, whatever the shape."""
+    while (node := value.raw_producer) and _copies(node) and node.op != "Concat" and not value.raw_fact.tensor:
+        value = node.input
+    tensor = value.raw_fact.tensor
+    return tensor.size == 1 if tensor else node is not None and node.op == "ConstantOfShape"
 
 
 def _copies(node: Node) -> bool:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+
+from workbench.graph.data.sizes import Dim
 
 
 class Verdict(enum.StrEnum):
@@ -53,6 +55,14 @@ class Difference:
         )
 
 
+class SizeLimit(NamedTuple):
+    """A number that a dynamic size has to pass before some node behaves differently."""
+
+    #: The size, in terms of the axes of the inputs; None if that is not known.
+    size: Dim | None
+    number: int
+
+
 @dataclass(frozen=True)
 class Clues:
     """What a region check has learnt about the inputs that may show a difference in the whole model."""
@@ -63,9 +73,12 @@ class Clues:
     numbers: tuple[float, ...] = ()
     #: Whether there is reason to think that the models differ, so that a longer search is worth its time.
     insistent: bool = False
+    #: Whether the changed nodes differ on NaN or infinity, and test for them.
+    non_finite: bool = False
 
     def __add__(self, other: Clues) -> Clues:
-        return Clues(self.rows + other.rows, self.numbers + other.numbers, self.insistent or other.insistent)
+        insistent, non_finite = self.insistent or other.insistent, self.non_finite or other.non_finite
+        return Clues(self.rows + other.rows, self.numbers + other.numbers, insistent, non_finite)
 
 
 @dataclass(frozen=True, repr=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from workbench.errors import WorkbenchError
@@ -126,6 +126,8 @@ PASSES: tuple[Pass, ...] = (
 
 def without(passes: Sequence[Pass], skipped: Passes) -> tuple[Pass, ...]:
     """Return the passes, less those that `skipped` names."""
+    if not (isinstance(skipped, Iterable | Pass) or callable(skipped)):
+        raise WorkbenchError(f"skip is a pass, its name, or a list of those, not {skipped!r}.")
     names = {owner.name for owner in resolve(skipped, passes)}
     return tuple(owner for owner in passes if owner.name not in names)
 

@@ -21,8 +21,15 @@ from workbench.rules.visit import Answer, Draft, ModelVisitor
 from workbench.words import did_you_mean, some
 
 
+def _is_listed_constant(name: object, model: Model) -> bool:
+    is_listed = model.proto.ir_version < 4 and isinstance(name, str)
+    return is_listed and any(tensor.name == name for tensor in model.proto.graph.initializer)
+
+
 def _input_named(name: object, model: Model) -> Value:
     inputs = {value.name: value for value in model.main.inputs}
+    if _is_listed_constant(name, model):
+        raise WorkbenchError(f"{name!r} is a constant already. Before IR version 4, constants are listed as inputs.")
     if not isinstance(name, str) or name not in inputs:
         hint = did_you_mean(str(name), inputs) or f" Its inputs are: {some(list(inputs), 12) or 'none'}."
         raise WorkbenchError(f"The model has no input {name!r}.{hint}")
@@ -54,9 +61,12 @@ def to_freeze(choice: bool | str | Sequence[str] | None, model: Model) -> list[V
     """Return the inputs that the option `freeze` names. True stands for all that have an initializer."""
     if choice is None or isinstance(choice, bool):
         return [value for value in model.main.inputs if choice and value.initializer]
+    if isinstance(choice, Mapping):
+        raise WorkbenchError("freeze takes input names, and keeps their data. To give them other data, use values=.")
     if not isinstance(choice, Collection):
         raise WorkbenchError(f"freeze is True, False or a list of input names, not {choice!r}.")
-    values = [_input_named(name, model) for name in ([choice] if isinstance(choice, str) else choice)]
+    names = [choice] if isinstance(choice, str) else choice
+    values = list(dict.fromkeys(_input_named(name, model) for name in names if not _is_listed_constant(name, model)))
     for value in values:
         if value.initializer is None:
             raise WorkbenchError(f"Input {value.name!r} has no initializer to freeze. Give it a value with values=.")
@@ -74,7 +84,10 @@ def freeze(values: Sequence[Value]) -> Pass:
 
 
 def fitting_values(given: Mapping[str, object], model: Model) -> dict[Value, Tensor]:
-    """Return the constants that the option `values` asks for, after checking that they fit their inputs."""
+    """Return the constants that the option `values` asks for, after checking that they fit their inputs' types.
+
+    Their shapes are checked by the step, since an earlier step may fix the sizes of the inputs.
+    """
     if not isinstance(given, Mapping):
         raise WorkbenchError(f"values is a dict of input names and their values, not {type(given).__name__}.")
     return {(value := _input_named(name, model)): _tensor_for(value, data) for name, data in given.items()}
@@ -86,6 +99,8 @@ def _tensor_for(value: Value, data: object) -> Tensor:
     unfit = WorkbenchError(f"Input {value.name!r} is {type_name(value.element)}, which cannot hold {data!r:.80}.")
     try:
         array = np.asarray(data)
+        if array.dtype.kind == "c" and numpy_type(value.element).kind != "c":
+            raise unfit
         with np.errstate(all="ignore"):
             cast = array.astype(numpy_type(value.element))
     except (OverflowError, TypeError, ValueError):
@@ -100,17 +115,24 @@ def _tensor_for(value: Value, data: object) -> Tensor:
         is_kept = np.array_equal(cast, array)
     if not is_kept:
         raise unfit
-    if not cast.ndim and (shape := sizes.static(value.shape)):
-        cast = np.full(shape, cast)
-    if sizes.clash(value.shape, cast.shape):
-        raise WorkbenchError(f"Input {value.name!r} has shape {show(value.shape)}, and its value {show(cast.shape)}.")
     return Tensor(cast)
+
+
+def _shaped(tensor: Tensor, value: Value) -> Tensor:
+    """Return the tensor for an input as it is now. One number fills an input whose shape is static."""
+    if not tensor.shape and (shape := sizes.static(value.shape)):
+        return Tensor(np.full(shape, tensor.array))
+    if sizes.clash(value.shape, tensor.shape):
+        shapes = f"{show(value.shape)}, and its value has shape {show(tensor.shape)}"
+        raise WorkbenchError(f"Input {value.name!r} has shape {shapes}.")
+    return tensor
 
 
 def set_values(tensors: Mapping[Value, Tensor]) -> Pass:
     def set_values(context: Context) -> Answer:
         """Replace inputs by constants. Callers can then no longer feed them."""
-        edit, open_values = Edit(context.model), {value: data for value, data in tensors.items() if value.is_input}
+        edit = Edit(context.model)
+        open_values = {value: _shaped(tensor, value) for value, tensor in tensors.items() if value.is_input}
         _remove_inputs(edit, open_values)
         for value, tensor in open_values.items():
             edit.set_initializer(value, tensor)

@@ -151,7 +151,9 @@ def _raise_node(node: Node, wanted: int, edit: Edit, context: Context) -> None:
 
 
 def _may_count_overhang(pool: Node) -> bool:
-    return bool(pool.attribute("count_include_pad")) and may_overhang(pool, pool.input.shape)
+    """With `ceil_mode`, or without `count_include_pad`, onnxruntime divides by the part that fits at every opset."""
+    counts_all = pool.attribute("count_include_pad") and not pool.attributes.get("ceil_mode")
+    return bool(counts_all) and may_overhang(pool, pool.input.shape)
 
 
 def _pool_over_whole_kernel(pool: Node) -> GraphProto:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from workbench.check.comparer import tolerance
+from workbench.check.comparer import randomness, tolerance
 from workbench.check.comparer.evidence import Blind, Evidence, evidence_of
 from workbench.check.feeds.variations import EDGES, Feed, Probe, kind_of, noisy
 from workbench.check.verdict import Difference
@@ -50,6 +50,8 @@ class Output:
     #: Whether inference shows that it is empty on every input.
     always_empty: bool = False
     rounded: Rounded = Rounded.NO
+    #: Whether its elements come from constants and shapes alone, so that no data can change them.
+    ignores_data: bool = False
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,8 @@ class Comparer:
                 worth = worth if is_sharp else Evidence(Blind.NOISY)
             if found.random:
                 self._random.add(index)
+            if output.ignores_data and worth.blind is Blind.NOT_FINITE and _is_infinite(want[index]):
+                worth = Evidence(None, ())
             differences.append(found)
             evidence.append(Evidence(None) if output.always_empty else worth)
         return Round(tuple(differences), tuple(evidence))
@@ -147,9 +151,10 @@ class Comparer:
         """Tell a fault from randomness, ill conditioning and rounding. Also return whether the input still counts."""
         pair, name, got = self.pair, found.name, self.got[index]
         if pair.may_be_random and any(not tolerance.identical(want, reruns.old(n)[index]) for n in range(_REPEATS)):
-            frozen = all(tolerance.identical(got, self.new(reruns.feed)[index]) for _ in range(4 * _REPEATS))
-            mismatch = "was drawn afresh in each run, and no longer is" if frozen else ""
-            return Difference(name, mismatch=mismatch, random=not frozen), True
+            mismatch = randomness.mismatch(
+                lambda n: reruns.old(n - 1)[index] if n else want, lambda n: reruns.new(n - 1)[index] if n else got
+            )
+            return Difference(name, mismatch=mismatch, random=not mismatch), True
         floor = tolerance.input_scale(reruns.feed[name] for name in pair.scaled)
         if kind_of(want) == "O" or kind_of(got) == "O" or want.dtype != got.dtype or (at_edges and pair.jumps):
             return tolerance.compare(name, want, got, pair.relative, floor), True
@@ -180,11 +185,12 @@ class Comparer:
 
 
 class _Reruns:
-    """Further runs of the old side on one feed. They are made only once a difference needs an explanation."""
+    """Further runs on one feed. They are made only once a difference needs an explanation."""
 
     def __init__(self, comparer: Comparer, feed: Feed) -> None:
         self._comparer, self.feed = comparer, feed
         self.old = cache(lambda _: comparer.old(feed))
+        self.new = cache(lambda _: comparer.new(feed))
 
     @cached_property
     def wobbles(self) -> list[list[Any]]:
@@ -198,6 +204,10 @@ class _Reruns:
     def nudged(self) -> list[list[Any]]:
         """The results with every float moved up, and then down, by its tolerance before it is rounded."""
         return _results(lambda sign: self._comparer.run_nudged(self.feed, sign), (1, -1))
+
+
+def _is_infinite(result: Any) -> bool:
+    return tolerance.is_float(result) and bool(np.isinf(result).all())
 
 
 def _results(run: Callable[[int], list[Any]], settings: Sequence[int]) -> list[list[Any]]:

@@ -69,6 +69,10 @@ class Tally:
         return any(output.worst.random for output in self._outputs)
 
     @property
+    def is_all_random(self) -> bool:
+        return self.is_random and all(output.worst.random for output in self._outputs)
+
+    @property
     def wants_more(self) -> bool:
         """Whether further inputs should be tried: an output has had none that counts, or none has ever changed."""
         open_outputs = [output for output in self._outputs if not output.worst.random]

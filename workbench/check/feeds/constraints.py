@@ -13,6 +13,13 @@ from workbench.graph.nodes import Graph, Node
 
 _WINDOWS = frozenset({"AveragePool", "Conv", "ConvInteger", "ConvTranspose", "LpPool", "MaxPool"})
 
+#: Operators whose second input has an entry for each channel along its first axis.
+_PER_CHANNEL = frozenset({"BatchNormalization", "ConvTranspose", "InstanceNormalization"})
+#: Convolutions, and the input that holds their weights.
+_CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "DeformConv": 1, "QLinearConv": 3}
+#: Operators whose weights are broadcast to the shape of their first input.
+_SCALING = frozenset({"LayerNormalization", "PRelu", "RMSNormalization"})
+
 
 @dataclass(frozen=True)
 class Constraint:
@@ -66,6 +73,7 @@ def _demands(node: Node) -> Iterator[Constraint]:
         return
     op, known = node.op, [shape for shape in shapes if shape is not None]
     second = shapes[1] if shapes[1:] else None
+    yield from _fitting_weights(node, first)
     if op in operators.BROADCASTING:
         yield from _broadcasting(known)
     elif op == "Expand" and (target := node.operands[1].raw_fact.content) is not None:
@@ -77,7 +85,14 @@ def _demands(node: Node) -> Iterator[Constraint]:
         yield Constraint(first[-1], second[-2:][0])
         yield from _broadcasting([first[:-2], second[:-2]])
     elif op == "Gemm" and second and len(first) == len(second) == 2:
-        yield Constraint(first[0 if node.attribute("transA") else 1], second[1 if node.attribute("transB") else 0])
+        rows, inner = first[::-1] if node.attribute("transA") else first
+        depth, columns = second[::-1] if node.attribute("transB") else second
+        yield Constraint(inner, depth)
+        yield from _broadcast_to((rows, columns), shapes[2] if shapes[2:] else None)
+    elif op == "STFT" and first[1:]:
+        window, frame = node.operand(2), node.operand(3)
+        lengths = (window and window.raw_fact.shape) or (frame and frame.raw_fact.content) or ()
+        yield from (Constraint(first[1], length, at_least=True) for length in lengths if length is not None)
     elif op == "Gather" and first and (picked := node.operands[1].raw_fact.content):
         needed = max(index + 1 if index >= 0 else -index for index in [0, *picked] if isinstance(index, int))
         yield Constraint(first[node.attribute("axis") % len(first)], needed, at_least=True)
@@ -89,10 +104,30 @@ def _demands(node: Node) -> Iterator[Constraint]:
         yield from (Constraint(size, sizes.quotient(size, block) * block) for size in first[2:] if block)
     elif op in _WINDOWS and result:
         yield from (Constraint(size, 2, at_least=True, preferred=True) for size in result[2:])
-        if op == "Conv" and second and second[1:] and first[1:]:
-            yield Constraint(first[1], second[1] * node.attribute("group"))
     elif op in ("Reshape", "Squeeze") and result is not None:
         yield Constraint(sizes.product(first), sizes.product(result))
+
+
+def _fitting_weights(node: Node, data: Shape) -> Iterator[Constraint]:
+    """Yield what a node's weights demand of the channels or the features of its data."""
+    op, operand = node.op, node.operand(_CONVOLUTIONS.get(node.op, 1))
+    if not (weights := operand.raw_fact.shape if operand else None):
+        return
+    if op in _SCALING:
+        yield from _broadcast_to(data, weights)
+    elif op in _PER_CHANNEL and data[1:]:
+        yield Constraint(data[1], weights[0])
+    elif op in _CONVOLUTIONS and data[1:] and weights[1:]:
+        yield Constraint(data[1], weights[1] * node.attribute("group"))
+    elif op in ("GRU", "LSTM", "RNN") and data:
+        yield Constraint(data[-1], weights[-1])
+    elif op == "GroupNormalization" and data[1:]:
+        groups = node.attribute("num_groups")
+        yield Constraint(data[1], sizes.quotient(data[1], groups) * groups if weights[0] == groups else weights[0])
+
+
+def _broadcast_to(target: Shape, shape: Shape | None) -> Iterator[Constraint]:
+    return (Constraint(wanted, size) for wanted, size in zip(target[::-1], (shape or ())[::-1]) if size != 1)
 
 
 def _broadcasting(shapes: list[Shape]) -> Iterator[Constraint]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Container
 from dataclasses import dataclass
 
@@ -12,6 +13,20 @@ from workbench.graph.data.tensors import Tensor
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node, Value
 from workbench.worker.programs import fed_name
+
+
+class Bound(enum.Enum):
+    """The part that a number plays in a Range or a Slice."""
+
+    START = enum.auto()
+    END = enum.auto()
+    STEP = enum.auto()
+
+
+_BOUNDS = {
+    "Range": {0: Bound.START, 1: Bound.END, 2: Bound.STEP},
+    "Slice": {1: Bound.START, 2: Bound.END, 4: Bound.STEP},
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +43,7 @@ class Input:
     #: Whether its elements go into an index, or into a size. A large size could exhaust the machine's memory.
     sets_index: bool = False
     sets_size: bool = False
+    bound: Bound | None = None
 
     @property
     def key(self) -> str:
@@ -48,7 +64,8 @@ def describe(value: Value, indices: Container[str] = (), sizes: Container[str] =
     limit = _index_limit(value) if value.element in INTEGERS else None
     default = value.initializer.tensor if value.initializer else None
     is_mask = (value.rank or 0) > 1 and ("mask" in value.name.lower() or (limit is None and _is_used_as_mask(value)))
-    return Input(value.name, value.raw_fact, default, is_mask, limit, value.name in indices, value.name in sizes)
+    bound = _bound(value) if limit is None and value.rank in (0, 1) else None
+    return Input(value.name, value.raw_fact, default, is_mask, limit, value.name in indices, value.name in sizes, bound)
 
 
 def describe_inputs(model: Model, rival: Model | None = None) -> list[Input]:
@@ -59,6 +76,13 @@ def describe_inputs(model: Model, rival: Model | None = None) -> list[Input]:
         for operands in (flow.index_operands, flow.size_operands)
     )
     return [describe(value, indices, sizes) for value in model.main.inputs]
+
+
+def _bound(value: Value) -> Bound | None:
+    """Return the part that the value plays in the Range and Slice nodes that it bounds, if it plays only one."""
+    readers = ((reader, copy) for copy in flow.copies_of(value) for reader in copy.raw_readers.values())
+    parts = {part for node, copy in readers for i, part in _BOUNDS.get(node.op, {}).items() if node.operand(i) is copy}
+    return parts.pop() if len(parts) == 1 else None
 
 
 def _index_limit(value: Value) -> int | None:

@@ -13,15 +13,14 @@ from workbench.check.feeds import variations
 from workbench.check.feeds.constraints import constraints_of
 from workbench.check.feeds.given import ready_to_run
 from workbench.check.feeds.inputs import Input, describe_inputs
-from workbench.check.feeds.samples import is_size_factor, padded_left, sample
-from workbench.check.feeds.sizing import Sizes, size_ladder, size_lookup, sizes_in, solve, wished_sizes
+from workbench.check.feeds.limits import LONGEST, changed_limits, size_limits, thresholds
+from workbench.check.feeds.samples import is_size_factor, padded_left, padded_right, sample
+from workbench.check.feeds.sizing import Sizes, reaching, size_ladder, size_lookup, sizes_in, solve, wished_sizes
 from workbench.check.feeds.variations import Feed, Probe
-from workbench.check.verdict import Clues
+from workbench.check.verdict import Clues, SizeLimit
 from workbench.errors import FeedError
-from workbench.graph import operators
 from workbench.graph.data import sizes
 from workbench.graph.model import Model
-from workbench.graph.nodes import Node
 
 #: The batch size and the first length of each sample.
 _SAMPLES = ((2, 7), (3, 5), (1, 4))
@@ -33,16 +32,8 @@ _MOST = 6
 _LARGEST_PROBE = 2**20
 #: Lengths at which late rows of position tables are read.
 _LONG = (33, 130)
-_LONGEST = 4096
 #: What fresh draws are multiplied by. Their number is odd, so that each meets draws of both signs and of one.
 _FACTORS = (1, 4, -4, 10, -10, 40, -40)
-
-
-def thresholds(nodes: Iterable[Node]) -> list[float]:
-    """Return the numbers that these nodes compare with or clip to, the smallest first."""
-    turning = (node for node in nodes if node.op in operators.COMPARISONS or node.op in ("Clip", "Max", "Min"))
-    numbers = (n for node in turning for n in (*(v.scalar for v in node.operands), *node.attributes.values()))
-    return sorted({n for n in numbers if isinstance(n, int | float) and math.isfinite(n)}, key=lambda n: (abs(n), n))
 
 
 class FeedMaker:
@@ -72,6 +63,7 @@ class FeedMaker:
         conditions = flow.upstream(node.input for node in nodes if node.op == "If")
         self._branching = thresholds(value.raw_producer for value in conditions if value.raw_producer)[:_MOST]
         self._thresholds = thresholds(nodes)[-_MOST:]
+        self._limits = changed_limits(size_limits(model), size_limits(rival)) if rival else ()
         is_costly = any(each.sets_size and each.limit for each in self._required)
         self._sample_sizes = _SHORT_SAMPLES if is_costly else _SAMPLES
 
@@ -136,10 +128,27 @@ class FeedMaker:
             if isinstance(data := feed.get(each.key), np.ndarray) and each.fact.shape:
                 cut = tuple(slice(sizes.evaluate(size, chosen.__getitem__)) for size in each.fact.shape)
                 data = np.ascontiguousarray(data[cut])
-                is_binary = each.is_mask and data.size and np.isin(data, (0, 1)).all()
-                result[each.key] = padded_left(data) if is_binary else data
+                result[each.key] = padded_left(data) if _is_binary_mask(each, data) else data
         arrays = (name for name in feed if isinstance(feed[name], np.ndarray))
         return [] if all(np.array_equal(result[name], feed[name]) for name in arrays) else [result]
+
+    def corners(self, samples: Sequence[Feed], limits: Sequence[SizeLimit] = ()) -> Iterator[Probe]:
+        """Yield the few feeds that show what a region check cannot, since it gets only the sizes of the samples.
+
+        They have masks padded on the right, axes of 1 and of more than 1, and sizes that pass the `limits`.
+        """
+        if self._only_given:
+            return
+        base = samples[0]
+        masks = [each.key for each in self._required if _is_binary_mask(each, base.get(each.key))]
+        if any(base[key].shape[-1] > 1 for key in masks):
+            yield Probe("masks padded on the right", {**base, **{key: padded_right(base[key]) for key in masks}})
+        present, *others = (sizes_in(self._required, feed) for feed in samples)
+        names = list(present)[:_MOST]
+        wishes = [dict.fromkeys(present, 1), *({name: 1} for name in names)]
+        wishes += [{name: 2} for name in names if all(each.get(name, 1) <= 1 for each in (present, *others))]
+        passing = (wish for limit in (*limits, *self._limits) for wish in reaching(limit, present))
+        yield from self._resized(base, [*wishes, *itertools.islice(passing, 2 * _MOST)], others)
 
     def probes(self, samples: Sequence[Feed], clues: Clues) -> Iterator[Probe]:
         """Yield feeds that go further than the samples. The model may refuse some of them."""
@@ -161,9 +170,9 @@ class FeedMaker:
         """Read the rows that the clues name: by their numbers, and with a sequence that is long enough."""
         for each in self._required:
             if each.is_integer and each.sets_index and not each.is_mask:
-                wanted = [row for row in clues.rows if row < (each.limit or _LONGEST)]
+                wanted = [row for row in clues.rows if row < (each.limit or LONGEST)]
                 yield from variations.rows(base, each.key, wanted, _MOST)
-        lengths = (row + more for row in clues.rows[:2] for more in (1, 3) if row < _LONGEST)
+        lengths = (row + more for row in clues.rows[:2] for more in (1, 3) if row < LONGEST)
         yield from self._resized(base, self._stretched(lengths))
 
     def _other_values(self, base: Feed, clues: Clues) -> Iterator[Probe]:
@@ -172,6 +181,7 @@ class FeedMaker:
         factors = [each for each in floats if is_size_factor(each, base[each.key])]
         integers = [each for each in self._required if each.is_integer]
         free = self._keys(each for each in (*floats, *integers) if _is_data(each))
+        yield from variations.non_finite(base, free if clues.non_finite else ())
         yield from variations.moderate(base, self._keys(f for f in floats if f.sets_size and f not in factors))
         yield from variations.usual(base, free, numbers)
         yield from variations.unusual(base, free, numbers)
@@ -206,12 +216,11 @@ class FeedMaker:
     def _other_sizes(self, base: Feed) -> Iterator[Probe]:
         present = sizes_in(self._required, base)
         names = list(present)
-        edges = [int(n) + more for n in self._branching for more in (0, 1) if 0 < n < _LONGEST]
+        edges = [int(n) + more for n in self._branching for more in (0, 1) if 0 < n < LONGEST]
         wishes = [
-            *(dict.fromkeys(names, size) for size in (1, 2, 3)),
+            *(dict.fromkeys(names, size) for size in (2, 3)),
             {name: 2 + index for index, name in enumerate(names)},
             {name: 1 + len(names) - index for index, name in enumerate(names)},
-            *({name: 1} for name in names[:_MOST]),
             *({name: 2 * present[name] + 3} for name in names[:_MOST]),
             *({name: size} for size in edges for name in names[:_MOST]),
         ]
@@ -233,20 +242,23 @@ class FeedMaker:
         names = sorted(is_later, key=lambda name: not is_later[name])[:_MOST]
         return ({name: length} for length in dict.fromkeys(lengths) for name in names)
 
-    def _resized(self, base: Feed, wishes: Iterable[Sizes]) -> Iterator[Probe]:
-        """Make up a feed for each wish, at the nearest sizes that the constraints allow."""
+    def _resized(self, base: Feed, wishes: Iterable[Sizes], tried: Sequence[Sizes] = ()) -> Iterator[Probe]:
+        """Make up a feed for each wish, at the nearest sizes that the constraints allow, unless those were tried."""
         present = wished_sizes(self.inputs, 1, 4) | sizes_in(self.inputs, base)
         largest = max(_LARGEST_PROBE, 4 * self._elements(present))
-        seen, numbers = [present], itertools.count(2)
-        for wish in wishes:
-            # An odd number pads the masks. Flags stay as in the base, since the constraints depend on them.
-            number, flags = next(numbers), {key: base[key] for key in self._flags if base[key].size == 1}
+        seen = [present, *(present | each for each in tried)]
+        # Flags stay as in the base, since the constraints depend on them. So do given settings, such as a sample rate.
+        kept = {key: base[key] for key in self._flags if base[key].size == 1}
+        settings = (each for each in self._required if self.is_given(each) and each.key in base)
+        kept |= {each.key: base[each.key] for each in settings if sizes.static(each.fact.shape) is not None}
+        # An odd number pads the masks.
+        for number, wish in enumerate(wishes, 2):
             chosen = solve(self._constraints[self._flag(base, 0)], present | wish | self._pinned, self._pinned, False)
             if chosen is None or chosen in seen or self._elements(chosen) > largest:
                 continue
             seen.append(chosen)
             try:
-                feed = self._made_up(chosen, number, self._length(chosen, 4), flags)
+                feed = self._made_up(chosen, number, self._length(chosen, 4), kept)
             except FeedError:
                 continue
             shapes = [f"{each.name} {list(feed[each.key].shape)}" for each in self._required if each.fact.element]
@@ -255,6 +267,10 @@ class FeedMaker:
     def _elements(self, chosen: Sizes) -> int:
         shapes = (each.fact.shape or () for each in self._required)
         return sum(math.prod(sizes.evaluate(size, chosen.__getitem__) for size in shape) for shape in shapes)
+
+
+def _is_binary_mask(described: Input, data: object) -> bool:
+    return described.is_mask and isinstance(data, np.ndarray) and data.size > 0 and bool(np.isin(data, (0, 1)).all())
 
 
 def _is_data(described: Input) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, TypeProto
 
-from workbench.check.feeds.inputs import Input
+from workbench.check.feeds.inputs import Bound, Input
 from workbench.errors import FeedError
 from workbench.graph.data import sizes
 from workbench.graph.data.dtypes import NATIVE, Array, numpy_type
@@ -20,6 +20,9 @@ from workbench.graph.data.facts import from_type, show
 MAX_ELEMENTS = 2**28
 #: A float input with at most this many elements that goes into a size is taken for a factor, such as a speed.
 _FACTORS = 4
+_STRINGS = ("One two", "a", "B", "b", "one two")
+#: What each sample gives to an input that is a bound of a Range or a Slice, so that the result is not empty.
+_BOUNDS = {Bound.START: (1, 0, 2), Bound.END: (6, 4, 5), Bound.STEP: (2, 1, 1)}
 
 
 def is_size_factor(described: Input, data: Array) -> bool:
@@ -30,6 +33,10 @@ def padded_left(mask: Array) -> Array:
     mask = np.ones_like(mask)
     mask[0, ..., : mask.shape[-1] // 2] = 0
     return mask
+
+
+def padded_right(mask: Array) -> Array:
+    return np.ascontiguousarray(padded_left(mask)[..., ::-1])
 
 
 def sample(described: Input, size_of: Callable[[str], int], number: int, length: int = 4) -> Any:
@@ -50,7 +57,9 @@ def sample(described: Input, size_of: Callable[[str], int], number: int, length:
     if fact.content is not None and None not in fact.content:
         return np.array([sizes.evaluate(item or 0, size_of) for item in fact.content], dtype).reshape(shape)
     if fact.element == TensorProto.STRING:
-        return np.array(random.choice(["a", "b", "one two"], shape), object)
+        return np.resize(np.roll(np.array(_STRINGS, object), -number), shape)
+    if described.bound and "len" not in described.name.lower():
+        return np.full(shape, _BOUNDS[described.bound][number % 3], dtype)
     if described.is_integer and not described.is_mask:
         return np.asarray(_integers(described, shape, random, number, length)).astype(dtype)
     dtype = dtype if fact.element in NATIVE else np.dtype(np.float32)

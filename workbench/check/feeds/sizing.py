@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from workbench.check.feeds.constraints import Constraint
 from workbench.check.feeds.inputs import Input
+from workbench.check.feeds.limits import LONGEST
+from workbench.check.verdict import SizeLimit
 from workbench.graph.data import sizes
 from workbench.graph.data.sizes import Size
 
@@ -51,6 +54,21 @@ def wished_sizes(inputs: Sequence[Input], batch: int, length: int, spread: int =
 
 def size_lookup(chosen: Mapping[str, int], default: int) -> Callable[[str], int]:
     return lambda name: chosen.get(name, default)
+
+
+def reaching(limit: SizeLimit, present: Sizes) -> Iterator[Sizes]:
+    """Yield wishes, each for one axis, at which a size first passes its limit, and just short of that."""
+    size, number = limit
+    if size is None or not sizes.symbols(size) <= present.keys():
+        yield from ({name: length} for length in (number + 1, number) for name in reversed(present))
+        return
+    for name in sorted(sizes.symbols(size)):
+
+        def passes(length: int, name: str = name) -> bool:
+            return sizes.evaluate(size, (present | {name: length}).__getitem__) > number
+
+        if 1 < (length := bisect.bisect_left(range(LONGEST), True, 1, key=passes)) < LONGEST:
+            yield from ({name: length}, {name: length - 1})
 
 
 def solve(constraints: Sequence[Constraint], wished: Sizes, fixed: Container[str], strictly: bool) -> Sizes | None:

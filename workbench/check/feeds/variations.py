@@ -22,6 +22,7 @@ class Probe(NamedTuple):
 
 SAMPLE = "the sample inputs"
 EDGES = "edge values"
+NON_FINITE = "NaN and infinities"
 
 #: What float inputs are replaced by, as functions of standard normal draws. Every region check tries these.
 _USUAL: dict[str, Callable[[Any], Any]] = {
@@ -121,11 +122,17 @@ def unusual(base: Feed, varied: Sequence[str], numbers: Sequence[float]) -> Iter
         yield from _drawn(base, floats, list(_UNUSUAL))
     if len(floats) > 1:
         yield from (Probe(f"zeros in {name!r}", filled(base, [name], 0)) for name in list(floats)[:_ONE_BY_ONE])
-    if integers:
-        random = np.random.default_rng(0)
-        large = {n: np.array(random.integers(-(2**26), 2**26, d.shape)).astype(d.dtype) for n, d in integers.items()}
-        yield Probe("large integers", {**base, **large})
     yield from around(base, [*floats, *integers], numbers)
+
+
+def non_finite(base: Feed, names: Sequence[str]) -> Iterator[Probe]:
+    """Put NaN, and then each infinity, into every other element of the named float inputs."""
+    floats = {name: data for name, data in _of_kinds(base, names, "f").items() if data.size}
+    for number in (np.nan, np.inf, -np.inf) if floats else ():
+        spoilt = {name: data.copy() for name, data in floats.items()}
+        for data in spoilt.values():
+            data.flat[::2] = number
+        yield Probe(NON_FINITE, {**base, **spoilt})
 
 
 def moderate(base: Feed, names: Sequence[str]) -> Iterator[Probe]:
@@ -136,6 +143,7 @@ def moderate(base: Feed, names: Sequence[str]) -> Iterator[Probe]:
 
 def around(base: Feed, names: Sequence[str], numbers: Sequence[float]) -> Iterator[Probe]:
     """Fill the named inputs with each number, and with larger ones of either sign."""
+    names = list(_of_kinds(base, names, "fiu"))
     narrow = any(base[name].dtype == np.float16 for name in names)
     limit = _LARGEST_EDGE[1] if narrow else 1e15
     fills = (fill for n in numbers if abs(n) <= limit for fill in (n, 2 * abs(n) + 1, -2 * abs(n) - 1))
@@ -160,7 +168,7 @@ def rows(base: Feed, name: str, wanted: Sequence[int], runs: int) -> Iterator[Pr
 
 
 def _discrete(base: Feed, chosen: Feed, numbers: Sequence[int]) -> Iterator[Probe]:
-    """Try negative integers, and then integers around the graph's constants together with random booleans."""
+    """Try negative integers, integers around the graph's constants together with random booleans, and large ones."""
     size = max((data.size for data in chosen.values()), default=0)
     if not size:
         return
@@ -175,6 +183,9 @@ def _discrete(base: Feed, chosen: Feed, numbers: Sequence[int]) -> Iterator[Prob
             pool = np.array([n for n in edges if low <= n <= high], data.dtype)
             feed[name] = np.asarray(random.choice(pool, data.shape))
         yield Probe(EDGES, feed)
+    if integers := _of_kinds(base, list(chosen), "iu"):
+        large = {n: np.array(random.integers(-(2**26), 2**26, d.shape)).astype(d.dtype) for n, d in integers.items()}
+        yield Probe("large integers", {**base, **large})
 
 
 def noisy(feed: Feed, seed: int) -> Feed:

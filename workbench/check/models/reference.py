@@ -15,7 +15,7 @@ from workbench.check.models.snapshot import Snapshot
 from workbench.check.models.tripwire import describe_body, with_tripwire
 from workbench.check.regions.between_models import Doubt
 from workbench.check.regions.runner import RegionRunner
-from workbench.check.verdict import Clues
+from workbench.check.verdict import Clues, SizeLimit
 from workbench.graph.model import Model
 from workbench.graph.nodes import Graph, Value
 from workbench.worker.client import Runtime
@@ -69,8 +69,12 @@ class Reference:
         kept_ops: Collection[str] | None,
         questions: Questions,
         against: Snapshot | None = None,
+        limits: Sequence[SizeLimit] = (),
     ) -> Search:
-        """Plan the comparison of a program with the original, or with another snapshot. There must be samples."""
+        """Plan the comparison of a program with the original, or with another snapshot. There must be samples.
+
+        `limits` has the sizes at which only one of the two changes its behaviour.
+        """
         old, samples, maker = against or self.original, self.activations.feeds, self.activations.maker
         assert samples and maker is not None
         doubts = questions.doubts
@@ -88,6 +92,7 @@ class Reference:
             old.pair(new, relative, () if is_certain else kept_ops),
             self.names,
             samples,
+            lambda: iter(()) if questions.feeds else maker.corners(samples, limits),
             probes,
             questions.thorough or bool(doubts or questions.feeds),
             self.activations.owner,

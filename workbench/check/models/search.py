@@ -17,7 +17,7 @@ from workbench.worker.client import Runtime
 from workbench.worker.execute import Program, cause
 from workbench.worker.process import CrashError, RunError
 
-#: Each crash costs a new process and each hang the time limit, so after this many no more feeds are tried.
+#: Each crash costs a new process, so after this many no more feeds are tried. One hang is enough.
 _CRASHES = 2
 #: A noisy input costs several runs. After this many without one that counts, the model is taken to be chaotic.
 _NOISY_INPUTS = 5
@@ -41,6 +41,8 @@ class Search:
     pair: Pair
     names: Names
     samples: Sequence[Feed]
+    #: Makes the few feeds that are always tried after the samples.
+    corners: Callable[[], Iterator[Probe]]
     #: Makes the further feeds. Unless the search is `thorough`, they are tried only while evidence is lacking.
     probes: Callable[[], Iterator[Probe]]
     thorough: bool
@@ -84,12 +86,18 @@ class Search:
 
     def _feeds(self, tally: Tally, player: _Player) -> Iterator[tuple[Probe, Hashable]]:
         yield from ((Probe(SAMPLE, feed), (self.key, number)) for number, feed in enumerate(self.samples))
-        probes = self.probes()
-        while self.thorough or tally.wants_more or player.wires:
-            is_hopeless = tally.blind_runs(Blind.NOISY) >= _NOISY_INPUTS or (tally.is_random and not self.thorough)
-            if is_hopeless or player.crashes >= _CRASHES or (probe := next(probes, None)) is None:
+        corners, probes = self.corners(), self.probes()
+        while not (player.gave_up or self._is_hopeless(tally)):
+            probe = next(corners, None)
+            if probe is None and (self.thorough or tally.wants_more or player.wires):
+                probe = next(probes, None)
+            if probe is None:
                 return
             yield probe, None
+
+    def _is_hopeless(self, tally: Tally) -> bool:
+        is_random = tally.is_all_random if self.thorough else tally.is_random
+        return is_random or tally.blind_runs(Blind.NOISY) >= _NOISY_INPUTS
 
     def _verdict(self, player: _Player) -> Check:
         tally, old_error = Tally(self.pair.outputs, exhaustive=not any(self.samples)), ""
@@ -109,7 +117,9 @@ class Search:
             missed = " or ".join(list(player.wires)[:3])
             check = replace(check, verdict=verdict, reason=f"{check.reason}, none of which {missed}")
         if check.verdict is Verdict.PASS and self.doubts:
-            return replace(check, verdict=Verdict.UNCHECKED, reason=f"{check.reason}, but {self.doubts[0]}")
+            check = replace(check, verdict=Verdict.UNCHECKED, reason=f"{check.reason}, but {self.doubts[0]}")
+        if player.gave_up:
+            return replace(check, reason=f"{check.reason}. The search ended early: {player.gave_up}")
         return check
 
 
@@ -119,7 +129,9 @@ class _Player:
     def __init__(self, search: Search) -> None:
         self._search, self._runtime = search, search.runtime
         self._job, self._begun = next(_jobs), False
-        self.wires, self.crashes = dict(search.wires), 0
+        self.wires, self._crashes = dict(search.wires), 0
+        #: Why no more feeds should be tried, if that is so.
+        self.gave_up = ""
 
     def close(self) -> None:
         if self._begun and not self._runtime.programs.closed:
@@ -134,7 +146,9 @@ class _Player:
                     raise
                 return self._play_once(probe, key)
         except CrashError as error:
-            self.crashes += 1
+            self._crashes += 1
+            if error.timed_out or self._crashes >= _CRASHES:
+                self.gave_up = f"on {probe.label} {error}"
             return self._blame(str(error), probe.feed)
 
     def _play_once(self, probe: Probe, key: Hashable) -> Round:

@@ -9,8 +9,10 @@ from functools import cache
 
 from onnx import GraphProto, ModelProto, TensorProto
 
+from workbench.check import flow
 from workbench.check.allowances import allowances_for, model_tolerance
 from workbench.check.comparer.pair import Pair, Runnable
+from workbench.check.feeds.limits import size_limits
 from workbench.graph.metadata import declarations
 from workbench.graph.model import Model
 from workbench.graph.nodes import Value
@@ -40,6 +42,10 @@ class Snapshot:
         self._program = programs.whole(model, outputs)
         self._as_saved = as_saved(self._program, model)
         self._allowances = allowances_for(list(model.nodes.values()), outputs)
+        from_data = set(flow.downstream(model.main.inputs, lambda node, _: node.op not in flow.MEASURING))
+        described = zip(self._allowances.outputs, outputs)
+        self._outputs = tuple(replace(output, ignores_data=value not in from_data) for output, value in described)
+        self.limits = size_limits(model)
         self._nudged = cache(lambda ops: self._allowances.nudged(self._program, ops))
 
     @property
@@ -57,11 +63,13 @@ class Snapshot:
         gone = self._inputs.difference(self._model.main.inputs)
         for patch in reversed(self._model.patches if gone else ()):
             listed = {info.name for info in patch.header[0].graph.input} if patch.header else ()
-            for item in patch.added_initializers:
-                if item.value in gone and item.value.name in listed and item.tensor:
-                    data, element = item.tensor.array, item.tensor.element
-                    data = data.astype("float32") if element == TensorProto.BFLOAT16 else data
-                    constants[fed_name(item.value.name, element)] = data
+            # A patch stores no constant whose only readers it removes, but it has the fact.
+            tensors = {value: fact.tensor for value, fact in patch.facts.items()}
+            tensors |= {item.value: item.tensor for item in patch.added_initializers}
+            for value in gone:
+                if value.name in listed and (tensor := tensors.get(value)):
+                    data = tensor.array.astype("float32") if tensor.element == TensorProto.BFLOAT16 else tensor.array
+                    constants[fed_name(value.name, tensor.element)] = data
         return self._programs.refreshed(replace(program, constants=constants))
 
     def pair(self, new: Runnable, relative: float, kept_ops: Collection[str] | None) -> Pair:
@@ -72,7 +80,7 @@ class Snapshot:
         return Pair(
             self.program,
             new,
-            allowances.outputs,
+            self._outputs,
             relative,
             nudged=nudged and self._fed(nudged),
             may_be_random=allowances.may_be_random,

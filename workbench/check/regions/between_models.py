@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from workbench.check import flow
-from workbench.check.feeds.maker import thresholds
+from workbench.check.feeds.limits import thresholds
 from workbench.check.regions.runner import RegionRunner
 from workbench.check.regions.sides import Sides, cut
 from workbench.check.regions.trial import Outcome
@@ -154,7 +154,8 @@ class _Examination:
             if not related and (lonely := {value for value in mine ^ theirs if value.element in FLOATS}):
                 related = {found for value in mine & theirs for found in _path_from(lonely, value)} - opened
             if not related:
-                return Sides(old, new, {value: backward[value] for value in new.variables if value in backward})
+                counterparts = {value: backward[value] for value in new.variables if value in backward}
+                return Sides(old, new, counterparts, held=frozenset(filter(flow.is_fill, mine | theirs)))
             opened |= related
 
     def _open_ranges(self, sides: Sides, opened: set[Value]) -> bool:

@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 from onnx import TensorProto
 
 from workbench.check import flow
-from workbench.check.allowances import allowances_for, region_tolerance
+from workbench.check.allowances import allowances_for, region_tolerance, too_narrow
 from workbench.check.captured import FEEDABLE, Activations, key_of
 from workbench.check.comparer.pair import Pair
 from workbench.check.feeds.inputs import describe
+from workbench.check.feeds.limits import tested_for_nan, thresholds
 from workbench.check.feeds.samples import sample
 from workbench.check.feeds.sizing import size_lookup, wished_sizes
 from workbench.check.regions.sides import Side, Sides
@@ -27,6 +28,15 @@ from workbench.worker.programs import fed_name
 
 #: Operators whose second operand may trap, or must stay in a range.
 _RESTRICTED = ("BitShift", "Div", "Mod", "Pow")
+#: Operators that take any numbers as their first input. Their other inputs may be axes, sizes or indices.
+_TAKING_DATA_FIRST = operators.REDUCTIONS | flow.MOVING | flow.MEASURING | set(_RESTRICTED)
+_TAKING_DATA_FIRST |= {"ArgMax", "ArgMin", "CumSum", "Pad", "TopK", "Trilu"}
+#: Operators that take any numbers as each of their inputs.
+_TAKING_DATA = (operators.ELEMENTWISE | {"Concat", "Einsum", "MatMul"}).difference(_RESTRICTED)
+#: The usual variations get past thresholds up to this one.
+_NEAR = 30
+#: At most this many thresholds get probes of their own.
+_MOST_THRESHOLDS = 6
 #: Operators that add their third and later inputs to the data.
 _BIASED = ("BatchNormalization", "Conv", "ConvTranspose", "Gemm", "InstanceNormalization", "LayerNormalization")
 #: The batch size and the other sizes of each made-up sample.
@@ -62,14 +72,16 @@ def trial_of(
     old_names, new_names = _names(old, shared, own_names), _names(new, new_shared, own_names)
     running = set(new.nodes) if real else set()
     created = {value: node for node in sides.created if node in running for value in node.results}
-    results = [*new.outputs, *(value for value in created if value not in new.outputs)]
+    relative = region_tolerance(old.nodes) if relative is None else relative
+    exposed = dict.fromkeys([*created, *too_narrow(new.nodes, relative)])
+    results = [*new.outputs, *(value for value in exposed if value not in new.outputs)]
     result_facts = [value.raw_fact for value in old.outputs]
     result_facts += [sides.facts.get(value, Fact()) for value in results[len(result_facts) :]]
 
     def program(side: Side, names: Mapping[Value, str], outputs: Sequence[Value]) -> Program:
         inputs = {v: fact if fact.tensor else facts[theirs.get(v, v)] for v, fact in side.inputs.items()}
-        exposed = list(zip(outputs, result_facts))
-        return activations.runtime.programs.part(side.header, side.nodes, names, inputs, exposed, own_names)
+        typed = list(zip(outputs, result_facts))
+        return activations.runtime.programs.part(side.header, side.nodes, names, inputs, typed, own_names)
 
     before, after = program(old, old_names, old.outputs), program(new, new_names, results)
     if after.obstacle:
@@ -82,7 +94,7 @@ def trial_of(
         before,
         after,
         allowances.outputs,
-        region_tolerance(old.nodes) if relative is None else relative,
+        relative,
         renamed={new_name: old_name for new_name, old_name in fed if new_name != old_name},
         nudged=allowances.nudged(before, {inner.op for node in new.nodes for inner in node.walk()}),
         may_be_random=allowances.may_be_random,
@@ -91,6 +103,7 @@ def trial_of(
         biases=tuple(name for value, name in old_names.items() if value in biases),
     )
     on_both = {value: name for value, name in old_names.items() if value not in shared or value in theirs.values()}
+    tested = {theirs.get(value, value) for side in (old, new) for value in tested_for_nan(side.nodes)}
     keep = tuple(key_of(value, created[value]) if value in created else None for value in results)
     trial = Trial(
         pair,
@@ -100,6 +113,8 @@ def trial_of(
         tables=tuple(changed_tables(old, new, on_both, pair.relative)),
         sweeps=max(_SWEPT_NODES // (len(old_nodes) or 1), 1),
         branches=any(node.op == "If" for node in old_nodes),
+        far_thresholds=_far_thresholds(sides) if varied else (),
+        tested=tuple(source.name for value, source in zip(variables, sources) if source.varied and value in tested),
     )
     elements = (sides.facts.get(value, value.raw_fact).element for value in results)
     return trial, {key: element for key, element in zip(keep, elements) if key is not None}
@@ -135,20 +150,25 @@ def _source(value: Value, name: str, data: Any, varied: bool) -> Source:
     return Source(fed_name(name, value.element), value.name, data, varied, is_flag, shape)
 
 
+def _far_thresholds(sides: Sides) -> tuple[float, ...]:
+    def of(side: Side) -> set[float]:
+        return set(thresholds(side.nodes, lambda v: side.inputs.get(v) or sides.facts.get(v) or v.raw_fact))
+
+    far = (number for number in of(sides.old) ^ of(sides.new) if abs(number) > _NEAR)
+    return tuple(sorted(far, key=lambda number: (abs(number), number))[:_MOST_THRESHOLDS])
+
+
 def _varied(sides: Sides, theirs: Mapping[Value, Value], facts: Mapping[Value, Fact]) -> set[Value]:
     """Return the inputs that may be given other data: floats, and integers and booleans that are only data."""
     nodes: list[Node] = [*sides.old.nodes, *sides.new.nodes]
     read = [value for node in nodes if node.op not in flow.MEASURING for value in node.reads]
-    as_data = {theirs.get(value, value) for value in (*read, *sides.old.outputs, *sides.new.outputs)}
+    as_data = {theirs.get(value, value) for value in (*read, *sides.old.outputs, *sides.new.outputs)} - sides.held
     floats = {value for value, fact in facts.items() if fact.element in FLOATS}
-    if not all(node.op in operators.ELEMENTWISE for node in nodes):
-        # An integer may then be a size or an index.
-        return floats & as_data
     restricted: set[Value] = set()
     for node in reversed(nodes):
-        if not restricted.isdisjoint(node.results):
-            restricted.update(node.operands)
-        elif node.op in _RESTRICTED:
-            restricted.update(node.operands[1:])
+        if node.op not in flow.MEASURING and not restricted.isdisjoint(node.results):
+            restricted.update(node.reads)
+        elif node.op not in _TAKING_DATA:
+            restricted.update(node.operands[1:] if node.op in _TAKING_DATA_FIRST else node.reads)
     restricted = {theirs.get(value, value) for value in restricted}
     return (floats | {value for value, fact in facts.items() if not fact.content and value not in restricted}) & as_data

@@ -38,6 +38,8 @@ class Sides:
     #: Where it comes from a patch: the nodes whose results later steps will need, and the facts of those results.
     created: Sequence[Node] = ()
     facts: Mapping[Value, Fact] = field(default_factory=dict)
+    #: Inputs that keep their real data, because no feed can give them any other.
+    held: frozenset[Value] = frozenset()
 
 
 def sides_of(patch: Patch, matched: Sequence[Node], header: ModelProto) -> Sides:

@@ -14,7 +14,7 @@ from workbench.check.comparer.pair import Comparer, Pair
 from workbench.check.comparer.tally import Tally
 from workbench.check.comparer.tolerance import identical
 from workbench.check.feeds import variations
-from workbench.check.feeds.variations import SAMPLE, Feed, Probe, kind_of
+from workbench.check.feeds.variations import NON_FINITE, SAMPLE, Feed, Probe, kind_of
 from workbench.check.verdict import Check, Clues, Verdict
 from workbench.graph.data.sizes import clash
 from workbench.worker.execute import cause
@@ -65,6 +65,10 @@ class Trial:
     sweeps: int
     #: Whether the old side has an If, so that each of its branches should be taken.
     branches: bool
+    #: Thresholds that only one side has, and that are too far out for the usual variations.
+    far_thresholds: tuple[float, ...]
+    #: The inputs that a side tests for NaN or infinity.
+    tested: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -130,6 +134,8 @@ class _Run:
         yield from (Probe(SAMPLE, sample) for sample in self.samples)
         base = min(self.samples, key=lambda sample: sum(getattr(data, "size", 1) == 0 for data in sample.values()))
         yield from variations.usual(base, self.varied, numbers)
+        yield from variations.around(base, self.varied, self.trial.far_thresholds)
+        yield from variations.non_finite(base, self.trial.tested)
         for table in self.trial.tables:
             if table.indices:
                 yield from variations.rows(base, table.indices, table.rows, self.trial.sweeps)
@@ -170,7 +176,8 @@ class _Run:
         check = self.tally.failed(f"on {probe.label} {what}", self._labelled(probe.feed))
         picked = (probe.feed[table.indices].ravel().tolist() for table in self.trial.tables if table.indices)
         rows = [*(row for rows in picked for row in rows), *(row for t in self.trial.tables for row in t.rows[:1])]
-        return Outcome(replace(check, clues=Clues(tuple(dict.fromkeys(rows)))), False, probe.label == SAMPLE)
+        clues = Clues(tuple(dict.fromkeys(rows)), non_finite=probe.label == NON_FINITE)
+        return Outcome(replace(check, clues=clues), False, probe.label == SAMPLE)
 
     def _is_unread(self, table: Table) -> bool:
         """Spoil the element that changed most, and return True if the old side's results stay as they are."""
