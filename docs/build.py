@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import argparse
 import tempfile
-import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from nbclient import NotebookClient
 
 from workbench.errors import WorkbenchError
 from workbench.passes.catalogue import PASSES
+from workbench.passes.examples import examples
 from workbench.render.pictures.records import proposal_svgs
 from workbench.rules.protocol import Pass
 from workbench.session.session import Session
@@ -27,7 +27,7 @@ PICTURES = DOCS / "passes"
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
 _HEAD = """\
-<!-- Written by docs/build.py from the passes' docstrings and docs/passes/examples.toml. -->
+<!-- Written by docs/build.py from the passes' docstrings and workbench/passes/examples.toml. -->
 
 # The passes
 
@@ -41,13 +41,9 @@ To add your own, see [Writing passes](writing-passes.md).
 
 def example_session(name: str) -> Session:
     """A session with this pass alone, on its example."""
-    entry = tomllib.loads((PICTURES / "examples.toml").read_text(encoding="utf-8")).get(name)
-    if entry is None:
-        raise LookupError(f"docs/passes/examples.toml has no example for {name!r}. Add one.")
-    imports = [f'"": {entry.get("opset", 24)}']
-    imports += [f'"{domain}": 1' for domain in ("com.microsoft", "local") if f"{domain}." in entry["graph"]]
-    text = f"<ir_version: 10, opset_import: [{', '.join(imports)}]>\n{entry['graph']}"
-    return Session(text, [name], target=entry.get("target", "onnx"), feeds=entry.get("feeds"))
+    if (example := examples().get(name)) is None:
+        raise LookupError(f"workbench/passes/examples.toml has no example for {name!r}. Add one.")
+    return Session(example.text, [name], target=example.target, feeds=example.feeds)
 
 
 def _entry(owner: Pass) -> Iterator[str]:

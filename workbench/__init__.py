@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from workbench.session.history import Step
     from workbench.session.replay import replay
     from workbench.session.session import Session
+    from workbench.testing.search.refute import refute
 
 # Imported on first use, so that the worker and `workbench --help` start without onnx.
 _NAMES_BY_MODULE = {
@@ -39,6 +40,7 @@ _NAMES_BY_MODULE = {
     "session.history": ("Step",),
     "session.replay": ("replay",),
     "session.session": ("Session",),
+    "testing.search.refute": ("refute",),
 }
 
 __all__ = [
@@ -64,6 +66,7 @@ __all__ = [
     "latency",
     "like",
     "op",
+    "refute",
     "replay",
     "rule",
     "runtime",

@@ -1,6 +1,7 @@
 """Exports `to_text` and `to_html`, after importing the modules that register each kind of record with them."""
 
 import workbench.render.html.comparisons
+import workbench.render.html.refutations
 import workbench.render.text.comparisons  # noqa: F401
 from workbench.render.html.static import to_html
 from workbench.render.text.records import to_text

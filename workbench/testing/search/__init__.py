@@ -1,0 +1,1 @@
+"""Searches for a small graph on which a pass changes the results."""

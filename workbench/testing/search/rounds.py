@@ -1,0 +1,59 @@
+"""The worker's part of a trial: it plays a pair of programs on each input. It needs only numpy and onnxruntime."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.check.comparer.pair import Comparer, Pair
+from workbench.check.comparer.tally import Tally
+from workbench.check.feeds.variations import SAMPLE, Probe
+from workbench.check.verdict import Check, Verdict
+
+#: An entry of each feed that no model reads. As one of the pair's `scaled` inputs it keeps tolerances from vanishing.
+UNIT = "workbench unit"
+
+
+@dataclass(frozen=True)
+class Played:
+    check: Check
+    #: For a failure: the input, and the results of both sides. The new side has none if it does not run.
+    probe: Probe | None = None
+    before: Sequence[Any] = ()
+    after: Sequence[Any] = ()
+    #: The labels of the inputs that count and on which both sides agreed.
+    agreed: tuple[str, ...] = ()
+
+
+def play(pair: Pair, probes: Sequence[Probe], bounds: Sequence[tuple[float, float]], to_the_end: bool) -> Played:
+    """Return the first failure, or else the verdict on all inputs. With `to_the_end`, also play those after a failure.
+
+    The old side gives one further output for each pair of `bounds`. An input that takes it outside them is dropped.
+    """
+    comparer, count = Comparer(pair), len(pair.outputs)
+    tally = Tally(pair.outputs, exhaustive=not any(probe.feed for probe in probes))
+    failure, agreed, failed = None, list[str](), set[str]()
+    for probe in probes:
+        played = comparer.play(Probe(probe.label, {**probe.feed, UNIT: np.ones((), np.float32)}))
+        if played.old_error and not tally.runs and probe.label != SAMPLE:
+            break
+        watched = zip(comparer.want[count:], bounds)
+        if played.old_error or not all(((low <= data) & (data <= high)).all() for data, (low, high) in watched):
+            continue
+        worst = next((difference for difference in played.differences if not difference.agrees), None)
+        if played.differences and failure is None:
+            tally.add(played)
+        if played.new_error or worst:
+            reason = f"the output {worst}" if worst else f"the new graph does not run: {played.new_error}"
+            failure = failure or (tally.failed(reason, probe.feed), probe, comparer.want[:count], comparer.got[:count])
+            failed.add(probe.label)
+            if not to_the_end:
+                break
+        elif not any(evidence.blind for evidence in played.evidence):
+            agreed.append(probe.label)
+    if failure:
+        return Played(*failure, tuple(label for label in dict.fromkeys(agreed) if label not in failed))
+    return Played(tally.conclude("the outputs") if tally.runs else Check(Verdict.UNCHECKED))
