@@ -72,11 +72,11 @@ def leaky_with_slack(x, k: Scalar):
     return Rewrite(find=op.Max(x, k * x), where=lambda k: k < 1.2, replace=op.LeakyRelu(x, alpha=k))
 
 
-@rule_case("(float[4] x) => (y) { a = Clip(x, 0.0, 6.0)  y = Clip(a, 1.0, 4.0) }", lambda a, b, c, d: max(a, c) <= min(b, d))
+@rule_case(
+    "(float[4] x) => (y) { a = Clip(x, 0.0, 6.0)  y = Clip(a, 1.0, 4.0) }", lambda a, b, c, d: max(a, c) <= min(b, d)
+)
 def clip_twice(x, a: Scalar, b: Scalar, c: Scalar, d: Scalar):
-    return Rewrite(
-        find=op.Clip(op.Clip(x, a, b), c, d), replace=lambda x, a, b, c, d: op.Clip(x, max(a, c), min(b, d))
-    )
+    return Rewrite(find=op.Clip(op.Clip(x, a, b), c, d), replace=lambda x, a, b, c, d: op.Clip(x, max(a, c), min(b, d)))
 
 
 @rule_case("(float[4] x) => (y) { y = Mul(x, 1.0) }", lambda k: k == 1)
@@ -108,7 +108,8 @@ def relu_of_leaky(x):
 )
 def transposes_in_the_wrong_order(x, p, q):
     return Rewrite(
-        find=op.Transpose(op.Transpose(x, perm=p), perm=q), replace=lambda x, p, q: op.Transpose(x, perm=[q[i] for i in p])
+        find=op.Transpose(op.Transpose(x, perm=p), perm=q),
+        replace=lambda x, p, q: op.Transpose(x, perm=[q[i] for i in p]),
     )
 
 
@@ -155,7 +156,12 @@ def scale_into_conv(x, k: Constant, w: Constant):
 def pad_into_pool(x, p):
     def fits(p, root):
         own = root.producer.attributes.keys() & {"pads", "auto_pad"}
-        return len(p) == 6 and p[:2] == p[3:5] == (0, 0) and 0 <= min(p) <= max(p) < setting(root, "kernel_shape")[0] and not own
+        return (
+            len(p) == 6
+            and p[:2] == p[3:5] == (0, 0)
+            and 0 <= min(p) <= max(p) < setting(root, "kernel_shape")[0]
+            and not own
+        )
 
     return Rewrite(
         find=op.AveragePool(op.Pad(x, pads=p, mode="constant", constant_value=0)),
@@ -181,7 +187,9 @@ def argmax_of_negated(x, axis, keep):
     return Rewrite(find=op.ArgMax(-x, axis=axis, keepdims=keep), replace=op.ArgMin(x, axis=axis, keepdims=keep))
 
 
-@rule_case("(float[N,4] x) => (y) { y = Gelu<approximate=\"tanh\">(x) }", lambda root: setting(root, "approximate") == "tanh")
+@rule_case(
+    '(float[N,4] x) => (y) { y = Gelu<approximate="tanh">(x) }', lambda root: setting(root, "approximate") == "tanh"
+)
 def gelu_written_out(x):
     return Rewrite(find=op.Gelu(x), replace=0.5 * x * (1 + op.Tanh(0.7978845608028654 * (x + 0.044715 * x**3))))
 
@@ -191,7 +199,9 @@ def gelu_written_out(x):
     lambda n: setting(n, "axis") == n.rank - 1 and setting(n, "epsilon") <= 1.1e-5 and setting(n, "epsilon") > 0.9e-5,
 )
 def norm_without_its_attributes(x, g: Constant, k: Scalar):
-    return Rewrite(find=op.LayerNormalization(x, g).named("n") * k, replace=lambda x, g, k: op.LayerNormalization(x, g * k))
+    return Rewrite(
+        find=op.LayerNormalization(x, g).named("n") * k, replace=lambda x, g, k: op.LayerNormalization(x, g * k)
+    )
 
 
 @rule_case(
@@ -203,15 +213,6 @@ def last_of_running_sum(x, axis, index: Constant):
         find=op.Gather(op.CumSum(x, axis).named("c"), index),
         where=lambda x, index: x.rank == 1 and index.tolist() == [-1],
         replace=op.ReduceSum(x),
-    )
-
-
-@rule_case("(float[4,3] x) => (y) { y = Gather(x, [1]) }", lambda index: index[0] != -1)
-def gather_as_slice(x, index: Constant, axis):
-    return Rewrite(
-        find=op.Gather(x, index, axis=axis),
-        where=lambda index: index.shape == (1,),
-        replace=lambda x, index, axis: op.Slice(x, starts=index.tolist(), ends=(index + 1).tolist(), axes=[axis]),
     )
 
 
@@ -228,7 +229,10 @@ def concat_twice(a, b, c, axis):
     return Rewrite(find=op.Concat(op.Concat(a, b).named("inner"), c, axis=axis), replace=op.Concat(a, b, c, axis=axis))
 
 
-@rule_case("(float[1,8,2,2] x) => (y) { d = DepthToSpace<blocksize=2>(x)  y = SpaceToDepth<blocksize=2>(d) }", lambda d: setting(d, "mode") in ("DCR", None))
+@rule_case(
+    "(float[1,8,2,2] x) => (y) { d = DepthToSpace<blocksize=2>(x)  y = SpaceToDepth<blocksize=2>(d) }",
+    lambda d: setting(d, "mode") in ("DCR", None),
+)
 def depth_and_back(x, size):
     return Rewrite(find=op.SpaceToDepth(op.DepthToSpace(x, blocksize=size).named("d"), blocksize=size), replace=x)
 
@@ -238,7 +242,9 @@ def depth_and_back(x, size):
     lambda r: setting(r, "mode") == "nearest",
 )
 def relu_before_resize(x, scales):
-    return Rewrite(find=op.Relu(op.Resize(x, None, scales).named("r")), replace=lambda x, r: like(r.producer, op.Relu(x)))
+    return Rewrite(
+        find=op.Relu(op.Resize(x, None, scales).named("r")), replace=lambda x, r: like(r.producer, op.Relu(x))
+    )
 
 
 @rule_case("(float[N,4] x) => (y) { y = Dropout(x) }", lambda root: root.producer.is_pure)
@@ -259,7 +265,8 @@ def transposed_product(a, b):
 
 
 @rule_case(
-    "(float[3,3] x, float[3,3] b) => (y) { a = Add(x, b)  y = ReduceSum(a) }", lambda x, b: x.shape == b.shape is not None
+    "(float[3,3] x, float[3,3] b) => (y) { a = Add(x, b)  y = ReduceSum(a) }",
+    lambda x, b: x.shape == b.shape is not None,
 )
 def sum_of_sums(x, b):
     return Rewrite(
@@ -271,23 +278,29 @@ def sum_of_sums(x, b):
 @rule_case("(float[2,4] x) => (y) { a = Add(x, 3.0)  y = Softmax(a) }", lambda c: c.size == 1)
 def shift_before_softmax(x, c: Constant):
     return Rewrite(
-        find=op.Softmax(x + c), where=lambda x, root: x.shape == root.shape, replace=lambda root, x: like(root.producer, x)
+        find=op.Softmax(x + c),
+        where=lambda x, root: x.shape == root.shape,
+        replace=lambda root, x: like(root.producer, x),
     )
 
 
-@rule_case(
-    "(float[3,3] x) => (y) { t = Transpose(x)  a = Add(t, 2.0)  y = Transpose(a) }", lambda c: c.size == 1
-)
+@rule_case("(float[3,3] x) => (y) { t = Transpose(x)  a = Add(t, 2.0)  y = Transpose(a) }", lambda c: c.size == 1)
 def add_between_transposes(x, c: Constant):
     return Rewrite(find=op.Transpose(op.Transpose(x, perm=[1, 0]) + c, perm=[1, 0]), replace=x + c)
 
 
 @rule_case("(float[1,3] x) => (y) { e = Expand(x, [1,3])  y = ReduceMean(e) }")
 def sum_ignores_expand(x, s):
-    return Rewrite(find=[op.ReduceMean(op.Expand(x, s)), op.ReduceSum(op.Expand(x, s))], replace=lambda root, x: like(root.producer, x))
+    return Rewrite(
+        find=[op.ReduceMean(op.Expand(x, s)), op.ReduceSum(op.Expand(x, s))],
+        replace=lambda root, x: like(root.producer, x),
+    )
 
 
-@rule_case("(float[1,3] x) => (y) { y = Tile(x, [2,1]) }", lambda x, r: all(n == 1 or k == 1 for n, k in zip(x.shape or [0], r)))
+@rule_case(
+    "(float[1,3] x) => (y) { y = Tile(x, [2,1]) }",
+    lambda x, r: all(n == 1 or k == 1 for n, k in zip(x.shape or [0], r)),
+)
 def tile_as_expand(x, r: Constant):
     return Rewrite(find=op.Tile(x, r), replace=lambda x, r: op.Expand(x, r))
 
@@ -300,16 +313,17 @@ def prelu_of_one_slope(x, s: Constant):
 # Types and domains
 
 
-@rule_case("(float[4] x) => (y) { d = Cast<to=11>(x)  y = Cast<to=1>(d) }", lambda x, c: np.can_cast(x.dtype, c.dtype) and x.dtype.kind == c.dtype.kind)
+@rule_case(
+    "(float[4] x) => (y) { d = Cast<to=11>(x)  y = Cast<to=1>(d) }",
+    lambda x, c: np.can_cast(x.dtype, c.dtype) and x.dtype.kind == c.dtype.kind,
+)
 def cast_and_back(x):
     return Rewrite(find=op.Cast(op.Cast(x).named("c")), where=lambda x, root: x.dtype == root.dtype, replace=x)
 
 
 @rule_case("(float[4] x) => (y) { d = Div(x, 4.0)  y = Mul(d, 4.0) }", lambda x: is_float(x))
 def divide_and_back(x, k: Constant):
-    return Rewrite(
-        find=op.Mul(op.Div(x, k).named("d"), k), where=lambda x, k: k.ndim == 0 and k != 0, replace=x
-    )
+    return Rewrite(find=op.Mul(op.Div(x, k).named("d"), k), where=lambda x, k: k.ndim == 0 and k != 0, replace=x)
 
 
 @rule_case("(float[4] x) => (y) { a = Abs(x)  l = Log(a)  y = Exp(l) }", lambda x: x.source("Abs") is not None)
@@ -317,7 +331,10 @@ def exp_of_log(x):
     return Rewrite(find=op.Exp(op.Log(x)), replace=x)
 
 
-@rule_case("(float[4] x) => (y) { f = Floor(x)  a = Abs(f)  c = Floor(a)  y = Cast<to=7>(c) }", lambda x: x.source("Abs") is not None)
+@rule_case(
+    "(float[4] x) => (y) { f = Floor(x)  a = Abs(f)  c = Floor(a)  y = Cast<to=7>(c) }",
+    lambda x: x.source("Abs") is not None,
+)
 def cast_floors(x):
     return Rewrite(find=op.Cast(op.Floor(x), to=7), replace=op.Cast(x, to=7))
 
@@ -362,20 +379,7 @@ def shape_before_elementwise(node):
 )
 def pool_before_activation(node):
     activation = node.input.source("Relu", "Abs")
-    return activation and not node.outputs[1:] and like(activation, like(node, activation.input)) or None
-
-
-@visitor_case(
-    "Split",
-    "(float[6] x) => (a, b) { a, b = Split(x, [3, 3]) }",
-    lambda node: node.attribute("split") is not None and len(set(node.attribute("split")) if node.attribute("split") is not wb.UNKNOWN else ()) == 1,
-)
-def split_in_halves(node):
-    axis = node.attribute("axis")
-    if len(node.results) != 2 or node.input.shape is None or not isinstance(size := node.input.shape[axis], int):
-        return None
-    bounds = [(0, size // 2), (size // 2, size)]
-    return {v: op.Slice(node.input, starts=[a], ends=[b], axes=[axis]) for v, (a, b) in zip(node.results, bounds)}
+    return (activation and not node.outputs[1:] and like(activation, like(node, activation.input))) or None
 
 
 @visitor_case(

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator
+import re
+import traceback
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeAlias
 
 import numpy as np
 from onnx import defs
@@ -22,14 +24,88 @@ from workbench.words import did_you_mean
 Operand: TypeAlias = "Term | Value | Array | float | None"
 
 _INFIX = {"Add": ("+", 1), "Sub": ("-", 1), "Mul": ("*", 2), "Div": ("/", 2), "Pow": ("**", 3)}
-_NO_VALUE_YET = "A pattern variable has no value until it is matched. Put the condition in a guard: `where=`."
+_NO_VALUE_YET = (
+    "A pattern variable has no value until it is matched. Put the condition in a guard: `where=`. "
+    "For max(x, 0) or a choice between elements, write op.Max(x, 0) or op.Where."
+)
+_NO_DATA = (
+    "A matched value has no numbers until the model runs, so comparing it gives a formula and not True or False. "
+    "To get a constant's numbers, annotate its variable with `Scalar` or `Constant`."
+)
+#: The functions that numpy calls for `array + term` and its like, and the operator of each.
+_NUMPY_ARITHMETIC = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow"}
+_NUMPY_ARITHMETIC |= {"matmul": "MatMul", "less": "Less", "greater": "Greater"}
+_NUMPY_ARITHMETIC |= {"less_equal": "LessOrEqual", "greater_equal": "GreaterOrEqual"}
+#: The functions of numpy and math whose operator has another name.
+_OPERATOR_FOR = {
+    "absolute": "Abs",
+    "fabs": "Abs",
+    "negative": "Neg",
+    "maximum": "Max",
+    "minimum": "Min",
+    "rint": "Round",
+}
+_OPERATOR_FOR |= {
+    "mean": "ReduceMean",
+    "sum": "ReduceSum",
+    "max": "ReduceMax",
+    "min": "ReduceMin",
+    "prod": "ReduceProd",
+}
+_OPERATOR_FOR |= {
+    "concatenate": "Concat",
+    "dot": "MatMul",
+    "T": "Transpose",
+    "astype": "Cast",
+    "expand_dims": "Unsqueeze",
+}
+
+
+def _advice(function: str, operand: object) -> str:
+    """Return a sentence that names the operator to write for a function of numpy or math."""
+    spelled = {name.lower(): name for name in _standard_operators()}
+    name = _OPERATOR_FOR.get(function) or spelled.get(function.replace("arc", "a"))
+    if name is None:
+        return "Write it with ONNX's operators, such as op.Tanh(x), and with + - * / and **."
+    spec = operators.signature("", name, defs.onnx_opset_version())
+    more = spec is not None and (spec.schema.max_input > 1 or name == "Cast")
+    return f"Write op.{name}({formula(operand)}{', ...' if more else ''})."
+
+
+def _not_numbers(module: str, function: str, operands: Iterable[object]) -> RuleError:
+    term = next((operand for operand in operands if isinstance(operand, Term | Value)), Variable("x"))
+    return RuleError(
+        f"{module}.{function} works on numbers, and {formula(term)} has none here. {_advice(function, term)}"
+    )
 
 
 class Term(display.Shown):
     """A formula. Arithmetic on terms makes larger terms."""
 
-    # Makes `array * term` a term, not an array of terms.
-    __array_ufunc__ = None
+    def __array_ufunc__(self, function: np.ufunc, method: str, *operands: Any, **options: Any) -> Term | bool:
+        """Make `array * term` a term, and not an array of terms."""
+        if function in (np.equal, np.not_equal):
+            return function is np.not_equal
+        if function.__name__ not in _NUMPY_ARITHMETIC or method != "__call__":
+            raise _not_numbers("np", function.__name__, operands)
+        name = _NUMPY_ARITHMETIC[function.__name__]
+        return (_Comparison if name in operators.COMPARISONS else Call)(name, operands)
+
+    def __array_function__(self, function: Any, types: object, operands: Iterable[object], options: object) -> NoReturn:
+        raise _not_numbers("np", function.__name__, operands)
+
+    def __float__(self) -> NoReturn:
+        # Python does not say which function wants the number, but the caller's line does.
+        called = re.findall(r"\bmath\.(\w+)\([^()]*[A-Za-z_]", traceback.extract_stack(limit=2)[0].line or "")
+        if len(set(called)) == 1:
+            raise _not_numbers("math", called[0], [self])
+        raise RuleError(
+            f"{formula(self)} has no number here, which `float` and the functions of `math` need. For math.tanh(x) "
+            "write op.Tanh(x). To compute with a matched constant, make `replace` a function."
+        )
+
+    def __xor__(self, other: object) -> NoReturn:
+        raise RuleError(f"`^` is no power in Python. Write {formula(self, 4)} ** {formula(other)}.")
 
     def __add__(self, other: Operand) -> Term:
         return Call("Add", (self, other))
@@ -107,6 +183,24 @@ class Term(display.Shown):
     def __repr__(self) -> str:
         return formula(self)
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """Say what to write for `x.shape`, `x.T` or `x.mean()`."""
+            if name.startswith("_") or not (hasattr(Value, name) or hasattr(np.ndarray, name)):
+                raise AttributeError(f"A formula has no attribute {name!r}.")
+            advice = (
+                f"Read it in a guard: `where=lambda x: x.{name} ...`." if hasattr(Value, name) else _advice(name, self)
+            )
+            raise AttributeError(f"{formula(self)} has no `{name}` until it is matched. {advice}")
+
+
+# A matched value gets the arithmetic of a variable. It is given here, since `graph/` knows nothing of formulas.
+for _name in ("add", "sub", "mul", "truediv", "pow", "matmul"):
+    setattr(Value, f"__r{_name}__", getattr(Term, f"__r{_name}__"))
+for _name in ("add", "sub", "mul", "truediv", "pow", "matmul", "lt", "gt", "le", "ge", "abs", "neg", "array_ufunc"):
+    setattr(Value, f"__{_name}__", getattr(Term, f"__{_name}__"))
+
 
 class Role(enum.Enum):
     ANY = enum.auto()
@@ -154,7 +248,8 @@ class _Comparison(Call):
     """The term that `<`, `>`, `<=` and `>=` make. It raises in an `if`, which would otherwise treat it as true."""
 
     def __bool__(self) -> bool:
-        raise RuleError(_NO_VALUE_YET)
+        is_matched = any(isinstance(part, Value) for term in walk(self) for part in term.parts)
+        raise RuleError(_NO_DATA if is_matched else _NO_VALUE_YET)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

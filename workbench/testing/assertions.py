@@ -1,19 +1,24 @@
-"""`assert_fires`, `assert_blocked` and `exercise`, which test a pass on a small model."""
+"""Assertions that test a pass on a small model or by a search, and `exercise`, which reports on them in a notebook."""
 
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from workbench.check.feeds.given import FeedSource
 from workbench.check.verdict import Verdict
 from workbench.errors import RuleError
 from workbench.graph.io.load import ModelSource, load
 from workbench.rules.blockers import kind_named
-from workbench.rules.protocol import Pass
-from workbench.session.session import Session
+from workbench.rules.protocol import Pass, Target
+from workbench.session.session import Session, engine_of
 from workbench.testing.listing import Listing
+from workbench.testing.search.refutation import Refutation
+from workbench.testing.search.refute import TIME_LIMIT, refute
+from workbench.testing.search.trial import Bench, Status
 
 
 def assert_fires(
@@ -87,11 +92,52 @@ def assert_blocked(
         raise AssertionError(f"{name} held back, but has no blocker{wanted}.\n{explanation!r}")
 
 
+def assert_keeps_results(
+    rule: Pass | str, model: ModelSource, *, feeds: FeedSource | None = None, target: str = "onnx"
+) -> None:
+    """Assert that a pass either holds back on a model, or keeps its results with its first step, as `refute` asks."""
+    __tracebackhide__ = True
+    with Session(model, [rule], feeds=feeds, target=target, check="off", time_limit=TIME_LIMIT) as session:
+        engine, owner = engine_of(session), session.passes[0]
+        trial = Bench(owner, engine.runtime).run(session.model, Target(target), feeds=engine.given)
+    if trial.status is Status.FAILED and trial.proposal and trial.played:
+        step, reason = trial.proposal.summary, trial.played.check.reason
+        raise AssertionError(f"{owner.name} fired ({step}) and changed the results: {reason}")
+    if trial.status not in (Status.PASSED, Status.HELD_BACK, Status.HELD_BY_SHAPE):
+        cause = trial.error or (trial.played and trial.played.check.reason) or "onnxruntime cannot run the model"
+        raise AssertionError(f"{owner.name} could not be checked: {cause}")
+
+
+class RefutedError(AssertionError):
+    """A failed assertion that has a search's answer, which a notebook can draw."""
+
+    def __init__(self, found: Refutation) -> None:
+        super().__init__(repr(found))
+        self.found = found
+
+
+def assert_not_refuted(
+    rule: Pass | str, examples: ModelSource | Iterable[ModelSource] = (), *, graphs: int = 200, seed: int = 0
+) -> None:
+    """Assert that `refute` makes a pass fire, and finds no wrong result, no exception and no false claim to be exact.
+
+    It tries a number of graphs and not for a time, so a slow machine gives the same answer.
+    """
+    __tracebackhide__ = True
+    if not (found := refute(rule, examples, seconds=math.inf, seed=seed, graphs=graphs)).survived:
+        raise RefutedError(found)
+
+
 @contextmanager
 def exercise() -> Iterator[None]:
     """Print whether the assertions in the `with` block hold, and let the notebook go on. It is not for test suites."""
     try:
         yield
+    except RefutedError as error:
+        from IPython.display import display
+
+        print("Not yet.")
+        display(error.found)  # type: ignore[no-untyped-call]
     except (AssertionError, RuleError) as error:
         print(f"Not yet. {error}")
     else:

@@ -20,7 +20,9 @@ def _source(text: str) -> Markup:
 @to_html.register
 def _refutation(found: Refutation) -> str:
     style = f"background-color:{_COLOURS[found.verdict]};color:#fff;border-radius:9px;padding:1px 8px"
-    parts: list[Child] = [line(tag("b", found.pass_name), " ", tag("b", found.verdict, style=style), " ", headline(found))]
+    parts: list[Child] = [
+        line(tag("b", found.pass_name), " ", tag("b", found.verdict, style=style), " ", headline(found))
+    ]
     if found.model is None or found.proposal is None:
         parts += [line(faint(text)) for text in remarks(found)]
     else:

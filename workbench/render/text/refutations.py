@@ -34,7 +34,10 @@ def remarks(found: Refutation) -> list[str]:
         return [f"{text[0].upper()}{text[1:]}." for text in found.contrasts] or ["No graph near this one passed."]
     if found.verdict is Outcome.NEVER_FIRED:
         return []
-    return [f"Varied: {'; '.join(found.varied) or 'only the inputs'}.", "A graph that was not tried may still break it."]
+    return [
+        f"Varied: {'; '.join(found.varied) or 'only the inputs'}.",
+        "A graph that was not tried may still break it.",
+    ]
 
 
 def mishaps(found: Refutation) -> Iterator[tuple[str, Mishap]]:
@@ -64,7 +67,12 @@ def value_rows(found: Refutation) -> list[tuple[str, str, str, str]]:
     for name, data in found.before.items():
         values += [("before", name, data), *([("after", name, found.after[name])] if name in found.after else [])]
     return [
-        (role, name, f"{data.dtype}{list(data.shape)}".replace(" ", "") if hasattr(data, "dtype") else "", _elements(data))
+        (
+            role,
+            name,
+            f"{data.dtype}{list(data.shape)}".replace(" ", "") if hasattr(data, "dtype") else "",
+            _elements(data),
+        )
         for role, name, data in values
     ]
 

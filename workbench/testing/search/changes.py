@@ -92,7 +92,9 @@ def _leaf_changes(name: str, leaf: Leaf, is_data: bool) -> Iterator[Change]:
     yield Change(Topic.SHAPES, f"rank of {name}", partial(_other_rank, name), partial(_say_shape, name))
     for axis in range(len(leaf.shape)):
         weight = 1 if leaf.data is None else 0.4
-        yield Change(Topic.SHAPES, f"{name}[{axis}]", partial(_other_size, name, axis), partial(_say_shape, name), weight)
+        yield Change(
+            Topic.SHAPES, f"{name}[{axis}]", partial(_other_size, name, axis), partial(_say_shape, name), weight
+        )
 
 
 def _line_changes(sketch: Sketch, index: int, line: Line) -> Iterator[Change]:
@@ -182,14 +184,24 @@ def set_shape(name: str, shape: tuple[int, ...], draft: Draft) -> None:
 def _other_size(name: str, axis: int, draft: Draft) -> None:
     shape = list(draft.sketch.leaves[name].shape)
     size = shape[axis]
-    shape[axis] = draft.draws.choice([n for n in (2 * size, 2 * size, size + 1, size // 2 or 1, 1, 2, 3, *shape) if n != size])
+    shape[axis] = draft.draws.choice(
+        [n for n in (2 * size, 2 * size, size + 1, size // 2 or 1, 1, 2, 3, *shape) if n != size]
+    )
     set_shape(name, tuple(shape), draft)
 
 
 def _other_rank(name: str, draft: Draft) -> None:
     shape, draws = draft.sketch.leaves[name].shape, draft.draws
     size = draws.choice((1, 2, *shape)) if math.prod(shape) > 1 else 1
-    options = [(size, *shape), (size, *shape), (*shape, size), (1, 1, 1, *shape)[-5:], shape[1:], shape[:-1], shape[::-1]]
+    options = [
+        (size, *shape),
+        (size, *shape),
+        (*shape, size),
+        (1, 1, 1, *shape)[-5:],
+        shape[1:],
+        shape[:-1],
+        shape[::-1],
+    ]
     set_shape(name, draws.choice(options)[:6], draft)
 
 
@@ -200,7 +212,9 @@ def replace_size(old: int, new: int, draft: Draft) -> None:
         if not sketch.is_setting(name) and old in leaf.shape:
             sketch.leaves[name] = resized(leaf, tuple(new if size == old else size for size in leaf.shape), draft.draws)
         elif leaf.data is not None and {line.op for line in sketch.readers(name)} & {"Expand", "Reshape"}:
-            sketch.leaves[name] = leaf.holding(np.where(leaf.data == old, new, leaf.data)) if sketch.is_setting(name) else leaf
+            sketch.leaves[name] = (
+                leaf.holding(np.where(leaf.data == old, new, leaf.data)) if sketch.is_setting(name) else leaf
+            )
 
 
 def _one_size_throughout(draft: Draft) -> None:

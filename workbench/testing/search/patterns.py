@@ -105,7 +105,10 @@ def improvise(roots: frozenset[str] | None, draft: Draft) -> None:
     """Add a few nodes to an empty draft: one that a visitor is called with, and others that its code mentions."""
     sketch, draws = draft.sketch, draft.draws
 
-    inputs, values = (itertools.chain(names, map("{}{}".format, itertools.repeat(names[0]), itertools.count(2))) for names in ("xzuvw", "abcde"))
+    inputs, values = (
+        itertools.chain(names, map("{}{}".format, itertools.repeat(names[0]), itertools.count(2)))
+        for names in ("xzuvw", "abcde")
+    )
 
     def add(op: str, depth: int, name: str) -> str:
         line = new_line(op, draft)

@@ -64,6 +64,12 @@ class Refutation(display.Shown):
     contrasts: Sequence[str] = ()
     is_shipped: bool = False
 
+    @property
+    def survived(self) -> bool:
+        """Whether the pass was right on some graph, and on none was wrong, raised, or was less exact than it says."""
+        is_clean = not (self.raised or self.inexact)
+        return self.verdict is Outcome.NOT_REFUTED and self.fired > self.unchecked and is_clean
+
     def __repr__(self) -> str:
         return display.text(self)
 

@@ -7,7 +7,7 @@ import itertools
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from onnx import ModelProto, checker, shape_inference
@@ -66,13 +66,24 @@ def refute(
         raise WorkbenchError(f"`seconds` is a number above 0, and finite unless `graphs` is given, not {seconds!r}.")
     if not isinstance(seed, int) or not (graphs is None or (isinstance(graphs, int) and graphs > 0)):
         raise WorkbenchError(f"`seed` is an integer and `graphs` one above 0, not {seed!r} and {graphs!r}.")
+    return search(owner, examples, seconds, seed, graphs or math.inf)
+
+
+def search(
+    owner: Pass,
+    examples: ModelSource | Iterable[ModelSource],
+    seconds: float,
+    seed: int,
+    graphs: float,
+    excuses: Callable[[Trial], bool] = lambda _: False,
+) -> Refutation:
     with contextlib.closing(Runtime(seconds=TIME_LIMIT)) as runtime:
         runtime.worker.start()
-        explorer = Explorer(Bench(owner, runtime), Draws(seed, hints_of(owner)))
+        explorer = Explorer(Bench(owner, runtime, excuses), Draws(seed, hints_of(owner)))
         given = _examples(owner, examples)
         # This waits for the worker, so that its start is not taken from the time for the search.
         runtime.knows(OPSETS[-1])
-        return _Search(explorer, given, seconds).run(graphs or math.inf)
+        return _Search(explorer, given, seconds).run(graphs)
 
 
 def _examples(owner: Pass, examples: ModelSource | Iterable[ModelSource]) -> list[Example]:

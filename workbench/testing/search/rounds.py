@@ -10,8 +10,9 @@ import numpy as np
 
 from workbench.check.comparer.pair import Comparer, Pair
 from workbench.check.comparer.tally import Tally
-from workbench.check.feeds.variations import SAMPLE, Probe
+from workbench.check.feeds.variations import SAMPLE, Feed, Probe
 from workbench.check.verdict import Check, Verdict
+from workbench.worker.execute import Program, run
 
 #: An entry of each feed that no model reads. As one of the pair's `scaled` inputs it keeps tolerances from vanishing.
 UNIT = "workbench unit"
@@ -28,27 +29,39 @@ class Played:
     agreed: tuple[str, ...] = ()
 
 
-def play(pair: Pair, probes: Sequence[Probe], bounds: Sequence[tuple[float, float]], to_the_end: bool) -> Played:
-    """Return the first failure, or else the verdict on all inputs. With `to_the_end`, also play those after a failure.
+@dataclass(frozen=True)
+class Domain:
+    """The inputs on which the specification defines the old side's result.
 
-    The old side gives one further output for each pair of `bounds`. An input that takes it outside them is dropped.
+    It is a program of its own because further outputs change how onnxruntime rounds float16.
     """
-    comparer, count = Comparer(pair), len(pair.outputs)
+
+    #: Gives the inner values that must stay within bounds.
+    program: Program
+    bounds: Sequence[tuple[float, float]]
+
+    def holds(self, feed: Feed) -> bool:
+        values = zip(run(self.program, feed), self.bounds)
+        return all(((low <= data) & (data <= high)).all() for data, (low, high) in values)
+
+
+def play(pair: Pair, probes: Sequence[Probe], domain: Domain | None, to_the_end: bool) -> Played:
+    """Return the first failure, or else the verdict on all inputs. With `to_the_end`, also play those after a failure."""
+    comparer = Comparer(pair)
     tally = Tally(pair.outputs, exhaustive=not any(probe.feed for probe in probes))
     failure, agreed, failed = None, list[str](), set[str]()
     for probe in probes:
         played = comparer.play(Probe(probe.label, {**probe.feed, UNIT: np.ones((), np.float32)}))
         if played.old_error and not tally.runs and probe.label != SAMPLE:
             break
-        watched = zip(comparer.want[count:], bounds)
-        if played.old_error or not all(((low <= data) & (data <= high)).all() for data, (low, high) in watched):
-            continue
         worst = next((difference for difference in played.differences if not difference.agrees), None)
+        if played.old_error or ((worst or played.new_error) and domain and not domain.holds(probe.feed)):
+            continue
         if played.differences and failure is None:
             tally.add(played)
         if played.new_error or worst:
             reason = f"the output {worst}" if worst else f"the new graph does not run: {played.new_error}"
-            failure = failure or (tally.failed(reason, probe.feed), probe, comparer.want[:count], comparer.got[:count])
+            failure = failure or (tally.failed(reason, probe.feed), probe, comparer.want, comparer.got)
             failed.add(probe.label)
             if not to_the_end:
                 break

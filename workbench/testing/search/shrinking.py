@@ -88,7 +88,9 @@ def _simplifications(sketch: Sketch) -> Iterator[Edit]:
     for name, leaf in data.items():
         if leaf.data is not None and leaf.data.dtype.kind != "b":
             counting = np.arange(leaf.data.size).reshape(leaf.shape) % 9 + 1
-            yield from (partial(set_numbers, name, plain) for plain in (counting, leaf.data.round(), leaf.data.round(1)))
+            yield from (
+                partial(set_numbers, name, plain) for plain in (counting, leaf.data.round(), leaf.data.round(1))
+            )
     # Sizes that depend on each other seldom shrink one by one, but may when a node's operands are drawn again.
     yield from (change.edit for change in changes(sketch) if change.topic is Topic.SHAPES)
 
@@ -150,7 +152,9 @@ def with_plain_input(trial: Trial, bench: Bench) -> Trial:
         feed = {name: _rounded(data, digits) for name, data in probe.feed.items()}
         other = bench.run(trial.model, trial.target, feeds=[feed], vary=False) if feed else trial
         if other.played and other.clarity >= trial.clarity:
-            return replace(other, played=replace(other.played, probe=Probe(probe.label, feed), agreed=trial.played.agreed))
+            return replace(
+                other, played=replace(other.played, probe=Probe(probe.label, feed), agreed=trial.played.agreed)
+            )
     return trial
 
 

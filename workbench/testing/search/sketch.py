@@ -209,7 +209,9 @@ class Sketch:
     def _declare_outputs(self, graph: GraphProto, inferred: GraphProto, sizes: dict[str, int]) -> None:
         types = {info.name: info.type for info in (*inferred.output, *inferred.value_info) if info.HasField("type")}
         # onnx infers sizes from the data of an initializer, even if callers may override it.
-        may_change = any(leaf.is_fed and leaf.data is not None and self.is_setting(n) for n, leaf in self.leaves.items())
+        may_change = any(
+            leaf.is_fed and leaf.data is not None and self.is_setting(n) for n, leaf in self.leaves.items()
+        )
         for info in graph.output:
             known = types.get(info.name)
             is_inferred = known is not None and known.tensor_type.HasField("shape")

@@ -161,7 +161,9 @@ class Slots:
         else:
             role, element = self.draft.roles.get(name), self.element(index)
             stored = role in (Role.CONSTANT, Role.SCALAR) or positive or (not is_data and self.draws.chance(0.5))
-            self.sketch.leaves[name] = Leaf.constant(self.draws.data(element, shape)) if stored else Leaf(element, shape)
+            self.sketch.leaves[name] = (
+                Leaf.constant(self.draws.data(element, shape)) if stored else Leaf(element, shape)
+            )
         return self._kept(name, positive)
 
     def _kept(self, name: str, positive: bool) -> Shape:
@@ -243,7 +245,9 @@ class Slots:
         if isinstance(tie, Tie):
             is_fixed = tie.variable in self.draft.ties
         else:
-            is_fixed = (self.is_prescribed(name) and not is_open) or (is_input and self.is_new and self.is_settled(index))
+            is_fixed = (self.is_prescribed(name) and not is_open) or (
+                is_input and self.is_new and self.is_settled(index)
+            )
         value = old if is_fixed else self.draft.followed.get((name, repr(old)), old)
         if is_fixed and not is_allowed(value):
             raise Misfit

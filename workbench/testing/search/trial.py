@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,7 +27,8 @@ from workbench.rules.blockers import Kind
 from workbench.rules.findings import Finding, Proposal
 from workbench.rules.protocol import Context, Pass, Target
 from workbench.testing.search import rounds
-from workbench.testing.search.rounds import UNIT, Played
+from workbench.testing.search.rounds import UNIT, Domain, Played
+from workbench.testing.source_lines import line_in
 from workbench.worker.client import Runtime
 from workbench.worker.process import RunError
 
@@ -100,6 +101,8 @@ class Bench:
 
     owner: Pass
     runtime: Runtime
+    #: Says which failures are beside the point. Their graphs are left out.
+    excuses: Callable[[Trial], bool] = lambda _: False
 
     def run(
         self,
@@ -119,30 +122,33 @@ class Bench:
                 by_shape = any(all(blocker.kind is Kind.SHAPE for blocker in each.blockers) for each in found)
                 return Trial(Status.HELD_BY_SHAPE if by_shape else Status.HELD_BACK, proto, target)
             probes = _probes(model, sizes, feeds, vary)
-            pair, bounds = self._pair(model, proposal)
-            played = self.runtime.call(rounds.play, pair, probes, bounds, to_the_end)
+            pair, domain = self._pair(model, proposal)
+            played = self.runtime.call(rounds.play, pair, probes, domain, to_the_end)
         except (ModelError, FeedError):
             return Trial(Status.UNUSABLE, proto, target)
         except RuleError as error:
-            return Trial(Status.RAISED if self._runs(proto, sizes) else Status.UNUSABLE, proto, target, error=str(error))
+            line = line_in(error, getattr(getattr(self.owner.function, "__code__", None), "co_filename", ""))
+            message = f"{error}" + (f" (line {line.lineno}: {line.line})" if line and line.line else "")
+            return Trial(Status.RAISED if self._runs(proto, sizes) else Status.UNUSABLE, proto, target, error=message)
         except RunError as error:
             return Trial(Status.CRASHED, proto, target, error=str(error))
         status = _STATUSES[played.check.verdict] if played.probe or played.check.runs else Status.UNUSABLE
-        return Trial(status, proto, target, proposal, played)
+        trial = Trial(status, proto, target, proposal, played)
+        return Trial(Status.UNUSABLE, proto, target) if status is Status.FAILED and self.excuses(trial) else trial
 
     def _runs(self, proto: ModelProto, sizes: Mapping[str, int] | None) -> bool:
         model = load(proto)
         program = self.runtime.programs.whole(model)
         try:
             pair = Pair(program, program, (), 0.0)
-            return bool(self.runtime.call(rounds.play, pair, _probes(model, sizes, (), False), (), False).check.runs)
+            return bool(self.runtime.call(rounds.play, pair, _probes(model, sizes, (), False), None, False).check.runs)
         except (FeedError, RunError):
             return False
 
-    def _pair(self, model: Model, proposal: Proposal) -> tuple[Pair, list[tuple[float, float]]]:
+    def _pair(self, model: Model, proposal: Proposal) -> tuple[Pair, Domain | None]:
         programs, outputs, nodes = self.runtime.programs, model.main.outputs, list(model.nodes.values())
         watched = dict(_defined_within(model))
-        old, allowances = programs.whole(model, [*outputs, *watched]), allowances_for(nodes, outputs)
+        old, allowances = programs.whole(model), allowances_for(nodes, outputs)
         with model.trying(proposal.patch):
             new, kept = programs.whole(model), list(model.nodes.values())
             # A step that drops a narrow type does not get that type's tolerance.
@@ -158,7 +164,7 @@ class Bench:
             jumps=allowances.jumps,
             scaled=(UNIT, *fed),
         )
-        return pair, list(watched.values())
+        return pair, Domain(programs.whole(model, watched), list(watched.values())) if watched else None
 
 
 def _defined_within(model: Model) -> Iterator[tuple[Value, tuple[float, float]]]:

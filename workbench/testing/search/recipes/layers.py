@@ -26,7 +26,9 @@ def _matmul(slots: Slots) -> None:
         size = inner(shape, first)
         other = draws.choice((size, draws.size()))
         matrix = (size, other) if second else (other, size)
-        return draws.choice((matrix, matrix, (*shape[:-2], *matrix), (*draws.broadcast_with(shape[:-2]), *matrix), (size,)))
+        return draws.choice(
+            (matrix, matrix, (*shape[:-2], *matrix), (*draws.broadcast_with(shape[:-2]), *matrix), (size,))
+        )
 
     def fits(other: Shape) -> bool:
         return bool(other) and inner(other, second) == inner(shape, first) and broadcasts_with(shape[:-2], other[:-2])
@@ -59,7 +61,9 @@ def _einsum(slots: Slots) -> None:
             return
         if slots.sketch.fact(slots.operand(index)).shape is not None:
             known = dict(zip(terms[index], slots.shape(index))) | known
-        slots.tensor(index, tuple(known.setdefault(letter, slots.draws.size()) for letter in terms[index]), is_data=True)
+        slots.tensor(
+            index, tuple(known.setdefault(letter, slots.draws.size()) for letter in terms[index]), is_data=True
+        )
 
 
 def _image(slots: Slots) -> Shape:

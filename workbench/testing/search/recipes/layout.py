@@ -82,7 +82,9 @@ def _reshape(slots: Slots) -> None:
         if result is not None and draws.chance(0.4):
             target = tuple(result)
         else:
-            target = draws.choice(alike) if alike and draws.chance(0.4) else _regrouped(shape, draws.choice(ranks), draws)
+            target = (
+                draws.choice(alike) if alike and draws.chance(0.4) else _regrouped(shape, draws.choice(ranks), draws)
+            )
         copied = [0 if (size,) == shape[i : i + 1] and draws.chance(0.4) else size for i, size in enumerate(target)]
         if copied and draws.chance(0.35):
             copied[draws.randrange(len(copied))] = -1
