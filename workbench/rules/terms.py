@@ -32,10 +32,19 @@ _NO_DATA = (
     "A matched value has no numbers until the model runs, so comparing it gives a formula and not True or False. "
     "To get a constant's numbers, annotate its variable with `Scalar` or `Constant`."
 )
-#: The functions that numpy calls for `array + term` and its like, and the operator of each.
-_NUMPY_ARITHMETIC = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow"}
-_NUMPY_ARITHMETIC |= {"matmul": "MatMul", "less": "Less", "greater": "Greater"}
-_NUMPY_ARITHMETIC |= {"less_equal": "LessOrEqual", "greater_equal": "GreaterOrEqual"}
+#: For each function that numpy calls for `array + term` and its like: the term's method, and the reflected one.
+_NUMPY_ARITHMETIC = {
+    "add": ("add", "radd"),
+    "subtract": ("sub", "rsub"),
+    "multiply": ("mul", "rmul"),
+    "divide": ("truediv", "rtruediv"),
+    "power": ("pow", "rpow"),
+    "matmul": ("matmul", "rmatmul"),
+    "less": ("lt", "gt"),
+    "greater": ("gt", "lt"),
+    "less_equal": ("le", "ge"),
+    "greater_equal": ("ge", "le"),
+}
 #: The functions of numpy and math whose operator has another name.
 _OPERATOR_FOR = {
     "absolute": "Abs",
@@ -44,15 +53,11 @@ _OPERATOR_FOR = {
     "maximum": "Max",
     "minimum": "Min",
     "rint": "Round",
-}
-_OPERATOR_FOR |= {
     "mean": "ReduceMean",
     "sum": "ReduceSum",
     "max": "ReduceMax",
     "min": "ReduceMin",
     "prod": "ReduceProd",
-}
-_OPERATOR_FOR |= {
     "concatenate": "Concat",
     "dot": "MatMul",
     "T": "Transpose",
@@ -88,8 +93,14 @@ class Term(display.Shown):
             return function is np.not_equal
         if function.__name__ not in _NUMPY_ARITHMETIC or method != "__call__":
             raise _not_numbers("np", function.__name__, operands)
-        name = _NUMPY_ARITHMETIC[function.__name__]
-        return (_Comparison if name in operators.COMPARISONS else Call)(name, operands)
+        is_reflected = operands[0] is not self
+        other = operands[not is_reflected]
+        # Before a comparison, numpy has made an array of a number.
+        other = (
+            other[()] if isinstance(other, np.ndarray) and function.__name__.startswith(("less", "greater")) else other
+        )
+        result: Term = getattr(self, f"__{_NUMPY_ARITHMETIC[function.__name__][is_reflected]}__")(other)
+        return result
 
     def __array_function__(self, function: Any, types: object, operands: Iterable[object], options: object) -> NoReturn:
         raise _not_numbers("np", function.__name__, operands)

@@ -269,16 +269,19 @@ def _placed(line: Line, operands: list[str], draft: Draft) -> Line:
 
 
 def _other_operator(index: int, draft: Draft) -> None:
-    sketch, draws = draft.sketch, draft.draws
-    old = sketch.lines[index]
-    families = [sorted(family) for family in _FAMILIES if old.op in family]
-    is_kin = bool(families) and draws.chance(0.4)
-    line = new_line(draws.choice(draws.choice(families)) if is_kin else any_operator(draft), draft)
+    draws, families = draft.draws, [sorted(family) for family in _FAMILIES if draft.sketch.lines[index].op in family]
+    set_operator(
+        index, draws.choice(draws.choice(families)) if families and draws.chance(0.4) else any_operator(draft), draft
+    )
+
+
+def set_operator(index: int, op: str, draft: Draft) -> None:
+    sketch, old, line = draft.sketch, draft.sketch.lines[index], new_line(op, draft)
     if line.op == old.op:
         raise Misfit
     kept = [name for name in old.inputs if name and not sketch.is_setting(name)]
     line.outputs = old.outputs[:1]
-    sketch.lines[index] = _placed(line, kept[: len(line.inputs) if is_kin or draws.chance(0.5) else 1], draft)
+    sketch.lines[index] = _placed(line, kept[: len(line.inputs) if draft.draws.chance(0.7) else 1], draft)
     if any(sketch.readers(name) or name in sketch.outputs for name in old.outputs[1:]):
         raise Misfit
     sketch.prune()

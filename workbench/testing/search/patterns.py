@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from functools import singledispatchmethod
 from typing import Any
 
@@ -17,7 +18,7 @@ from workbench.testing.search.slots import Draft, Tie
 
 
 def instantiate(pattern: Operand, draft: Draft) -> None:
-    """Add the nodes of one match of a pattern to an empty draft. Fitting then draws whatever the pattern leaves open."""
+    """Add the nodes of one match of a pattern to an empty draft. Fitting then draws what the pattern leaves open."""
     draft.sketch.outputs = [_Instance(draft, pattern).value(pattern)]
 
 
@@ -105,10 +106,7 @@ def improvise(roots: frozenset[str] | None, draft: Draft) -> None:
     """Add a few nodes to an empty draft: one that a visitor is called with, and others that its code mentions."""
     sketch, draws = draft.sketch, draft.draws
 
-    inputs, values = (
-        itertools.chain(names, map("{}{}".format, itertools.repeat(names[0]), itertools.count(2)))
-        for names in ("xzuvw", "abcde")
-    )
+    inputs, values = _names("xzuvw"), _names("abcde")
 
     def add(op: str, depth: int, name: str) -> str:
         line = new_line(op, draft)
@@ -121,6 +119,10 @@ def improvise(roots: frozenset[str] | None, draft: Draft) -> None:
 
     root = draws.choice(sorted(roots)) if roots else any_operator(draft)
     sketch.outputs = [add(root, draws.choice((0, 1, 1, 1, 2, 2, 3)), "y")]
+
+
+def _names(letters: str) -> Iterator[str]:
+    return (f"{letter}{number or ''}" for number in itertools.count() for letter in letters)
 
 
 def any_operator(draft: Draft) -> str:

@@ -83,13 +83,14 @@ class Refutation(display.Shown):
         is_plain = '"""' not in text and "\\" not in text and text.replace("\n", "").isprintable()
         literal = f'"""\n{text}\n    """' if is_plain else repr(graph_text(self.model))
         feeds = "".join(f"        {key!r}: {_literal(data)},\n" for key, data in self.feeds.items())
+        argument = repr(self.pass_name) if self.is_shipped else name
         target = f', target="{self.target}"' if self.target != "onnx" else ""
         return (
             "import numpy as np\n\nfrom workbench.testing import assert_keeps_results\n\n\n"
             f"def test_{name}_keeps_results():\n"
             f"    model = {literal}\n"
             f"    feeds = {{\n{feeds}    }}\n"
-            f"    assert_keeps_results({repr(self.pass_name) if self.is_shipped else name}, model, feeds=feeds{target})\n"
+            f"    assert_keeps_results({argument}, model, feeds=feeds{target})\n"
         )
 
     def to_json(self) -> dict[str, Any]:

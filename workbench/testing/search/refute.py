@@ -152,9 +152,9 @@ class _Search:
             self.ranks.update(value.rank for value in first if value.rank is not None)
         if trial.status in (Status.RAISED, Status.CRASHED):
             self._note(trial.status.name.lower(), trial.error, trial.model)
-        elif trial.status is Status.PASSED and trial.proposal and trial.proposal.exact and trial.played:
-            if error := trial.played.check.error:
-                self._note("inexact", f"it moved a result by {error:.2g}", trial.model)
+        error = trial.played.check.error if trial.played and trial.status is Status.PASSED else None
+        if error and trial.proposal and trial.proposal.exact:
+            self._note("inexact", f"it moved a result by {error:.2g}", trial.model)
 
     def _note(self, kind: str, message: str, model: ModelProto) -> None:
         known = self.mishaps.get(kind, Mishap(0, message, model))

@@ -46,7 +46,7 @@ class Domain:
 
 
 def play(pair: Pair, probes: Sequence[Probe], domain: Domain | None, to_the_end: bool) -> Played:
-    """Return the first failure, or else the verdict on all inputs. With `to_the_end`, also play those after a failure."""
+    """Return the first failure, or else the verdict on all inputs. With `to_the_end`, play on after a failure."""
     comparer = Comparer(pair)
     tally = Tally(pair.outputs, exhaustive=not any(probe.feed for probe in probes))
     failure, agreed, failed = None, list[str](), set[str]()

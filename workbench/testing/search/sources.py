@@ -9,7 +9,7 @@ from functools import partial
 
 from workbench.rules.protocol import Pass, Target
 from workbench.rules.rewrite import Rule
-from workbench.testing.search.changes import Change, Topic, changes, make_axes_dynamic, make_sizes_equal
+from workbench.testing.search.changes import Change, Topic, changes, make_axes_dynamic, make_sizes_equal, set_operator
 from workbench.testing.search.draws import OPSETS
 from workbench.testing.search.explorer import Case, Explorer
 from workbench.testing.search.patterns import improvise, instantiate
@@ -52,6 +52,8 @@ class Sources:
         idle = 0
         for sketch in self._examples:
             yield from self._noted(self.explorer.examine(sketch))
+        if self.fired and not isinstance(self.owner, Rule):
+            yield from self._with_mentioned_operators(self.fired[0])
         while self.explorer.has_time and idle < _PATIENCE:
             count = len(self.fired)
             share = 0.4 * math.sqrt(self._rate("fresh")) if self.fired else 0.6 if self._held_back else 1
@@ -78,6 +80,17 @@ class Sources:
 
     def _rate(self, key: object) -> float:
         return (self._hits[key] + 1) / (self._tries[key] + 1)
+
+    def _with_mentioned_operators(self, sketch: Sketch) -> Iterator[Case]:
+        """Put each operator that a visitor's code mentions in the place of one that it has fired on."""
+        mentioned, self.last = self.draws.hints.ops, Topic.OPERATORS
+        places = [index for index, line in enumerate(sketch.lines) if line.op in mentioned]
+        swaps = [(index, op) for index in places for op in mentioned] * 2
+        for index, op in self.draws.sample(swaps, min(len(swaps), _NEAR)):
+            if self.explorer.has_time:
+                yield from self._noted(
+                    self.explorer.examine(self.explorer.edited(sketch, partial(set_operator, index, op)))
+                )
 
     def _fresh(self) -> Iterator[Case]:
         draws, owner = self.draws, self.owner
