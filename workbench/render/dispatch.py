@@ -2,6 +2,7 @@
 
 import workbench.render.html.attempts
 import workbench.render.html.comparisons
+import workbench.render.html.refutations
 import workbench.render.text.attempts
 import workbench.render.text.comparisons  # noqa: F401
 from workbench.render.html.static import to_html
