@@ -24,7 +24,7 @@ def emit(arguments: Namespace, data: Callable[[], dict[str, Any]], text: Callabl
 
 def running_options(arguments: Namespace) -> dict[str, Any]:
     limit = {} if arguments.time_limit is None else {"time_limit": arguments.time_limit}
-    return {"feeds": arguments.feeds, "custom_ops": arguments.custom_ops, **limit}
+    return {"feeds": arguments.feeds, "custom_ops": arguments.custom_ops, "python": arguments.python, **limit}
 
 
 def require_writable(*paths: str | None, protected: str | None = None) -> None:

@@ -57,6 +57,7 @@ def command_parser() -> argparse.ArgumentParser:
     running.add_argument(
         "--time-limit", metavar="SECONDS", type=float, help="the time limit for one job in onnxruntime (default 120)"
     )
+    running.add_argument("--python", metavar="PATH", help="use the onnxruntime of this other interpreter")
     sizing = _Parser(add_help=False)
     sizing.add_argument(
         "--shape", metavar="INPUT=1,128", type=_shape, action="append", default=[], help="fix an input's shape"

@@ -74,6 +74,7 @@ class Session:
     skip: passes to leave out.
     custom_ops: paths of custom operator libraries for onnxruntime.
     time_limit: seconds that one job in onnxruntime may take.
+    python: the path of another interpreter, whose onnxruntime is then the one that runs and is asked.
     """
 
     def __init__(
@@ -88,12 +89,14 @@ class Session:
         shapes: Mapping[str, Sequence[int]] | None = None,
         custom_ops: Sequence[_Path] = (),
         time_limit: float = TIME_LIMIT,
+        python: _Path | None = None,
         freeze: bool | Sequence[str] = False,
         values: Mapping[str, Any] | None = None,
         skip: Passes | None = None,
     ) -> None:
         mode, first_target = _choice(CheckMode, check, "check"), _choice(Target, target, "target")
-        chosen, runtime = catalogue.without(catalogue.resolve(passes), skip or ()), Runtime(custom_ops, time_limit)
+        chosen = catalogue.without(catalogue.resolve(passes), skip or ())
+        runtime = Runtime(custom_ops, time_limit, python)
         if mode is not CheckMode.OFF or passes is None:
             # The worker takes about as long to start as a model to load.
             runtime.worker.start()
