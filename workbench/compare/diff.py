@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench import display
@@ -67,16 +67,18 @@ def diff(
     tolerance: float | None = None,
     custom_ops: Sequence[str | os.PathLike[str]] = (),
     time_limit: float = TIME_LIMIT,
+    python: str | os.PathLike[str] | None = None,
 ) -> Diff:
     """Compare two models: what changed, whether the outputs agree, and the first value that differs.
 
     feeds: as for `Session`. By default they are made up to look for trouble: negative, zero, tiny and huge values,
         other sizes, each branch of an If, and overridden initializers.
     tolerance: how far floats may differ, relative to their size. By default it suits the more precise model's types.
+    The other options are those of `Session`.
     """
     if tolerance is not None and not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):
         raise WorkbenchError(f"The tolerance is a number from 0 up, such as 1e-3, not {tolerance!r}.")
-    with closing(Runtime(custom_ops, time_limit)) as runtime:
+    with closing(Runtime(custom_ops, time_limit, python)) as runtime:
         runtime.worker.start()
         first, second = load(a), load(b)
         given, pairing = read_feeds(feeds, first), Pairing(first, second)
@@ -89,4 +91,5 @@ def diff(
             # An output that only sometimes depends on a random number can look deterministic when it is run again.
             check = Check(Verdict.UNCHECKED, "the graphs are the same, and their outputs differ from run to run")
         divergence = outputs.divergence(check, relative)
+        check = replace(check, reason=runtime.signed(check.reason))
         return Diff(first.node_count, second.node_count, interface, regions, check, divergence)

@@ -101,6 +101,7 @@ def runtime(
     progress: bool = True,
     custom_ops: Sequence[str | os.PathLike[str]] = (),
     time_limit: float = TIME_LIMIT,
+    python: str | os.PathLike[str] | None = None,
 ) -> RuntimeReport:
     """Run onnxruntime's optimizer on a model: what each transformer changes, whether it is right, and what it leaves.
 
@@ -115,7 +116,9 @@ def runtime(
     if opset is not None:
         # An opset that does not exist is refused now, and not after the experiments.
         raise_opset(opset)
-    session = Session(model, [], feeds=feeds, shapes=shapes, custom_ops=custom_ops, time_limit=time_limit)
+    session = Session(
+        model, [], feeds=feeds, shapes=shapes, custom_ops=custom_ops, time_limit=time_limit, python=python
+    )
     engine = engine_of(session)
     experiments = Experiments(engine.runtime, level, provider)
     try:

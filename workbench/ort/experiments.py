@@ -1,4 +1,4 @@
-"""Runs the installed onnxruntime's optimizer on a model, with any of its transformers turned off."""
+"""Runs onnxruntime's optimizer on a model, with any of its transformers turned off."""
 
 from __future__ import annotations
 
@@ -31,7 +31,11 @@ _RULES = (
     *("ConvBNFusion", "Pad_Fusion", "MatMul_BatchNormalization_Fusion", "ClipQuantRewrite", "ReluQuantRewrite"),
     "LabelEncoderFusion",
 )
-_TRIVIAL = '<ir_version: 7, opset_import: ["": 13]> trivial (float[1] x) => (float[1] y) { y = Neg(x) }'
+
+
+def _trivial_model() -> bytes:
+    text = '<ir_version: 7, opset_import: ["": 13]> trivial (float[1] x) => (float[1] y) { y = Neg(x) }'
+    return parser.parse_model(text).SerializeToString()
 
 
 def _works_on_data(node: Node) -> bool:
@@ -71,6 +75,8 @@ class Experiments:
         if chosen is None:
             raise WorkbenchError(f"This onnxruntime has no provider {provider!r}. It has: {', '.join(providers)}.")
         self.runtime, self.settings = runtime, Settings(level, chosen, (), runtime.programs.libraries)
+        if failure := runtime.call(optimizer.provider_failure, _trivial_model(), self.settings):
+            raise WorkbenchError(f"The provider {chosen} failed to load, so nothing was run on it: {failure}")
         self.files = ModelFiles(runtime)
         self._ran: dict[str, None] = {}
 
@@ -103,7 +109,7 @@ class Experiments:
         They are listed from a trivial model, since a model that makes the optimizer fail shows only some.
         """
         path, earlier, self._ran = self.files.fresh_path(), self._ran, {}
-        path.write_bytes(parser.parse_model(_TRIVIAL).SerializeToString())
+        path.write_bytes(_trivial_model())
         self.optimize(path)
         return tuple(self._ran | earlier)
 

@@ -44,12 +44,35 @@ def _options(settings: Settings) -> Any:
     return options_at(LEVELS[settings.level], settings.libraries)
 
 
-def _session(path: str, settings: Settings, options: Any) -> Any:
+def _session(model: str | bytes, settings: Settings, options: Any) -> Any:
     import onnxruntime
 
-    return onnxruntime.InferenceSession(
-        path, options, [settings.provider], disabled_optimizers=set(settings.disabled), enable_fallback=False
+    session = onnxruntime.InferenceSession(
+        model, options, [settings.provider], disabled_optimizers=set(settings.disabled), enable_fallback=False
     )
+    # In spite of enable_fallback, a provider whose libraries do not load leaves a session on the CPU.
+    if settings.provider not in session.get_providers():
+        raise RuntimeError(f"onnxruntime left out {settings.provider}")
+    return session
+
+
+def provider_failure(model: bytes, settings: Settings) -> str:
+    """Return why the provider does not load with this trivial model, or "" if it does."""
+    import onnxruntime
+
+    lines: list[str] = []
+    with _capturing_log(lines):
+        # The provider's library is loaded before there is a session, so its error goes to the default logger.
+        onnxruntime.set_default_logger_severity(2)
+        try:
+            _session(model, settings, _options(settings))
+            return ""
+        except Exception as error:
+            failure = cause(error)
+        finally:
+            onnxruntime.set_default_logger_severity(4)
+    logged = (re.search(r"\[[EW]:onnxruntime[^\]]*\] (.+)", line) for line in lines)
+    return next((cause(RuntimeError(match[1])) for match in logged if match), failure)
 
 
 @dataclass(frozen=True)
@@ -77,7 +100,12 @@ def _capturing_log(lines: list[str]) -> Iterator[None]:
             os.dup2(kept, 2)
             os.close(kept)
         file.seek(0)
-        lines += file.read().decode(errors="replace").splitlines()
+        lines += log_lines(file.read())
+
+
+def log_lines(log: bytes) -> list[str]:
+    """Decode the log, without its colours. On Windows it goes through a wide stream, which adds NUL bytes."""
+    return re.sub(r"\x1b\[[\d;]*m", "", log.replace(b"\0", b"").decode(errors="replace")).splitlines()
 
 
 def optimize(path: str, settings: Settings, result: str) -> tuple[list[tuple[str, bool]], str]:

@@ -33,6 +33,10 @@ class Verifier:
         weakref.finalize(self, self._reference.release)
 
     def __call__(self, side: Optimized) -> Check:
+        check = self._check(side)
+        return replace(check, reason=self._reference.runtime.signed(check.reason))
+
+    def _check(self, side: Optimized) -> Check:
         activations = self._reference.activations
         if self._obstacle or not activations.feeds:
             return Check(Verdict.UNCHECKED, self._obstacle or activations.why_no_feeds)

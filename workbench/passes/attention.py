@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from dataclasses import replace
+
 import numpy as np
 from onnx import TensorProto
 
@@ -9,11 +12,13 @@ from workbench.graph.data import sizes
 from workbench.graph.data.dtypes import FLOATS, holds_all, type_name
 from workbench.graph.data.facts import show
 from workbench.graph.data.sizes import Shape
-from workbench.graph.nodes import Value
-from workbench.passes.masks import DOMINANT_FILL, Masks, mask_operand, scores_shape
+from workbench.graph.nodes import Node, Value
+from workbench.passes.masks import DOMINANT_FILL, Masks, mask_operand, masked_row_gives_nan, scores_shape
 from workbench.passes.transposes import transposed
 from workbench.rules.blockers import Blocker, Kind
-from workbench.rules.rewrite import Rewrite, rule
+from workbench.rules.findings import Finding
+from workbench.rules.protocol import Context
+from workbench.rules.rewrite import Rewrite, Rule
 from workbench.rules.terms import ABSENT, Scalar, Term, either, number, op
 
 #: Replacing a score by this value or less has the same effect on the Softmax as adding the value to it.
@@ -113,7 +118,30 @@ def _fused(
     return op.Attention(q, transposed(k, perm), v, added, **settings)
 
 
-@rule
+class _RuleThatAsksTheRuntime(Rule):
+    """Adds the one guard that depends on the runtime, which a guard of the rule language cannot ask."""
+
+    def look(self, node: Node | None, context: Context) -> Finding | None:
+        return _held_back_for_nan(super().look(node, context), context, ())
+
+    def examine(self, node: Node | None, context: Context, waive: Collection[Blocker] = ()) -> Finding | None:
+        return _held_back_for_nan(super().examine(node, context, waive), context, waive)
+
+
+def _held_back_for_nan(finding: Finding | None, context: Context, waive: Collection[Blocker]) -> Finding | None:
+    """Block a site that turns the NaN of a wholly masked row into zeros, if this runtime's Attention does not."""
+    if finding is None or finding.proposal is None or (nan := finding.proposal.bindings.get("nan")) is None:
+        return finding
+    bound = finding.proposal.bindings
+    masks = Masks(*(bound.get(name) for name in ("bias", "keep", "hide", "fill", "mask", "floor")))
+    if not masks.may_hide_a_row(bound["q"].element) or not masked_row_gives_nan(context.runtime):
+        return finding
+    expected = "an onnxruntime whose Attention gives zeros on a wholly masked row, as 1.28 and later do"
+    blocker = Blocker(Kind.GUARD, nan.producer, expected, "one that gives NaN there")
+    return finding if blocker in waive else replace(finding, proposal=None, blockers=(blocker,))
+
+
+@_RuleThatAsksTheRuntime
 def attention(
     q: Term,
     kt: Term,
@@ -133,7 +161,7 @@ def attention(
     The scale may be on Q, on K, on the scores, or absent; masks and position biases may be added or applied with
     Where. The mask is adjusted so that wholly masked rows keep their results. The rule holds back if the Softmax is
     not over the keys, another node reads the probabilities, a Where fills in a number that real scores may reach, or
-    the data is float64.
+    the data is float64. Before onnxruntime 1.28 it also holds back where the nodes set a masked row's NaN to 0.
     """
     scores = op.MatMul(q * q_scale, kt * k_scale) * scale
     filled = either(op.Where(keep, scores + bias, fill), op.Where(hide, fill, scores + bias))

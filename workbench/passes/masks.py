@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import weakref
 from dataclasses import dataclass
 
 import numpy as np
 from onnx import TensorProto
 
+from workbench.errors import WorkbenchError
 from workbench.graph import operators
 from workbench.graph.data import sizes
 from workbench.graph.data.dtypes import FLOATS, numpy_type, rounding
 from workbench.graph.data.sizes import Shape
+from workbench.graph.io.load import load
 from workbench.graph.nodes import Value
+from workbench.rules.protocol import Runtime
 from workbench.rules.terms import Operand, Term, op
 
 #: Adding any score or any other mask to a fill value this low leaves it unchanged.
@@ -21,6 +25,24 @@ _STAYS_FINITE = operators.RESHAPES | (
     {"Abs", "Add", "Cast", "CastLike", "Concat", "Expand", "Gather", "Identity", "Max", "Min", "Mul", "Neg", "Pad"}
     | {"Slice", "Sub", "Tile", "Transpose", "Trilu", "Where"}
 )
+
+_WHOLLY_MASKED = """<ir_version: 11, opset_import: ["": 23]> masked () => (float[1,1,1,1] y)
+<float[1,1,1,1] one = {1}, float[1,1] mask = {-inf}> { y = Attention(one, one, one, mask) }"""
+_gives_nan: weakref.WeakKeyDictionary[Runtime, bool] = weakref.WeakKeyDictionary()
+
+
+def masked_row_gives_nan(runtime: Runtime) -> bool:
+    """Return True if this runtime's Attention gives NaN, and not zeros, for a row that is -inf throughout.
+
+    onnxruntime does so before 1.28. The runtime is asked, since a version says nothing about a patched build.
+    """
+    if runtime not in _gives_nan:
+        (node,) = load(_WHOLLY_MASKED).ordered()
+        try:
+            _gives_nan[runtime] = bool(np.isnan(runtime.evaluate([node], [node.output])[0]).any())
+        except WorkbenchError:
+            return False
+    return _gives_nan[runtime]
 
 
 def _may_be_infinite(mask: Value) -> bool:
@@ -55,6 +77,14 @@ class Masks:
     @property
     def may_be_infinite(self) -> bool:
         return self.fill == -np.inf or any(_may_be_infinite(value) for value in (self.bias, self.mask) if value)
+
+    def may_hide_a_row(self, element: int) -> bool:
+        """Return True if the tensor from `added` may be -inf throughout a row."""
+        if self.floor is not None and np.isfinite(self.floor):
+            return False
+        # A fill becomes -inf in float16, and the sum of two finite masks may overflow to it.
+        parts = sum(part is not None for part in (self.bias, self.fill, self.mask))
+        return self.may_be_infinite or parts > 1 or (self.fill is not None and element == TensorProto.FLOAT16)
 
     def added(self, element: int) -> Operand:
         """Return one tensor whose addition to the scores has the effect of all the steps."""

@@ -20,8 +20,9 @@ from workbench.graph.data.dtypes import Array, numpy_type
 from workbench.graph.data.facts import Fact
 from workbench.graph.nodes import Node, Value
 from workbench.worker import execute, serve
+from workbench.worker.interpreter import Interpreter, find_interpreter
 from workbench.worker.process import TIME_LIMIT, RunError, Worker
-from workbench.worker.programs import Programs, opset_probes
+from workbench.worker.programs import SETTLED, Programs, Versions, version_probes
 
 T = TypeVar("T")
 
@@ -29,13 +30,28 @@ _kernels: dict[Hashable, bool | None] = {}
 
 
 @cache
+def _newest_versions(interpreter: Interpreter | None) -> Versions:
+    """Return the newest opset that the interpreter's onnxruntime loads, with the IR version that it needs."""
+    worker, refusal = Worker.shared(interpreter), None
+    for versions, probe in version_probes():
+        if (refusal := worker.call(execute.refusal, probe)) is None:
+            return versions
+    raise WorkbenchError(f"This onnxruntime does not load even a model of one node: {refusal}")
+
+
 def _newest_opset() -> int:
-    worker, probes = Worker.shared(), opset_probes()
-    return next((opset for opset, probe in probes.items() if worker.call(execute.refusal, probe) is None), min(probes))
+    return _newest_versions(None).opset
 
 
 class Runtime:
-    def __init__(self, libraries: Sequence[str | os.PathLike[str]] = (), seconds: float = TIME_LIMIT) -> None:
+    """`python` names another interpreter, whose onnxruntime then takes the place of the installed one."""
+
+    def __init__(
+        self,
+        libraries: Sequence[str | os.PathLike[str]] = (),
+        seconds: float = TIME_LIMIT,
+        python: str | os.PathLike[str] | None = None,
+    ) -> None:
         paths = [
             Path(path).resolve() for path in ([libraries] if isinstance(libraries, str | os.PathLike) else libraries)
         ]
@@ -44,8 +60,13 @@ class Runtime:
                 raise WorkbenchError(f"The custom operator library {path} does not exist.")
         if not seconds > 0:
             raise WorkbenchError(f"The time limit is a number of seconds above 0, not {seconds!r}.")
-        self.programs, self.seconds = Programs([str(path) for path in paths], _newest_opset), seconds
-        self._worker: Worker | None = None
+        self.seconds, self.interpreter = seconds, None if python is None else find_interpreter(python)
+        self._worker: Worker | None = Worker.shared(self.interpreter)
+        if self.interpreter is None:
+            self.programs = Programs([str(path) for path in paths], SETTLED, _newest_opset)
+        else:
+            newest = _newest_versions(self.interpreter)
+            self.programs = Programs([str(path) for path in paths], newest, lambda: newest.opset)
         self._adopted: object = None
         self._failures: dict[Hashable, str] = {}
         if paths:
@@ -59,8 +80,12 @@ class Runtime:
     @property
     def worker(self) -> Worker:
         self.programs.require_open()
-        self._worker = self._worker or Worker.shared()
+        assert self._worker is not None
         return self._worker
+
+    def signed(self, reason: str) -> str:
+        """Return a verdict's reason with the version of onnxruntime, if that is not the installed one."""
+        return f"{reason} (onnxruntime {self.interpreter.onnxruntime})" if self.interpreter else reason
 
     def life(self) -> object:
         """Start the worker if need be, and return a token that changes whenever it is restarted."""
@@ -103,7 +128,8 @@ class Runtime:
         domain = operators.standard(node.proto.domain)
         opsets = {domain: 1, **node.graph.model.opsets, **({"": opset} if opset else {})}
         typing = tuple(node.attributes.get(name) for name in ("to", "dtype"))
-        key = (node.op, opsets[domain], typing, len(node.results), *((fact.element, fact.container) for fact in given))
+        types = tuple((fact.element, fact.container) for fact in given)
+        key = (self.interpreter, node.op, opsets[domain], typing, len(node.results), types)
         if key not in _kernels:
             try:
                 refusal = self.call(execute.refusal, self.programs.probe(node, given, opsets))

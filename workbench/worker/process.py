@@ -1,4 +1,4 @@
-"""Starts the worker process, sends it calls, and restarts it when it dies. All open sessions share one."""
+"""Starts the worker process, sends it calls, and restarts it when it dies. Open sessions share one for each interpreter."""
 
 from __future__ import annotations
 
@@ -7,15 +7,16 @@ import os
 import pickle
 import signal
 import subprocess
-import sys
 import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from workbench.errors import WorkbenchError
+from workbench.worker.interpreter import ENVIRONMENT, Interpreter, worker_command
+from workbench.worker.serve import HEADER, PROTOCOL
 
 T = TypeVar("T")
 
@@ -45,17 +46,15 @@ class LostError(RunError):
 class _Process:
     """One worker process, from its start to its death. It answers calls in the order in which they were made."""
 
-    def __init__(self) -> None:
-        start = f"import sys; sys.path[:] = {sys.path!r}; from workbench.worker.serve import main; main()"
+    def __init__(self, interpreter: Interpreter | None) -> None:
         self.child = subprocess.Popen(
-            [sys.executable, "-P", "-c", start],
+            worker_command(interpreter),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             # Ctrl-C is for the parent alone.
             start_new_session=True,
-            # onnxruntime's telemetry would use the network, and leave a file in the temporary folder.
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"},
+            env=os.environ | ENVIRONMENT,
         )
         self.alive, self._stopped = True, False
         self._waiting: deque[tuple[Future[Any], float]] = deque()
@@ -64,7 +63,7 @@ class _Process:
 
     def submit(self, function: Callable[..., T], arguments: tuple[Any, ...], seconds: float) -> Future[T]:
         future: Future[T] = Future()
-        request = pickle.dumps((function, arguments, seconds), pickle.HIGHEST_PROTOCOL)
+        request = pickle.dumps((function, arguments), PROTOCOL)
         assert self.child.stdin
         with self._sending:
             with self._ending:
@@ -73,6 +72,7 @@ class _Process:
                     return future
                 self._waiting.append((future, seconds))
             try:
+                self.child.stdin.write(HEADER.pack(len(request), seconds))
                 self.child.stdin.write(request)
                 self.child.stdin.flush()
             except (OSError, ValueError):
@@ -118,20 +118,19 @@ class _Process:
 class Worker:
     """Runs functions of importable modules in a child process. It ends when nothing refers to it any more."""
 
-    _shared: Callable[[], Worker | None] = staticmethod(lambda: None)
+    _shared: ClassVar[weakref.WeakValueDictionary[Interpreter | None, Worker]] = weakref.WeakValueDictionary()
 
-    def __init__(self) -> None:
+    def __init__(self, interpreter: Interpreter | None = None) -> None:
+        self._interpreter = interpreter
         self._process: _Process | None = None
         self._starting = threading.Lock()
         self._deferred: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
         self._finalizer: Callable[[], object] = lambda: None
 
     @classmethod
-    def shared(cls) -> Worker:
+    def shared(cls, interpreter: Interpreter | None = None) -> Worker:
         """The worker that open sessions use. Starting one is slow, so they take turns."""
-        worker = cls._shared() or Worker()
-        cls._shared = weakref.ref(worker)
-        return worker
+        return cls._shared.setdefault(interpreter, Worker(interpreter))
 
     def start(self) -> object:
         """Start the process unless it is running. Return a token that changes when the process is lost."""
@@ -141,7 +140,7 @@ class Worker:
         with self._starting:
             if self._process is None or not self._process.alive:
                 self._finalizer()
-                self._process = _Process()
+                self._process = _Process(self._interpreter)
                 self._finalizer = weakref.finalize(self, self._process.stop)
             return self._process
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, defs, helper, parser
 
@@ -31,8 +31,17 @@ from workbench.worker.execute import Mapped, Program
 _SENT = 1024
 #: The bytes of weights that cannot be fed, and so have to be serialised for each run.
 _MAX_EMBEDDED = 2**30
-#: An opset and an IR version that every supported onnxruntime loads.
-_SETTLED_OPSET, _SETTLED_IR = 23, 11
+#: The oldest opset that a runtime is asked about.
+_OLDEST_OPSET = 13
+
+
+class Versions(NamedTuple):
+    opset: int
+    ir: int
+
+
+#: What the oldest onnxruntime that the workbench can be installed with loads.
+SETTLED = Versions(23, 11)
 
 
 @contextmanager
@@ -47,10 +56,13 @@ def temporary_space() -> Iterator[None]:
 
 
 class Programs:
-    """Makes programs whose weights are inputs, mapped from a file. Alike layers then share one program."""
+    """Makes programs whose weights are inputs, mapped from a file. Alike layers then share one program.
 
-    def __init__(self, libraries: Sequence[str], newest_opset: Callable[[], int]) -> None:
-        self.libraries, self.newest_opset = tuple(libraries), newest_opset
+    The runtime is known to load the `settled` versions. `newest_opset` asks it, and is called only beyond those.
+    """
+
+    def __init__(self, libraries: Sequence[str], settled: Versions, newest_opset: Callable[[], int]) -> None:
+        self.libraries, self.settled, self.newest_opset = tuple(libraries), settled, newest_opset
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         #: The file that weights are written to, and the bytes that it should have.
         self._file, self._written = Path(), 0
@@ -111,8 +123,8 @@ class Programs:
 
     def too_new(self, opset: int) -> str:
         """Return why onnxruntime does not load a model of this opset, or "" if it does."""
-        if opset > _SETTLED_OPSET and opset > (newest := self.newest_opset()):
-            return f"the installed onnxruntime knows opsets up to {newest}, and not {opset}"
+        if opset > self.settled.opset and opset > (newest := self.newest_opset()):
+            return f"this onnxruntime knows opsets up to {newest}, and not {opset}"
         return ""
 
     def whole(self, model: Model, outputs: Iterable[Value] | None = None) -> Program:
@@ -211,13 +223,13 @@ class Programs:
     def _lower_versions(self, proto: ModelProto, nodes: Sequence[Node]) -> None:
         """A model may be too new for onnxruntime while these operators are not. Then name an opset that it knows."""
         for entry in proto.opset_import:
-            if not operators.standard(entry.domain) and entry.version > _SETTLED_OPSET:
+            if not operators.standard(entry.domain) and entry.version > self.settled.opset:
                 inside = (inner for node in nodes for inner in node.walk() if "." not in inner.op)
                 versions = [
                     spec.since for inner in inside if (spec := operators.signature("", inner.op, entry.version))
                 ]
                 entry.version = max([min(entry.version, self.newest_opset()), *versions])
-        proto.ir_version = min(proto.ir_version, _SETTLED_IR)
+        proto.ir_version = min(proto.ir_version, self.settled.ir)
 
     def probe(self, node: Node, given: Sequence[Fact], opsets: Mapping[str, int]) -> Program:
         """Return a program of one node on inputs of these types, to ask whether it has a kernel."""
@@ -232,11 +244,12 @@ class Programs:
         return Program(proto.SerializeToString(), libraries=self.libraries)
 
 
-def opset_probes() -> dict[int, Program]:
-    """A model of one node at each opset that onnxruntime may or may not know, the newest first."""
+def version_probes() -> Iterator[tuple[Versions, Program]]:
+    """Yield a model of one node at each opset, with the IR version that the opset needs, the newest first."""
     text = '<ir_version: {}, opset_import: ["": {}]> probe (float[1] x) => (float[1] y) {{ y = Neg(x) }}'
-    opsets = range(defs.onnx_opset_version(), _SETTLED_OPSET - 1, -1)
-    return {n: Program(parser.parse_model(text.format(_SETTLED_IR, n)).SerializeToString()) for n in opsets}
+    for opset in range(defs.onnx_opset_version(), _OLDEST_OPSET - 1, -1):
+        ir = helper.find_min_ir_version_for([helper.make_opsetid("", opset)], ignore_unknown=True)
+        yield Versions(opset, ir), Program(parser.parse_model(text.format(ir, opset)).SerializeToString())
 
 
 def name_apart(graph: GraphProto) -> None:
