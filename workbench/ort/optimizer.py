@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.worker.execute import cause, options_at
+from workbench.worker.execute import cause, options_at, runner
 
 LEVELS = {"basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "all": "ORT_ENABLE_ALL"}
 CPU = "CPUExecutionProvider"
@@ -83,9 +83,7 @@ class Optimized:
     settings: Settings
 
     def compiled(self) -> Callable[[Mapping[str, Any]], list[Any]]:
-        session = _session(self.path, self.settings, _options(self.settings))
-        names = {value.name for value in (*session.get_inputs(), *session.get_overridable_initializers())}
-        return lambda feed: session.run(None, {name: data for name, data in feed.items() if name in names})
+        return runner(_session(self.path, self.settings, _options(self.settings)))
 
 
 @contextmanager

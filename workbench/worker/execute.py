@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import mmap
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -94,6 +95,21 @@ def _arrays(constants: Mapping[str, Any]) -> dict[str, Any]:
     return arrays
 
 
+def runner(session: Any) -> Callable[[Mapping[str, Any]], list[Any]]:
+    """Return a function that runs an InferenceSession on those entries of a feed that it has inputs for."""
+    inputs = {value.name for value in (*session.get_inputs(), *session.get_overridable_initializers())}
+    passed_through = [index for index, value in enumerate(session.get_outputs()) if value.name in inputs]
+
+    def run(feed: Mapping[str, Any]) -> list[Any]:
+        results: list[Any] = session.run(None, {name: feed[name] for name in inputs if name in feed})
+        for index in passed_through:
+            # For an output that is an input, older releases return the feed's own memory without keeping it alive.
+            results[index] = copy.deepcopy(results[index])
+        return results
+
+    return run
+
+
 class Compiled:
     """A program that is ready to run on many feeds."""
 
@@ -101,16 +117,11 @@ class Compiled:
         if program.obstacle:
             raise ValueError(program.obstacle)
         make = _compile_cached if len(program.model) <= _CACHED_BYTES else _compile
-        self._session = make(program.model, program.libraries)
+        self._run = runner(make(program.model, program.libraries))
         self.constants = _arrays(program.constants)
-        self._inputs = [
-            value.name for value in (*self._session.get_inputs(), *self._session.get_overridable_initializers())
-        ]
 
     def __call__(self, feed: Mapping[str, Any]) -> list[Any]:
-        given = {**self.constants, **feed}
-        results: list[Any] = self._session.run(None, {name: given[name] for name in self._inputs if name in given})
-        return results
+        return self._run({**self.constants, **feed})
 
 
 def run(program: Program, feed: Mapping[str, Any]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Starts the worker process, sends it calls, and restarts it when it dies. Open sessions share one for each interpreter."""
+"""Starts a worker process, sends it calls, and restarts it when it dies. Sessions on one interpreter share one."""
 
 from __future__ import annotations
 

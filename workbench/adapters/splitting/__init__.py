@@ -1,0 +1,1 @@
+"""Splits what a whole optimizer made of a model into parts that can be accepted one by one."""

@@ -1,0 +1,306 @@
+"""Finds the condition that made a call give up, and follows its cause into the helpers that it called."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+from workbench.adapters.watching.foreign_nodes import Shape, shapes_among
+from workbench.adapters.watching.recorder import Call
+from workbench.adapters.watching.source import (
+    LOOPS,
+    Source,
+    assigned_names,
+    gives_up,
+    is_failure,
+    is_idle,
+    is_literal,
+    source_of,
+    walk,
+)
+from workbench.adapters.watching.steps import Step, steps_of
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """A condition that went against the match."""
+
+    reading: Reading
+    step: Step
+    #: The whole condition, and the smallest part of it that is known to have decided.
+    condition: ast.expr
+    part: ast.expr
+    #: The truth that each had. None for an expression that raised, matched no case, or gave nothing to loop over.
+    held: bool | None
+    part_held: bool | None
+    #: How many conditions had gone the right way before.
+    hurdles: int
+    #: Why the part had that value: the closest of the attempts that fed it, and how many there were.
+    cause: Decision | None = None
+    attempts: int = 0
+    #: The other attempts in its place, which got no further.
+    rivals: tuple[Decision, ...] = ()
+
+    @property
+    def progress(self) -> tuple[int, ...]:
+        return len(self.reading.nodes), self.hurdles, *(self.cause.progress if self.cause else ())
+
+    def chain(self) -> list[Decision]:
+        return [self, *(self.cause.chain() if self.cause else ())]
+
+
+def closest(decisions: Iterable[Decision | None]) -> Decision | None:
+    """Return the decision that got furthest, and of equals the first."""
+    known = list(filter(None, decisions))
+    best = max(known, key=lambda decision: decision.progress, default=None)
+    return best and replace(best, rivals=(*best.rivals, *(other for other in known if other is not best)))
+
+
+class Reader:
+    """Reads calls, and keeps the sources of their functions."""
+
+    def __init__(self) -> None:
+        self._source_of = cache(source_of)
+
+    def read(self, call: Call) -> Reading | None:
+        """Return None where the call's lines or its function's source are not known."""
+        source = self._source_of(call.code) if call.lines else None
+        return Reading(self, call, source) if source else None
+
+    def decision(self, call: Call) -> Decision | None:
+        reading = self.read(call)
+        return reading.decision() if reading else None
+
+
+class Reading:
+    """The statements that one call ran."""
+
+    def __init__(self, reader: Reader, call: Call, source: Source) -> None:
+        self.call, self._reader, self._source = call, reader, source
+        self._steps = steps_of(call, source)
+
+    @cached_property
+    def nodes(self) -> list[Shape]:
+        """The nodes that its variables have held."""
+        values = {id(value): value for step in self._steps for value in step.variables.values()}
+        return list({shape.key: shape for shape in shapes_among(values.values())}.values())
+
+    def decision(self) -> Decision | None:
+        """Return what decided the call's result, or None if it simply ran to its end."""
+        if not self._steps:
+            return None
+        if handed_over := self._handed_over():
+            return handed_over
+        index, last = len(self._steps) - 1, self._steps[-1].statement
+        if self.call.error and not isinstance(last, ast.Raise):
+            return self._raised(next(i for i in range(index, -1, -1) if self._steps[i].error))
+        computed = last.value if isinstance(last, ast.Return) and not is_literal(last.value) else None
+        if computed and not self._only_passes_on_a_failure(computed, index):
+            return self._decision(index, computed, not is_failure(self.call.result))
+        if not is_failure(self.call.result):
+            return self._guard(index)
+        missed = [self._decision_at(i) for i in self._missed_chances()]
+        missed = [decision for decision in missed if not self._is_option(decision.condition)] or missed
+        guard = self._guard(index) if isinstance(last, ast.Return | ast.Raise) else None
+        # Of equals the later line wins, since an earlier one that got no further only chose between cases.
+        missed.sort(key=lambda decision: -decision.step.statement.lineno)
+        return guard or closest(missed) or self._empty_loop()
+
+    def _handed_over(self) -> Decision | None:
+        """Return the closest attempt, if the call did no matching itself and only gave its node to other functions."""
+        node = self.call.node
+        attempts = [c for step in self._steps for c in step.calls.values() if node and c.node == node and c.lines]
+        ends_in_one = any(call in attempts for call in self._last_busy_step().calls.values())
+        if (
+            not ends_in_one
+            or self.nodes[1:]
+            or not all(call.error or is_failure(call.result) for call in attempts[-1:])
+        ):
+            return None
+        last = self._last_busy_step()
+        is_own_guard = isinstance(last.statement, ast.If) and gives_up(self._taken(last))
+        if is_own_guard and not attempts[-1].is_watched:
+            return None
+        return closest(self._reader.decision(call) for call in attempts if call.error or is_failure(call.result))
+
+    def _last_busy_step(self) -> Step:
+        busy = (s for s in reversed(self._steps) if not (is_idle(s.statement) or isinstance(s.statement, LOOPS)))
+        return next(busy, self._steps[-1])
+
+    def _only_passes_on_a_failure(self, returned: ast.expr, index: int) -> bool:
+        """Return True if a variable is returned that was set to a failure at the start and never again."""
+        settings = self._settings(returned.id, index) if isinstance(returned, ast.Name) else []
+        return bool(settings) and _sets_a_literal(self._steps[settings[0]].statement)
+
+    def _guard(self, index: int) -> Decision | None:
+        """Return the nearest condition, case or exception that led to a statement."""
+        for parent, block in self._source.ancestors(self._steps[index].statement):
+            earlier = range(index - 1, -1, -1)
+            if isinstance(parent, ast.If | ast.Match):
+                # After a loop or another test, the cause of giving up is there and not in this condition.
+                entered = next(i for i in earlier if self._steps[i].statement is parent)
+                between = (step.statement for step in self._steps[entered + 1 : index])
+                tested = any(isinstance(s, (ast.If, *LOOPS)) and not is_idle(s) for s in between)
+                return None if tested and self._missed_chances(entered + 1) else self._decision_at(entered)
+            if isinstance(parent, ast.Try) and any(block is handler.body for handler in parent.handlers):
+                return self._raised(next(i for i in earlier if self._steps[i].error))
+            if isinstance(parent, LOOPS):
+                break
+        return None
+
+    def _missed_chances(self, start: int = 0) -> list[int]:
+        """Return the steps whose conditions, had they gone the other way, would have let the match go on."""
+        found = []
+        for index, step in enumerate(self._steps[start:], start):
+            statement = step.statement
+            if isinstance(statement, ast.Match) and self._leads_nowhere(index):
+                found.append(index)
+            if not isinstance(statement, ast.If) or step.held is None or is_idle(statement):
+                continue
+            taken, other = self._taken(step), statement.orelse if step.held else statement.body
+            succeeds = any(isinstance(s, ast.Return) and not gives_up([s]) for s in walk(other))
+            skips = bool(taken) and isinstance(taken[-1], ast.Continue | ast.Break) and all(map(is_idle, taken))
+            only_gives_up = gives_up(other) and all(map(is_idle, other))
+            if succeeds or skips or (bool(other) and not only_gives_up and self._leads_nowhere(index)):
+                found.append(index)
+        return found
+
+    @staticmethod
+    def _taken(step: Step) -> list[ast.stmt]:
+        assert isinstance(step.statement, ast.If)
+        return step.statement.body if step.held else step.statement.orelse
+
+    def _leads_nowhere(self, index: int) -> bool:
+        """Return True if nothing was done after a step, up to the end of the call or of a loop's round."""
+        around = {parent for parent, _ in self._source.ancestors(self._steps[index].statement)}
+        for step in self._steps[index + 1 :]:
+            if step.statement in around:
+                return True
+            if not is_idle(step.statement):
+                return isinstance(step.statement, ast.Return) and is_failure(self.call.result) and not step.calls
+        return True
+
+    def _empty_loop(self) -> Decision | None:
+        for index, step in reversed(list(enumerate(self._steps))):
+            if isinstance(loop := step.statement, ast.For):
+                is_empty = all(other.statement is not loop.body[0] for other in self._steps)
+                return self._decision(index, loop.iter, None) if is_empty else None
+            if not is_idle(step.statement):
+                break
+        return None
+
+    def _raised(self, index: int) -> Decision | None:
+        statement = self._steps[index].statement
+        if isinstance(statement, ast.Raise):
+            return self._guard(index)
+        if isinstance(statement, ast.Assert):
+            return self._decision(index, statement.test, False)
+        parts = (part for part in ast.iter_child_nodes(statement) if isinstance(part, ast.expr))
+        expression = getattr(statement, "value", None) or next(parts, None)
+        return self._decision(index, expression, None) if expression else None
+
+    def _decision_at(self, index: int) -> Decision:
+        step = self._steps[index]
+        if isinstance(step.statement, ast.Match):
+            return self._decision(index, step.statement.subject, None)
+        assert isinstance(step.statement, ast.If)
+        # An option such as `self.force` only fails to overrule the condition around it, if a helper said no there.
+        if self._is_option(step.statement.test) and (outer := self._guard(index)) and outer.cause:
+            return outer
+        return self._decision(index, step.statement.test, step.held)
+
+    def _is_option(self, test: ast.expr) -> bool:
+        """Return True for a test of the matcher's own setting, or of a flag that it was called with."""
+        test = test.operand if isinstance(test, ast.UnaryOp) else test
+        if isinstance(test, ast.Name):
+            return isinstance(self._steps[0].variables.get(test.id), bool)
+        return isinstance(test, ast.Attribute) and ast.unparse(test.value) == "self"
+
+    def _decision(self, index: int, condition: ast.expr, held: bool | None) -> Decision:
+        step = self._steps[index]
+        part, part_held, passed = (condition, None, 0) if held is None else _deciding_part(step, condition, held)
+        # Where all operands of `and` or `or` were needed, the earlier ones mostly say which case this is.
+        operands = part.values[::-1] if isinstance(part, ast.BoolOp) else [part]
+        attempts = next(filter(None, (list(self._attempts(operand, index)) for operand in operands)), [])
+        hurdles = self._source.hurdles(step.statement) + passed
+        return Decision(self, step, condition, part, held, part_held, hurdles, closest(attempts), len(attempts))
+
+    def _attempts(self, expression: ast.expr, index: int) -> Iterator[Decision | None]:
+        """Yield the decisions of the calls that gave an expression its value, directly or through variables."""
+        step = self._steps[index]
+        for node in ast.walk(expression):
+            if (call := step.call_of(node)) and (call.error or is_failure(call.result) or call.result is True):
+                yield from filter(None, [self._reader.decision(call)])
+        operands = [name for name in _own_names(expression) if name in step.variables]
+        for name in (name for name in operands if type(step.variables[name]) is int and not step.variables[name]):
+            yield from self._fallback_behind(name, index)
+        for name in (name for name in operands if is_failure(step.variables[name])):
+            settings = self._settings(name, index)[::-1]
+            for setting in [i for i in settings if not _sets_a_literal(self._steps[i].statement)] or settings:
+                statement = self._steps[setting].statement
+                if _sets_a_literal(statement):
+                    missed = (i for i in range(setting, index) if self._would_have_set(self._steps[i], name))
+                    yield from map(self._decision_at, missed)
+                elif isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+                    if isinstance(statement.value, ast.Compare | ast.BoolOp | ast.UnaryOp):
+                        yield self._decision(setting, statement.value, False)
+                    else:
+                        yield from self._attempts(statement.value, setting)
+
+    def _fallback_behind(self, name: str, index: int) -> Iterator[Decision]:
+        """Yield the condition on which a helper returned early, if that is where a variable's 0 comes from."""
+        setting = next((s for s in self._steps[:index][::-1] if name in assigned_names(s.statement)), None)
+        call = setting.call_of(getattr(setting.statement, "value", setting.statement)) if setting else None
+        reading = self._reader.read(call) if call else None
+        if reading and reading._steps and (guard := reading._guard(len(reading._steps) - 1)):
+            yield guard
+
+    def _settings(self, name: str, index: int) -> list[int]:
+        """Return the steps that set a variable to a failure since it last held anything else, the latest first."""
+        found = []
+        for earlier in range(index - 1, -1, -1):
+            step = self._steps[earlier]
+            if name in assigned_names(step.statement):
+                if not is_failure(step.after.get(name, True)):
+                    break
+                found.append(earlier)
+        return found
+
+    def _would_have_set(self, step: Step, name: str) -> bool:
+        if not isinstance(step.statement, ast.If) or step.held is None:
+            return False
+        other = step.statement.orelse if step.held else step.statement.body
+        return any(name in assigned_names(statement) for statement in walk(other))
+
+
+def _sets_a_literal(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Assign | ast.AnnAssign) and is_literal(statement.value)
+
+
+def _own_names(expression: ast.AST) -> Sequence[str]:
+    """Return the variables in an expression, other than those that it only passes to a function."""
+    if isinstance(expression, ast.Name):
+        return [expression.id]
+    if isinstance(expression, ast.Call):
+        return _own_names(expression.args[0]) if ast.unparse(expression.func) == "len" and expression.args else []
+    return list(dict.fromkeys(name for child in ast.iter_child_nodes(expression) for name in _own_names(child)))
+
+
+def _deciding_part(step: Step, expression: ast.expr, held: bool) -> tuple[ast.expr, bool, int]:
+    """Return the operand of `and`, `or` and `not` that decided, its truth, and how many operands came before it."""
+    if isinstance(expression, ast.UnaryOp) and isinstance(expression.op, ast.Not):
+        return _deciding_part(step, expression.operand, not held)
+    if isinstance(expression, ast.IfExp) and (chose := step.truth(expression.test)) is not None:
+        chosen = expression.body if chose else expression.orelse
+        return _deciding_part(step, *((expression.test, chose) if is_literal(chosen) else (chosen, held)))
+    if isinstance(expression, ast.BoolOp) and held == isinstance(expression.op, ast.Or):
+        for number, operand in enumerate(expression.values):
+            truth = held if operand is expression.values[-1] else step.truth(operand)
+            if truth is None:
+                break
+            if truth == held:
+                part, part_held, passed = _deciding_part(step, operand, held)
+                return part, part_held, passed + number
+    return expression, held, 0
