@@ -36,11 +36,15 @@ def runtime(arguments: Namespace) -> int:
         budget=analysis.BUDGET if arguments.budget is None else arguments.budget,
         **running_options(arguments),
     )
+    is_broken = (report.repair or report).check.verdict is Verdict.FAIL
     if report.repair:
         with report.repair.session as session:
             if trace:
                 session.save_trace(trace)
-            if output:
+            if output and not is_broken:
                 session.save(output)
-    emit(arguments, report.to_json, lambda: repr(report) + (f"\nWrote {output}" if output else ""))
-    return int((report.repair or report).check.verdict is Verdict.FAIL)
+    ending = (
+        f"\nDid not write {output}, since the optimizer still breaks the model." if is_broken else f"\nWrote {output}"
+    )
+    emit(arguments, report.to_json, lambda: repr(report) + (ending if output else ""))
+    return int(is_broken)

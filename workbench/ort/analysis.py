@@ -12,6 +12,7 @@ from workbench.check.verdict import Check, Verdict
 from workbench.compare.operator_counts import count_operators
 from workbench.errors import WorkbenchError
 from workbench.graph.io.load import ModelSource
+from workbench.graph.model import Model
 from workbench.ort import optimizer
 from workbench.ort.experiments import Experiments, Outcome
 from workbench.ort.latency import latency_with
@@ -19,8 +20,9 @@ from workbench.ort.model_files import obstacle_to_running
 from workbench.ort.optimizer import Optimized
 from workbench.ort.repair.search import Search
 from workbench.ort.results import Repair, RuntimeReport
+from workbench.ort.specimens import no_attention_pattern
 from workbench.ort.transformers import culprits, timeline
-from workbench.ort.unfused import unfused
+from workbench.ort.unfused import Unfused, unfused
 from workbench.ort.verifier import Verifier
 from workbench.passes.opset import raise_opset
 from workbench.session.engine import Engine
@@ -34,6 +36,13 @@ BUDGET = 60.0
 
 def _operators(outcome: Outcome) -> dict[str, int]:
     return dict(count_operators(outcome.model.nodes.values()).most_common()) if outcome.model else {}
+
+
+def _unfused(engine: Engine, experiments: Experiments, optimised: Model) -> tuple[Unfused, ...]:
+    sites = unfused(engine, optimised)
+    has_attention = any(site.pattern == "attention" for site in sites)
+    cause = no_attention_pattern(experiments, engine.model.opset) if has_attention else ""
+    return tuple(replace(site, cause=cause) if site.pattern == "attention" else site for site in sites)
 
 
 def _observe(
@@ -55,7 +64,7 @@ def _observe(
         tuple(timeline(experiments, path, graph, outcome)),
         check,
         culprits(experiments, path, lambda side: verify(side).verdict is Verdict.FAIL) if failed else (),
-        unfused(engine, outcome.model) if outcome.model else (),
+        _unfused(engine, experiments, outcome.model) if outcome.model else (),
     )
     return report, outcome
 
@@ -69,9 +78,11 @@ def _conclude(
 ) -> Repair:
     engine = engine_of(session)
     model, check, left, measured = search.outcome.model, report.check, report.unfused, None
-    if model is not None and search.causes:
-        check, left = verify(experiments.side(experiments.files.put(engine.model))), unfused(engine, model)
-        if engine.checker and engine.checker.feeds and not obstacle_to_running(engine.model):
+    if search.causes:
+        check = verify(experiments.side(experiments.files.put(engine.model)))
+        left = _unfused(engine, experiments, model) if model else ()
+        # The time of a model that the optimizer breaks means nothing, and it may not even run.
+        if engine.checker and engine.checker.feeds and not (report.culprits or obstacle_to_running(engine.model)):
             measured = latency_with(engine, experiments.settings)
     return Repair(
         session,
@@ -105,7 +116,8 @@ def runtime(
 ) -> RuntimeReport:
     """Run onnxruntime's optimizer on a model: what each transformer changes, whether it is right, and what it leaves.
 
-    repair: also search for respellings after which it fuses more. They are the steps of `result.repair.session`.
+    repair: also search for respellings after which it fuses more, or no longer breaks the model. They are the
+        steps of `result.repair.session`.
     level: "basic", "extended" or "all".
     opset: the repair may raise the opset to this, where that helps.
     budget: seconds after which the search starts no further experiment.
@@ -127,10 +139,9 @@ def runtime(
         if not repair:
             session.close()
             return report
-        # Where the optimizer breaks the model as it is, that failure is no reason to refuse a respelling.
-        search = Search(engine, experiments, outcome, None if report.culprits else verify, opset)
+        search = Search(engine, experiments, outcome, verify, opset)
         with progress_bar("experiments", progress) as tick:
-            search.run(budget, tick)
+            search.run(budget, tick, report.culprits)
         return replace(report, repair=_conclude(session, experiments, search, report, verify))
     finally:
         experiments.files.close()

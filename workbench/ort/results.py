@@ -16,26 +16,32 @@ from workbench.session.session import Session
 
 
 def _sites_json(sites: Sequence[Unfused]) -> list[dict[str, Any]]:
-    return [{"pass": site.pattern, "at": site.at, "nodes": [node.label for node in site.nodes]} for site in sites]
+    return [
+        {"pass": site.pattern, "at": site.at, "nodes": [node.label for node in site.nodes], "cause": site.cause}
+        for site in sites
+    ]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cause:
-    """One reason why onnxruntime did not fuse something, with the respellings after which it does."""
+    """One reason why onnxruntime did not fuse something or broke the model, with the respellings that end it."""
 
     transformers: tuple[str, ...]
     conditions: tuple[str, ...]
     #: The operators that go and come in the optimised model.
     effect: str
-    #: The nodes that onnxruntime leaves without and with these steps.
-    nodes_before: int
-    nodes_after: int
+    #: The nodes that onnxruntime leaves without and with these steps. None where it gives no optimised model.
+    nodes_before: int | None
+    nodes_after: int | None
     steps: tuple[Step, ...]
+    #: Whether the transformers broke the model before these steps.
+    mends: bool = False
 
     @property
     def text(self) -> str:
         who = " and ".join(self.transformers)
-        return f"{who} {'fire' if self.transformers[1:] else 'fires'} once {' and '.join(self.conditions)}"
+        verb = ("no longer break" if self.mends else "fire") + ("" if self.transformers[1:] else "s")
+        return f"{who} {verb}{' the model' if self.mends else ''} once {' and '.join(self.conditions)}"
 
     def __repr__(self) -> str:
         return f"<Cause: {self.text}>"
@@ -43,7 +49,7 @@ class Cause:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Repair(display.Shown):
-    """The respellings after which onnxruntime fuses more."""
+    """The respellings after which onnxruntime fuses more, or no longer breaks the model."""
 
     #: A session with each respelling as a step. Save its model, or undo a step and reject it.
     session: Session
@@ -66,7 +72,7 @@ class Repair(display.Shown):
     def to_json(self) -> dict[str, Any]:
         causes = [
             {"text": cause.text, "transformers": cause.transformers, "effect": cause.effect, "steps": len(cause.steps)}
-            | {"nodes_before": cause.nodes_before, "nodes_after": cause.nodes_after}
+            | {"nodes_before": cause.nodes_before, "nodes_after": cause.nodes_after, "mends": cause.mends}
             for cause in self.causes
         ]
         return {

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from workbench import display
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node
+from workbench.ort.left_in_float import left_in_float
+from workbench.ort.recognition import recognise
 from workbench.passes import catalogue
 from workbench.rules.blockers import Kind
 from workbench.rules.protocol import Pass
@@ -25,6 +27,9 @@ KEY_OPERATORS = {
     "attention": "Softmax",
     "conv_bn": "BatchNormalization",
 }
+#: Stands in the place of a pattern for a quantised operator that is left in float.
+QUANTISED = "quantised"
+_BY_VALUES = "its spelling is unusual: it was recognised only by its values on a few inputs"
 #: The passes that clear away what exporters leave in and around a pattern, and what each brings about.
 TIDYING = {
     "inline_functions": "local functions are inlined",
@@ -51,6 +56,8 @@ class Unfused(display.Shown):
     #: The label of the site's key operator, or else of its anchor.
     at: str
     nodes: tuple[Node, ...]
+    #: What stands in the way, where that is known.
+    cause: str = ""
 
     def __repr__(self) -> str:
         return f"<Unfused {self.pattern} at {self.at}>"
@@ -83,6 +90,7 @@ def unfused(engine: Engine, optimised: Model) -> tuple[Unfused, ...]:
         return (node.op, node.label) in names or (node.op, node.output.name) in names
 
     sites: dict[Node, Unfused] = {}
+    matched: dict[Node, str] = {}
     with engine.history.temporary_steps():
         apply_unchecked(engine, catalogue.resolve(list(TIDYING)))
         context = engine.agenda.context
@@ -91,8 +99,18 @@ def unfused(engine: Engine, optimised: Model) -> tuple[Unfused, ...]:
                 finding = owner.look(node, context) if node.op in (owner.ops or ()) else None
                 if not finding or not finding.near or any(b.kind not in _INCIDENTAL for b in finding.blockers):
                     continue
+                matched |= dict.fromkeys(finding.nodes, owner.name)
                 mark = next((n for n in finding.nodes if n.op == KEY_OPERATORS[owner.name]), node)
                 # Where onnxruntime lacks a kernel it expands an operator, which is not a fusion either.
                 if remains(mark) or 2 * sum(map(remains, finding.nodes)) > len(finding.nodes):
                     sites.setdefault(mark, Unfused(owner.name, mark.label, finding.nodes))
-    return tuple(sites.values())
+        for node in model.ordered():
+            found = recognise(node, context)
+            if found is None or sum(map(remains, found.nodes)) < 2:
+                continue
+            if found.meaning.pattern not in {matched.get(inner) for inner in found.nodes}:
+                # It takes the place of a smaller pattern inside it.
+                sites = {mark: site for mark, site in sites.items() if mark not in found.nodes}
+                sites[node] = Unfused(found.meaning.pattern, node.label, found.nodes, _BY_VALUES)
+    floats = (Unfused(QUANTISED, node.label, nodes, why) for node, nodes, why in left_in_float(model, optimised))
+    return (*sites.values(), *floats)

@@ -12,6 +12,11 @@ from workbench.ort.repair.pattern_rewrites import formulas
 from workbench.ort.unfused import TIDYING
 from workbench.passes import catalogue
 
+_HEAD_MOVES = {
+    "unflatten_batch": "K is transposed without merging its batch and heads",
+    "merge_transposes": "Transposes in a row are merged",
+}
+
 
 @dataclass(frozen=True)
 class Candidates:
@@ -21,10 +26,15 @@ class Candidates:
     formulas: tuple[Respelling, ...]
     tidying: tuple[Respelling, ...]
     annotation: Respelling
+    #: What brings the nodes around an attention block into the shape of the textbook's.
+    around_attention: tuple[Respelling, ...]
 
 
 @functools.cache
 def candidates() -> Candidates:
     tidying = (Respelling(owner, TIDYING[owner.name], True) for owner in catalogue.resolve(list(TIDYING)))
     annotation = Respelling(annotate_shapes, "the shapes of inner values are declared")
-    return Candidates(tuple(node_rewrites()), tuple(formulas()), tuple(tidying), annotation)
+    small = tuple(node_rewrites())
+    around = [Respelling(owner, _HEAD_MOVES[owner.name], True) for owner in catalogue.resolve(list(_HEAD_MOVES))]
+    around += [respelling for respelling in small if respelling.owner.name == "bias_second"]
+    return Candidates(small, tuple(formulas()), tuple(tidying), annotation, tuple(around))

@@ -6,7 +6,7 @@ No spelling is better in itself: only a runtime can say which one it recognises.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 from onnx import TensorProto
@@ -36,6 +36,12 @@ class Respelling:
     condition: str
     #: Whether it only simplifies the graph, so that applying it repeatedly always ends.
     tidies: bool = False
+    #: The shipped rule whose pattern it rewrites as a whole, if it does.
+    pattern: str = ""
+
+
+#: Respellings in the order in which they apply, each at nodes of some roles or, with None, everywhere.
+Plan = Mapping[Respelling, frozenset[Hashable] | None]
 
 
 class LimitedPass(Pass):

@@ -10,12 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from workbench.graph.nodes import Value
+from workbench.graph.nodes import Node, Value
+from workbench.ort.recognition import ROOTS, Meaning, recognise
+from workbench.ort.repair.attention_rewrites import textbook_attention
 from workbench.ort.repair.limited_pass import WIDE_FLOATS, Respelling
 from workbench.passes import catalogue
 from workbench.rules.blockers import Blocker, Kind
+from workbench.rules.protocol import Context
 from workbench.rules.rewrite import Rewrite, Rule
 from workbench.rules.terms import Operand, Term, op
+from workbench.rules.visit import Answer, Visitor
 
 
 def _formula(pattern: str, name: str, condition: str, spelling: Callable[..., Operand | Blocker]) -> Respelling:
@@ -32,7 +36,23 @@ def _formula(pattern: str, name: str, condition: str, spelling: Callable[..., Op
 
     owner = Rule(respelled)
     owner.name, owner.doc = name, f"Respell the graph so that {condition}."
-    return Respelling(owner, condition)
+    return Respelling(owner, condition, pattern=pattern)
+
+
+def _recognised(pattern: str, name: str, condition: str, spelling: Callable[[Value, Meaning], Operand]) -> Respelling:
+    """Return a respelling of any region whose values are those of a shipped rule's pattern."""
+
+    def respell(node: Node, context: Context) -> Answer:
+        found = recognise(node, context)
+        if found is None or found.meaning.pattern != pattern:
+            return None
+        # The region check has to run the whole region, even where other nodes keep a part of it alive.
+        context.model.consulted += found.nodes
+        return spelling(found.x, found.meaning)
+
+    owner = Visitor(respell, ROOTS, False, f"{name}_by_values")
+    owner.doc = f"Respell the graph so that {condition}. The region is recognised by its values on a few inputs."
+    return Respelling(owner, f"{condition} (it was recognised by its values)", pattern=pattern)
 
 
 def _erf_term(x: Value) -> Term:
@@ -41,6 +61,17 @@ def _erf_term(x: Value) -> Term:
 
 def _tanh_term(x: Value) -> Term:
     return op.Tanh(op.Add(x, op.Pow(x, np.array(3, x.dtype)) * 0.044715) * math.sqrt(2 / math.pi)) + 1.0
+
+
+def _normalised(x: Value, centred: bool, epsilon: float) -> Term:
+    d: Operand = op.Sub(x, op.ReduceMean(x, axes=[-1])) if centred else x
+    return op.Div(d, op.Sqrt(op.ReduceMean(op.Pow(d, np.array(2, x.dtype)), axes=[-1]) + epsilon))
+
+
+def _fitted_norm(x: Value, meaning: Meaning) -> Term:
+    centred = meaning.pattern == "layer_norm"
+    scaled = op.Mul(_normalised(x, centred, meaning.number), meaning.scale)
+    return op.Add(scaled, meaning.bias) if centred or np.any(np.asarray(meaning.bias)) else scaled
 
 
 def _norm(centred: bool) -> Callable[..., Operand | Blocker]:
@@ -53,8 +84,6 @@ def _norm(centred: bool) -> Callable[..., Operand | Blocker]:
             or not isinstance(shape[-1], int)
         ):
             return Blocker(Kind.GUARD, None, "float32 or float64 data, normalised over its last axis", "another norm")
-        d: Operand = op.Sub(x, op.ReduceMean(x, axes=[-1])) if centred else x
-        root = op.Sqrt(op.ReduceMean(op.Pow(d, np.array(2, x.dtype)), axes=[-1]) + epsilon)
 
         def vector(value: Value | None, neutral: int) -> Operand:
             if value is not None and (value.constant is None or value.shape == shape[-1:]):
@@ -62,21 +91,37 @@ def _norm(centred: bool) -> Callable[..., Operand | Blocker]:
             data = np.array(neutral, x.dtype) if value is None else np.ravel(np.asarray(value.constant))
             return np.broadcast_to(data, np.array(shape[-1:], int).tolist())
 
-        scaled = op.Div(d, root) * vector(scale, 1)
+        scaled = _normalised(x, centred, epsilon) * vector(scale, 1)
         return scaled + vector(bias, 0) if centred else scaled
 
     return textbook if centred else lambda x, mean, epsilon, scale: textbook(x, mean, epsilon, scale, None)
 
 
+def _swish(x: Value, meaning: Meaning) -> Term:
+    return op.Mul(x, op.Sigmoid(x if meaning.number == 1 else op.Mul(x, meaning.number)))
+
+
 def formulas() -> Iterator[Respelling]:
-    tanh = "tanh((x + 0.044715 * x**3) * sqrt(2 / pi))"
+    """Yield the respellings of matched patterns, and then those of regions that are recognised by their values."""
+    tanh, by_values = "tanh((x + 0.044715 * x**3) * sqrt(2 / pi))", []
     for pattern, text, term in (("gelu_erf", "erf(x / sqrt(2))", _erf_term), ("gelu_tanh", tanh, _tanh_term)):
         for name, form, spelling in _gelus(term):
-            yield _formula(pattern, f"{pattern}_{name}", f"GELU is written as {form.format(text)}", spelling)
+            condition = f"GELU is written as {form.format(text)}"
+            yield _formula(pattern, f"{pattern}_{name}", condition, spelling)
+            by_values.append(_recognised(pattern, f"{pattern}_{name}", condition, _of_x_alone(spelling)))
     layer = "the norm is written as d / sqrt(mean(d**2) + epsilon) * scale + bias, with d = x - mean(x)"
-    yield _formula("layer_norm", "layer_norm_textbook", layer, _norm(True))
     rms = "the norm is written as x / sqrt(mean(x**2) + epsilon) * scale"
-    yield _formula("rms_norm", "rms_norm_textbook", rms, _norm(False))
+    for pattern, condition in (("layer_norm", layer), ("rms_norm", rms)):
+        yield _formula(pattern, f"{pattern}_textbook", condition, _norm(pattern == "layer_norm"))
+        by_values.append(_recognised(pattern, f"{pattern}_textbook", condition, _fitted_norm))
+    attention = "attention is written as softmax(Q @ K.T / sqrt(d) + (1 - mask) * low) @ V"
+    yield _formula("attention", "attention_textbook", attention, textbook_attention)
+    yield from by_values
+    yield _recognised("swish", "swish_textbook", "Swish is written as x * sigmoid(x * slope)", _swish)
+
+
+def _of_x_alone(spelling: Callable[[Value], Term]) -> Callable[[Value, Meaning], Term]:
+    return lambda x, _: spelling(x)
 
 
 def _gelus(term: Callable[[Value], Term]) -> Iterator[tuple[str, str, Callable[[Value], Term]]]:

@@ -54,11 +54,13 @@ def _site_picture(site: Unfused) -> Markup:
     return image(nodes_svg(site.nodes, Mark.MATCHED), f"{site.pattern} at {site.at}")
 
 
-def _sites(sites: Sequence[Unfused], title: str) -> Iterator[Markup]:
+def _sites(sites: Sequence[Unfused], title: str, searched: bool) -> Iterator[Markup]:
     yield line(tag("b", title), not sites and ": none of the patterns that the workbench knows")
     for group in wording.by_pattern(sites):
         head = join(f"{group[0].pattern}: {count(len(group), 'site')} ", faint(wording.places([s.at for s in group])))
         yield fold(head, _site_picture(group[0]))
+        if advice := wording.site_advice(group[0], searched):
+            yield line(advice)
 
 
 def _heading(change: Transformation) -> Markup:
@@ -73,7 +75,11 @@ def _region(region: Region) -> str:
 
 @to_html.register
 def _unfused(site: Unfused) -> str:
-    return tag("div", line(tag("b", site.pattern), " is left unfused", faint(" at ", site.at)), _site_picture(site))
+    head, advice = (
+        line(tag("b", site.pattern), " is left unfused", faint(" at ", site.at)),
+        wording.site_advice(site, False),
+    )
+    return tag("div", head, bool(advice) and line(advice), _site_picture(site))
 
 
 @to_html.register
@@ -116,7 +122,7 @@ def _repair(repair: Repair) -> str:
             line(f"onnxruntime now leaves {count(repair.nodes_after, 'node')}: {listed(Counter(repair.operators))}."),
             line(badge_and_reason(repair.check), faint(" (repaired and optimised, against the original)")),
             repair.latency is not None and line(f"Latency: {repair.latency}"),
-            _sites(repair.unfused, "Still unfused"),
+            _sites(repair.unfused, "Still unfused", repair.finished),
         ]
     tried = tag("ul", (tag("li", text) for text in repair.tried))
     return tag("div", parts, bool(repair.tried) and fold("What the search tried", tried, opened=not repair.causes))
@@ -130,6 +136,8 @@ def _runtime(report: RuntimeReport) -> str:
         (fold(_heading(change), _regions(change.regions, 1, 1)) for change in report.timeline),
         line(badge_and_reason(report.check), faint(" (optimizer on, against off)")),
         bool(report.culprits) and line(tag("b", wording.culprit_advice(report))),
-        _sites(report.unfused, "Left unfused") if report.nodes_after is not None else None,
+        _sites(report.unfused, "Left unfused", wording.was_searched_in_vain(report))
+        if report.nodes_after is not None
+        else None,
         report.repair is not None and Markup(_repair(report.repair)),
     )

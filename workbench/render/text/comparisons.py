@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from workbench.check.verdict import Verdict
 from workbench.compare.diff import Diff
 from workbench.compare.operator_counts import listed
 from workbench.compare.regions import Region
@@ -26,7 +27,20 @@ def group_by_summary(regions: Sequence[Region]) -> list[list[Region]]:
 
 
 def by_pattern(sites: Sequence[Unfused]) -> list[list[Unfused]]:
-    return [[site for site in sites if site.pattern == name] for name in dict.fromkeys(s.pattern for s in sites)]
+    """Group the sites that have the same pattern and cause."""
+    groups: dict[tuple[str, str], list[Unfused]] = {}
+    for site in sites:
+        groups.setdefault((site.pattern, site.cause), []).append(site)
+    return list(groups.values())
+
+
+def site_advice(site: Unfused, searched: bool) -> str:
+    """Say what keeps a site from being fused and, for attention that no repair reaches, what else fuses it."""
+    cause = site.cause and f"{site.cause[0].upper()}{site.cause[1:]}."
+    if site.pattern != "attention" or not (cause or searched):
+        return cause
+    way_out = 'The workbench can fuse it beforehand: use a session with target="onnxruntime" and opset=23.'
+    return f"{cause or 'No spelling that was tried made onnxruntime fuse it.'} {way_out}"
 
 
 def places(names: Sequence[str]) -> str:
@@ -51,20 +65,42 @@ def culprit_advice(report: RuntimeReport) -> str:
     return f"The check fails because of {' and '.join(names)}. Give InferenceSession disabled_optimizers={names!r}."
 
 
+def was_searched_in_vain(report: RuntimeReport) -> bool:
+    return report.repair is not None and report.repair.finished and not report.repair.causes
+
+
 def cause_summary(cause: Cause) -> str:
-    return f"{count(len(cause.steps), 'step')}; {cause.nodes_before:,} → {cause.nodes_after:,} nodes: {cause.effect}"
+    steps, effect = count(len(cause.steps), "step"), cause.effect and f": {cause.effect}"
+    if cause.nodes_before is None or cause.nodes_after is None:
+        return steps
+    return f"{steps}; {cause.nodes_before:,} → {cause.nodes_after:,} nodes{effect}"
 
 
 def search_summary(repair: Repair) -> str:
     ended = "" if repair.finished else ", until the time ran out (a larger budget goes further)"
-    found = count(len(repair.causes), "cause") if repair.causes else "nothing that makes onnxruntime fuse more"
+    aim = (
+        "keeps onnxruntime from breaking the model"
+        if repair.check.verdict is Verdict.FAIL
+        else "makes onnxruntime fuse more"
+    )
+    found = count(len(repair.causes), "cause") if repair.causes else f"nothing that {aim}"
     return f"The search found {found} in {count(repair.experiments, 'experiment')}{ended}."
 
 
-def _unfused(sites: Sequence[Unfused], title: str) -> Iterator[str]:
-    rows = [(g[0].pattern, count(len(g), "site"), places([site.at for site in g])) for g in by_pattern(sites)]
+def latency_text(repair: Repair) -> str:
+    mended = any(cause.mends for cause in repair.causes) or repair.check.verdict is Verdict.FAIL
+    why = "the optimizer breaks the original" if mended else "the model does not run"
+    return f"Latency: {repair.latency or f'not measured, since {why}'}"
+
+
+def _unfused(sites: Sequence[Unfused], title: str, searched: bool) -> Iterator[str]:
+    groups = by_pattern(sites)
+    rows = [(g[0].pattern, count(len(g), "site"), places([site.at for site in g])) for g in groups]
     yield f"{title}:" if rows else f"{title}: none of the patterns that the workbench knows"
-    yield from table(rows, "  ")
+    for row, group in zip(table(rows, "  "), groups):
+        yield row
+        if advice := site_advice(group[0], searched):
+            yield f"    {advice}"
 
 
 @to_text.register
@@ -92,9 +128,9 @@ def _repair(repair: Repair) -> str:
         lines.append(
             f"onnxruntime now leaves {count(repair.nodes_after, 'node')}: {listed(Counter(repair.operators))}."
         )
-        lines += _unfused(repair.unfused, "Still unfused")
+        lines += _unfused(repair.unfused, "Still unfused", repair.finished)
         lines.append(f"Repaired and optimised, against the original: {repair.check!r}")
-        lines.append(f"Latency: {repair.latency or 'not measured, since the model does not run'}")
+        lines.append(latency_text(repair))
     if repair.tried and (repair.unfused or not repair.causes):
         lines += ["The search tested whether onnxruntime fuses more when:", *(f"  {text}" for text in repair.tried)]
     return printable("\n".join(lines))
@@ -106,5 +142,7 @@ def _runtime(report: RuntimeReport) -> str:
     lines = [runtime_headline(report), *table(rows, "  "), f"Against the unoptimised run: {report.check!r}"]
     if report.culprits:
         lines.append(culprit_advice(report))
-    lines += _unfused(report.unfused, "Left unfused") if report.nodes_after is not None else []
+    lines += (
+        _unfused(report.unfused, "Left unfused", was_searched_in_vain(report)) if report.nodes_after is not None else []
+    )
     return "\n".join([printable("\n".join(lines)), *([to_text(report.repair)] if report.repair else [])])
