@@ -5,19 +5,32 @@ import math
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-from onnxruntime.transformers.fusion_attention import FusionAttention
+from onnxruntime.transformers.fusion_attention import AttentionMask, FusionAttention
 from onnxruntime.transformers.fusion_gelu import FusionGelu
 from onnxruntime.transformers.fusion_layernorm import FusionLayerNormalization
+from onnxruntime.transformers.fusion_options import AttentionMaskFormat, FusionOptions
 from onnxruntime.transformers.onnx_model import OnnxModel
+from onnxruntime.transformers.optimizer import optimize_by_fusion
 
 from tests import oracle
 
 
-def applying(*fusions):
+def optimize_bert(model):
+    options = FusionOptions("bert")
+    # By default the mask is reduced to a length, which is right only for padding at the end.
+    options.use_raw_attention_mask(True)
+    return optimize_by_fusion(model, "bert", optimization_options=options).model
+
+
+def _attention(wrapped):
+    mask = AttentionMask(wrapped)
+    mask.set_mask_format(AttentionMaskFormat.AttentionMask)
+    return FusionAttention(wrapped, 8, 2, mask)
+
+
+def applying(fusion):
     def fuse(model):
-        wrapped = OnnxModel(model)
-        for fusion in fusions:
-            (fusion(wrapped, 8, 2) if fusion is FusionAttention else fusion(wrapped)).apply()
+        fusion(OnnxModel(model)).apply()
         model.opset_import.add(domain="com.microsoft", version=1)
 
     return fuse
@@ -156,6 +169,6 @@ def planted(model, fault, random):
 MATCHERS = {
     "gelu": (GELU, applying(FusionGelu), FusionGelu.fuse),
     "layer norm": (LAYER_NORM, applying(FusionLayerNormalization), FusionLayerNormalization.fuse),
-    "attention": (ATTENTION, applying(FusionAttention), FusionAttention.fuse),
+    "attention": (ATTENTION, applying(_attention), FusionAttention.fuse),
     "own": (TANH_GELU, fuse_tanh_gelu, match_tanh_gelu),
 }

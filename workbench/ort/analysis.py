@@ -16,6 +16,7 @@ from workbench.graph.model import Model
 from workbench.ort import optimizer
 from workbench.ort.experiments import Experiments, Outcome
 from workbench.ort.latency import latency_with
+from workbench.ort.left_in_float import left_in_float
 from workbench.ort.model_files import obstacle_to_running
 from workbench.ort.optimizer import Optimized
 from workbench.ort.repair.search import Search
@@ -42,7 +43,12 @@ def _unfused(engine: Engine, experiments: Experiments, optimised: Model) -> tupl
     sites = unfused(engine, optimised)
     has_attention = any(site.pattern == "attention" for site in sites)
     cause = no_attention_pattern(experiments, engine.model.opset) if has_attention else ""
-    return tuple(replace(site, cause=cause) if site.pattern == "attention" else site for site in sites)
+    found = [replace(site, cause=cause) if site.pattern == "attention" else site for site in sites]
+    if any(node.proto.op_type == "DequantizeLinear" for node in optimised.nodes.values()):
+        too_low = experiments.settings.level == "basic" and "onnxruntime makes no integer operators at the basic level"
+        floats = left_in_float(engine.model, optimised, engine.runtime.call(optimizer.kernels))
+        found += [Unfused("quantised", node.label, nodes, too_low or why) for node, nodes, why in floats]
+    return tuple(found)
 
 
 def _observe(

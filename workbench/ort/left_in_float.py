@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from workbench.graph import operators
 from workbench.graph.data.dtypes import FLOATS, type_name
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node, Value
+from workbench.words import some
 
 #: These are worth an integer kernel even where their result is not quantised.
 _HEAVY = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -32,8 +33,13 @@ def _reads_quantised_data(node: Node) -> bool:
     return bool(node.results) and node.proto.op_type not in operators.QUANTISERS and any(map(_dequantiser, node.reads))
 
 
-def left_in_float(model: Model, optimised: Model) -> Iterator[tuple[Node, tuple[Node, ...], str]]:
-    """Yield each such node of the model, that node with the quantisers around it, and the cause."""
+def left_in_float(
+    model: Model, optimised: Model, kernels: Collection[str]
+) -> Iterator[tuple[Node, tuple[Node, ...], str]]:
+    """Yield each such node of the model, that node with the quantisers around it, and the cause.
+
+    `kernels` names the operators that onnxruntime can run.
+    """
     left = [node for node in optimised.nodes.values() if _reads_quantised_data(node)]
     by_name = {name: node for node in left for name in (node.label, node.output.name)}
     for node in filter(_reads_quantised_data, model.ordered()):
@@ -45,13 +51,17 @@ def left_in_float(model: Model, optimised: Model) -> Iterator[tuple[Node, tuple[
             causes = [*_input_causes(twin), *_output_causes(twin, clamps)] or [
                 f"its inputs and result are quantised, and onnxruntime still made no integer {node.op} of it"
             ]
+            if node.op not in _MOVING and not any(f"{prefix}{node.op}" in kernels for prefix in ("QLinear", "Q")):
+                causes = [f"onnxruntime has no QLinear{node.op} operator to put in its place"]
             yield node, tuple(around), ", and ".join(causes)
 
 
 def _input_causes(node: Node) -> Iterator[str]:
     data = node.operands[:1] if node.op in _MOVING else node.operands
-    for value in (value for value in data if value.element in FLOATS and not _dequantiser(value)):
-        yield f"its input {value.name!r} is not quantised"
+    if floats := [repr(value.name) for value in data if value.element in FLOATS and not _dequantiser(value)]:
+        yield (
+            f"its inputs {some(floats)} are not quantised" if floats[1:] else f"its input {floats[0]} is not quantised"
+        )
     for before in filter(None, map(_dequantiser, data)):
         if not all(value.is_constant for value in before.operands[1:]):
             yield f"the scale or zero point of {before.input.name!r} is not a constant"
@@ -70,7 +80,7 @@ def _output_causes(node: Node, clamps: list[Node]) -> Iterator[str]:
     elif result.exits:
         yield "its float result is also a graph output"
     before = list(filter(None, map(_dequantiser, node.operands)))
-    varying = [each.input for each in before if not each.input.is_constant or node.op not in _HEAVY]
+    varying = [each.input for each in before if not each.input.is_constant or node.op in operators.BROADCASTING]
     if len(types := {value.element for value in (*varying, *(each.output for each in after))} - {0}) > 1:
         yield f"it mixes {' and '.join(sorted(map(type_name, types)))}"
     elif (

@@ -40,6 +40,13 @@ def installed() -> tuple[str, list[str]]:
     return onnxruntime.__version__, onnxruntime.get_available_providers()
 
 
+def kernels() -> set[str]:
+    """The names of the operators that onnxruntime has kernels for."""
+    from onnxruntime.capi import _pybind_state
+
+    return {kernel.op_name for kernel in _pybind_state.get_all_opkernel_def()}
+
+
 def _options(settings: Settings) -> Any:
     return options_at(LEVELS[settings.level], settings.libraries)
 

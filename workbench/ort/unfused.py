@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from workbench import display
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node
-from workbench.ort.left_in_float import left_in_float
 from workbench.ort.recognition import recognise
 from workbench.passes import catalogue
 from workbench.rules.blockers import Kind
@@ -27,8 +26,6 @@ KEY_OPERATORS = {
     "attention": "Softmax",
     "conv_bn": "BatchNormalization",
 }
-#: Stands in the place of a pattern for a quantised operator that is left in float.
-QUANTISED = "quantised"
 _BY_VALUES = "its spelling is unusual: it was recognised only by its values on a few inputs"
 #: The passes that clear away what exporters leave in and around a pattern, and what each brings about.
 TIDYING = {
@@ -52,6 +49,7 @@ _STEPS_PER_NODE = 4
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Unfused(display.Shown):
+    #: The name of the shipped rule for it, or "quantised" for a quantised operator that is left in float.
     pattern: str
     #: The label of the site's key operator, or else of its anchor.
     at: str
@@ -112,5 +110,4 @@ def unfused(engine: Engine, optimised: Model) -> tuple[Unfused, ...]:
                 # It takes the place of a smaller pattern inside it.
                 sites = {mark: site for mark, site in sites.items() if mark not in found.nodes}
                 sites[node] = Unfused(found.meaning.pattern, node.label, found.nodes, _BY_VALUES)
-    floats = (Unfused(QUANTISED, node.label, nodes, why) for node, nodes, why in left_in_float(model, optimised))
-    return (*sites.values(), *floats)
+    return tuple(sites.values())

@@ -68,17 +68,17 @@ class Wording:
         chain = cause.chain()
         root = chain[-1]
         if own := _mismatch(root):
-            wanted = {own[0]: set(own[1])}
-            for link in chain:
-                for rival in link.rivals:
-                    other = _mismatch(rival.chain()[-1])
-                    if other and (other[0] == own[0] or rival.progress == link.progress):
-                        wanted.setdefault(other[0], set()).update(other[1])
+            others = [
+                other
+                for link in chain
+                for rival in link.rivals
+                if (other := _mismatch(rival.chain()[-1])) and (other[0] == own[0] or rival.progress == link.progress)
+            ]
             texts = (
-                f"wanted {' or '.join(sorted(ops))} and found {node.op} at {self._directory.label(node)}"
-                for node, ops in wanted.items()
+                f"wanted {' or '.join(ops)} and found {node.op} at {self._directory.label(node)}"
+                for node, ops in (own, *others)
             )
-            return ", or ".join(list(texts)[:_RIVALS])
+            return ", and in another try ".join(list(dict.fromkeys(texts))[:_RIVALS])
         node = root.reading.call.node
         at = f" at {self._directory.label(node)}" if node and not _mentions_a_node(root) else ""
         needed = expected(replace(root, condition=root.part, held=root.part_held))

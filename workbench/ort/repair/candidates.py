@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from workbench.ort.repair.declare_shapes import annotate_shapes
 from workbench.ort.repair.limited_pass import Respelling
-from workbench.ort.repair.node_rewrites import node_rewrites
+from workbench.ort.repair.node_rewrites import node_rewrites, output_copy
 from workbench.ort.repair.pattern_rewrites import formulas
 from workbench.ort.unfused import TIDYING
 from workbench.passes import catalogue
@@ -28,6 +28,7 @@ class Candidates:
     annotation: Respelling
     #: What brings the nodes around an attention block into the shape of the textbook's.
     around_attention: tuple[Respelling, ...]
+    output_copy: Respelling
 
 
 @functools.cache
@@ -37,4 +38,4 @@ def candidates() -> Candidates:
     small = tuple(node_rewrites())
     around = [Respelling(owner, _HEAD_MOVES[owner.name], True) for owner in catalogue.resolve(list(_HEAD_MOVES))]
     around += [respelling for respelling in small if respelling.owner.name == "bias_second"]
-    return Candidates(small, tuple(formulas()), tuple(tidying), annotation, tuple(around))
+    return Candidates(small, tuple(formulas()), tuple(tidying), annotation, tuple(around), output_copy())

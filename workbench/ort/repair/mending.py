@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
-from onnx import ValueInfoProto, helper
+from onnx import ValueInfoProto
 
-from workbench.graph.edit import Edit, copy_of
+from workbench.graph.edit import Edit
 from workbench.graph.metadata import declarations, overrides
-from workbench.graph.nodes import Node
 from workbench.ort.repair.candidates import candidates
 from workbench.ort.repair.limited_pass import Plan, Respelling
+from workbench.ort.repair.node_rewrites import copy_result
 from workbench.rules.protocol import Context
 from workbench.rules.visit import Answer, Draft, Visitor, visit_model
 
@@ -30,26 +30,9 @@ def forget_shapes(context: Context) -> Answer:
     return Draft(edit, f"remove the declared shapes of {len(names)} values")
 
 
-def _separate(node: Node, context: Context) -> Answer:
-    """Pass a node's result through an operator of one input that only copies it, and that no pattern expects."""
-    value = node.output
-    if node.op == "Constant" or node.bodies or value.fact.container or not value.element or value.rank is None:
-        return None
-    copier = helper.make_node("Concat", [], [], axis=0) if value.rank else helper.make_node("Max", [], [])
-    edit = Edit(context.model)
-    proto, inner = copy_of(node), node.graph.slot(edit.fresh_name(value.name))
-    outputs = [inner if old is value else old and edit.take_over(old) for old in node.outputs]
-    edit.add(proto, node.inputs, outputs, node)
-    copier.name = edit.fresh_name("separator")
-    added = edit.add(copier, [inner], [edit.take_over(value)], node)
-    if context.runtime.has_kernel(added, [value.fact]) is False:
-        return None
-    return Draft(edit, f"copy the result of {node.op} with {copier.op_type}")
-
-
 _FORGETTING = Respelling(forget_shapes, "the declared shapes of inner values are removed", True)
 _SEPARATING = Respelling(
-    Visitor(_separate, (), True, "separate"), "a copy stands between the nodes that it would merge"
+    Visitor(copy_result, (), True, "separate"), "a copy stands between the nodes that it would merge"
 )
 
 

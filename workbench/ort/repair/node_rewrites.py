@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from onnx import helper
 
 from workbench.graph.data.dtypes import FLOATS
+from workbench.graph.edit import Edit, copy_of
 from workbench.graph.nodes import Node, Value
 from workbench.graph.operands import operand_orders
 from workbench.ort.repair.limited_pass import WIDE_FLOATS, Respelling
@@ -15,7 +17,7 @@ from workbench.passes import catalogue, on_request
 from workbench.rules.blockers import Kind
 from workbench.rules.protocol import Context
 from workbench.rules.terms import Operand, like, op
-from workbench.rules.visit import Answer, Visitor
+from workbench.rules.visit import Answer, Draft, Visitor
 
 
 def _respelling(
@@ -137,6 +139,32 @@ def _own_copy(node: Node, context: Context) -> Answer:
                 answer: Answer = on_request.copy_for_outside_readers(blocker.value, finding.nodes).function(context)
                 return answer
     return None
+
+
+def copy_result(node: Node, context: Context) -> Answer:
+    """Pass a node's result through an operator of one input that only copies it, and that no pattern expects."""
+    value = node.output
+    if node.op == "Constant" or node.bodies or value.fact.container or not value.element or value.rank is None:
+        return None
+    copier = helper.make_node("Concat", [], [], axis=0) if value.rank else helper.make_node("Max", [], [])
+    edit = Edit(context.model)
+    proto, inner = copy_of(node), node.graph.slot(edit.fresh_name(value.name))
+    outputs = [inner if old is value else old and edit.take_over(old) for old in node.outputs]
+    edit.add(proto, node.inputs, outputs, node)
+    copier.name = edit.fresh_name("separator")
+    added = edit.add(copier, [inner], [edit.take_over(value)], node)
+    if context.runtime.has_kernel(added, [value.fact]) is False:
+        return None
+    return Draft(edit, f"copy the result of {node.op} with {copier.op_type}")
+
+
+def output_copy() -> Respelling:
+    """Some fusions, such as FastGelu's, leave a pattern alone whose result is a graph output."""
+
+    def copy_output(node: Node, context: Context) -> Answer:
+        return copy_result(node, context) if node.output.is_output else None
+
+    return _respelling("copy_output", "the graph's output is a copy of the result", ("Add", "Mul"), True, copy_output)
 
 
 def node_rewrites() -> Iterator[Respelling]:

@@ -20,7 +20,7 @@ from workbench.ort.repair.limited_pass import LimitedPass, Plan, Respelling, rol
 from workbench.ort.repair.mending import fewest, mending_plans
 from workbench.ort.results import Cause
 from workbench.ort.transformers import credited_with
-from workbench.ort.unfused import QUANTISED, Unfused, apply_unchecked, unfused
+from workbench.ort.unfused import Unfused, apply_unchecked, unfused
 from workbench.passes.opset import raise_opset
 from workbench.session.engine import Engine
 from workbench.session.explain.sites import nodes_near
@@ -72,7 +72,7 @@ class Search:
         self._deadline = 0.0
         self._is_broken = False
         #: The sites that onnxruntime leaves unfused, and the outcome that they were found for.
-        self._sites: tuple[Outcome | None, list[Unfused]] = None, []
+        self._sites: tuple[Outcome | None, Sequence[Unfused]] = None, ()
         self._tick: Tick = lambda *_: None
 
     @property
@@ -133,10 +133,9 @@ class Search:
                 gained |= self._keep(self._smallest(trial))
         return gained
 
-    def _unfused(self) -> list[Unfused]:
+    def _unfused(self) -> Sequence[Unfused]:
         if self._sites[0] is not self.outcome and self.outcome.model:
-            sites = unfused(self._engine, self.outcome.model)
-            self._sites = self.outcome, [site for site in sites if site.pattern != QUANTISED]
+            self._sites = self.outcome, unfused(self._engine, self.outcome.model)
         return self._sites[1]
 
     def _formulas(self) -> list[Respelling]:
@@ -153,6 +152,8 @@ class Search:
             order = (*small, *sweeping, *known.tidying, *self._opset)
         for respelling in order:
             yield {respelling: None}
+        if any(node.output.exits for site in self._unfused() for node in site.nodes):
+            yield from (dict.fromkeys([*more, known.output_copy]) for more in ([], *([f] for f in self._formulas())))
 
     def _after_tidying(self) -> Iterator[Plan]:
         known = self._candidates
@@ -162,7 +163,7 @@ class Search:
             tidying = [one for one in known.tidying if not copies or one.owner.name != "merge_duplicates"]
             yield dict.fromkeys([*tidying, *more, known.annotation])
         for formula in (formula for formula in self._formulas() if formula.pattern == "attention"):
-            # Attention fuses only if all of it is right at once. Its mask is merged again after it is rewritten.
+            # Attention fuses only if all of it is right at once.
             yield dict.fromkeys([*known.tidying, *known.around_attention, formula, known.annotation])
         if not self._opset:
             return
