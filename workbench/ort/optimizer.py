@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.worker.execute import cause, options_at
+from workbench.worker.execute import cause, options_at, runner
 
 LEVELS = {"basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "all": "ORT_ENABLE_ALL"}
 CPU = "CPUExecutionProvider"
@@ -40,16 +40,46 @@ def installed() -> tuple[str, list[str]]:
     return onnxruntime.__version__, onnxruntime.get_available_providers()
 
 
+def kernels() -> set[str]:
+    """The names of the operators that onnxruntime has kernels for."""
+    from onnxruntime.capi import _pybind_state
+
+    return {kernel.op_name for kernel in _pybind_state.get_all_opkernel_def()}
+
+
 def _options(settings: Settings) -> Any:
     return options_at(LEVELS[settings.level], settings.libraries)
 
 
-def _session(path: str, settings: Settings, options: Any) -> Any:
+def _session(model: str | bytes, settings: Settings, options: Any) -> Any:
     import onnxruntime
 
-    return onnxruntime.InferenceSession(
-        path, options, [settings.provider], disabled_optimizers=set(settings.disabled), enable_fallback=False
+    session = onnxruntime.InferenceSession(
+        model, options, [settings.provider], disabled_optimizers=set(settings.disabled), enable_fallback=False
     )
+    # In spite of enable_fallback, a provider whose libraries do not load leaves a session on the CPU.
+    if settings.provider not in session.get_providers():
+        raise RuntimeError(f"onnxruntime left out {settings.provider}")
+    return session
+
+
+def provider_failure(model: bytes, settings: Settings) -> str:
+    """Return why the provider does not load with this trivial model, or "" if it does."""
+    import onnxruntime
+
+    lines: list[str] = []
+    with _capturing_log(lines):
+        # The provider's library is loaded before there is a session, so its error goes to the default logger.
+        onnxruntime.set_default_logger_severity(2)
+        try:
+            _session(model, settings, _options(settings))
+            return ""
+        except Exception as error:
+            failure = cause(error)
+        finally:
+            onnxruntime.set_default_logger_severity(4)
+    logged = (re.search(r"\[[EW]:onnxruntime[^\]]*\] (.+)", line) for line in lines)
+    return next((cause(RuntimeError(match[1])) for match in logged if match), failure)
 
 
 @dataclass(frozen=True)
@@ -60,9 +90,7 @@ class Optimized:
     settings: Settings
 
     def compiled(self) -> Callable[[Mapping[str, Any]], list[Any]]:
-        session = _session(self.path, self.settings, _options(self.settings))
-        names = {value.name for value in (*session.get_inputs(), *session.get_overridable_initializers())}
-        return lambda feed: session.run(None, {name: data for name, data in feed.items() if name in names})
+        return runner(_session(self.path, self.settings, _options(self.settings)))
 
 
 @contextmanager
@@ -77,7 +105,12 @@ def _capturing_log(lines: list[str]) -> Iterator[None]:
             os.dup2(kept, 2)
             os.close(kept)
         file.seek(0)
-        lines += file.read().decode(errors="replace").splitlines()
+        lines += log_lines(file.read())
+
+
+def log_lines(log: bytes) -> list[str]:
+    """Decode the log, without its colours. On Windows it goes through a wide stream, which adds NUL bytes."""
+    return re.sub(r"\x1b\[[\d;]*m", "", log.replace(b"\0", b"").decode(errors="replace")).splitlines()
 
 
 def optimize(path: str, settings: Settings, result: str) -> tuple[list[tuple[str, bool]], str]:
