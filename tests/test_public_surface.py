@@ -14,11 +14,18 @@ from workbench.cli.parser import command_parser
 
 #: The parameters of each function. Those after a star are given by keyword.
 CALLS = {
-    "Session": "model passes * feeds opset target check shapes custom_ops time_limit freeze values skip",
-    "Session.accept": "self proposal * force",
+    "Session": "model passes * feeds opset target check shapes custom_ops time_limit freeze values skip journal",
+    "Session.accept": "self proposal * force whole",
     "Session.reject": "self proposal",
+    "Session.reject_all": "self only",
+    "Session.follow": "self trace * until progress",
+    "Session.load_trace": "self path",
+    "Session.extract": "self piece",
+    "Session.activation": "self name",
+    "Session.edit": "self name function * force",
+    "Session.observe": "self callback",
     "Session.goto": "self count",
-    "Session.run": "self only * until stop_on_failure progress",
+    "Session.run": "self only * until stop_on_failure progress keep_later",
     "Session.explain": "self only * at",
     "Session.apply_remedy": "self site",
     "Session.waive": "self site blocker * force",
@@ -44,10 +51,11 @@ CALLS = {
 RUNNING = "--json --feeds --custom-ops --time-limit"
 CHOOSING = f"{RUNNING} --shape --passes --opset --target --freeze --set --skip"
 OPTIONS = {
-    "lab": "--dir",
+    "lab": f"{CHOOSING} --dir --check",
+    "extract": f"{CHOOSING} --at --pass -o --output",
     "optimize": f"{CHOOSING} -o --output --report --check --trace",
     "explain": f"{CHOOSING} --pass --at",
-    "replay": f"{RUNNING} -o --output --report --check",
+    "replay": f"{RUNNING} -o --output --report --check --follow",
     "diff": f"{RUNNING} --tolerance",
     "runtime": f"{RUNNING} --shape --level --provider --repair -o --output --trace --opset --budget",
     "passes": "--json",
@@ -85,10 +93,12 @@ def test_records_keep_their_attributes():
     step = run.steps[0]
     records = [
         (session, "model name nodes_before node_count passes history propose proposals undo redo check close"),
-        (session.passes[0], "name summary doc exact"),
+        (session, "widget start_over to_graphviz to_svg"),
+        (session.extract(session.model.graph.node[0].name), "model feeds save"),
+        (session.passes[0], "name summary doc exact to_graphviz to_svg"),
         (run, "steps nodes_before nodes_after check stopped"),
-        (step, "number pass_name proposal check decision applied forced waived outcome node_count"),
-        (step.proposal, "pass_name summary exact anchor nodes bindings waived"),
+        (step, "number pass_name proposal check decision applied forced waived outcome node_count to_graphviz to_svg"),
+        (step.proposal, "pass_name summary exact anchor nodes bindings waived to_graphviz to_svg"),
         (step.check, "verdict reason error runs outputs counterexample region model"),
         (step.check.outputs[0], "name agrees error tolerance index expected found"),
         (session.explain(), "ready blocked to_json"),

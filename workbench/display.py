@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    import graphviz
+
     from workbench.session.session import Session
 
 
@@ -15,6 +17,39 @@ class Shown:
         from workbench.render import dispatch
 
         return dispatch.to_html(self)
+
+
+class Drawable:
+    """A base class for what has a picture that can be taken elsewhere."""
+
+    def to_graphviz(self) -> graphviz.Digraph:
+        """Return the picture as a labelled graph, to restyle and render with Graphviz."""
+        from workbench.render.pictures import figures
+
+        return figures.figure(self).to_graphviz()
+
+    def to_svg(self) -> str:
+        """Return the picture as the text of an SVG file."""
+        from workbench.render.pictures import figures
+
+        return figures.figure(self).to_svg()
+
+
+class Drawn(Shown, Drawable):
+    """A base class for records that notebooks show, and that have a picture."""
+
+
+def widget(session: Session) -> Any:
+    from workbench.widgets.widget import Workbench
+
+    return Workbench.of(session)
+
+
+def show(session: Session) -> None:
+    """Display the widget, and after it a static view that is kept current for readers who have no kernel."""
+    from workbench.widgets.mime_bundle import show
+
+    show(session)
 
 
 def live(session: Session) -> Any:

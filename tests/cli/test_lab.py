@@ -3,6 +3,7 @@
 import os
 
 import nbformat
+import numpy as np
 import onnx
 import pytest
 
@@ -47,3 +48,31 @@ def test_bad_input_is_refused_before_anything_starts(tmp_path, capsys):
     assert not (tmp_path / "notebooks").exists()
     assert main(["lab", "--dir", str(tmp_path / "bad.onnx" / "notebooks")]) == 2
     assert "Choose another --dir" in capsys.readouterr().err
+
+
+def test_the_notebook_has_the_options_of_optimize_and_a_journal(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(models.chain(3), "model.onnx")
+    np.savez("feed.npz", v0=np.ones((2, 4), np.float32))
+    monkeypatch.setattr(os, "execve", lambda *_: None)
+    monkeypatch.setattr("subprocess.call", lambda command, env: 0)
+    flags = ["--opset", "23", "--passes", "sum_to_add", "--feeds", "feed.npz", "--shape", "v0=2,4", "--port=8890"]
+    assert main(["lab", "model.onnx", "--dir", "n", *flags]) == main(["lab", "model.onnx", "--dir", "n"]) == 0
+    assert sorted(path.name for path in tmp_path.glob("n/model*")) == ["model-2.ipynb", "model.ipynb"]
+    monkeypatch.chdir("n")
+    source, namespace = nbformat.read("model.ipynb", 4).cells[-1].source, {}
+    exec(source, namespace)
+    namespace["s"].reject()
+    exec(source, namespace)
+    assert [step.pass_name for step in namespace["s"].history] == ["raise_opset", "pin_shapes", "sum_to_add"]
+    assert namespace["s"].activation("v0").tolist() == [[1] * 4] * 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"), [(["--opset", "23"], "need a model"), (["m.onnx", "--skip", "gelu"], "no pass 'gelu'")]
+)
+def test_bad_options_are_refused_before_anything_starts(arguments, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(models.relu(), "m.onnx")
+    assert main(["lab", *arguments]) == 2
+    assert message in capsys.readouterr().err and not (tmp_path / "workbench-notebooks").exists()

@@ -5,6 +5,7 @@ import sys
 import onnx
 import pytest
 
+import workbench as wb
 from tests.graphs import gelu
 from tests.oracle import assert_stands_in, census, export, ops
 from workbench import Rewrite, op, rule
@@ -134,3 +135,34 @@ def test_an_empty_output_name_is_refused(workbench):
         "",
         "workbench: Cannot write '': it is a folder, or has no file name.\n",
     )
+
+
+def test_replay_follows_a_trace_on_another_export(workbench):
+    onnx.save(wb.examples.tiny_gpt(2), "old.onnx")
+    onnx.save(wb.examples.tiny_gpt(1), "new.onnx")
+    workbench("optimize", "old.onnx", "-o", "a.onnx", "--opset", 20, "--passes", "gelu_tanh", "--trace", "t.json")
+    status, _, err = workbench("replay", "new.onnx", "t.json", "-o", "b.onnx")
+    assert status == 2 and "--follow" in err
+    status, out, _ = workbench("replay", "new.onnx", "t.json", "-o", "b.onnx", "--follow", "--json")
+    missed = [{"step": 3, "pass": "gelu_tanh", "decision": "accept", "site": "/h.1/mlp/act/Tanh"}]
+    assert (status, json.loads(out)["verdict"], json.loads(out)["missed"]) == (0, "pass", missed)
+    assert census(onnx.load("b.onnx"))["Gelu"] == 1
+    assert "1 decision found no site" in workbench("replay", "new.onnx", "t.json", "-o", "b.onnx", "--follow")[1]
+
+
+def test_extract_cuts_out_the_site_at_a_node_or_the_named_nodes(workbench):
+    onnx.save(wb.examples.tiny_gpt(), "m.onnx")
+    status, out, _ = workbench("extract", "m.onnx", "--at", "/h.1/mlp/act/Tanh", "-o", "p.onnx")
+    assert status == 0 and "8 nodes, the site of gelu_tanh" in out
+    status, out, _ = workbench("optimize", "p.onnx", "-o", "q.onnx", "--feeds", "p.npz", "--opset", 20)
+    assert status == 0 and ops(onnx.load("q.onnx")) == ["Gelu"]
+    workbench("extract", "m.onnx", "--at", "/h.1/mlp/act/Tanh", "--at", "/h.1/mlp/act/Pow", "-o", "p.onnx")
+    assert ops(onnx.load("p.onnx")) == ["Pow", "Tanh"]
+    for flags, message in [
+        (["--at", "/h.1/mlp/act/Tan", "-o", "p.onnx"], "Did you mean"),
+        (["--at", "/h.1/mlp/act/Tanh", "-o", "m.onnx"], "would overwrite"),
+        (["--at", "/h.1/mlp/act/Tanh", "-o", "p.onnx", "--feeds", "p.npz"], "would overwrite"),
+        (["--at", "/h.1/mlp/act/Tanh", "-o", "p.onnx", "--pass", "conv_bn"], "has no site"),
+    ]:
+        status, _, err = workbench("extract", "m.onnx", *flags)
+        assert status == 2 and message in err

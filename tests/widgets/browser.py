@@ -40,7 +40,7 @@ def chromium():
 
 
 @contextmanager
-def lab_server(folder):
+def lab_server(folder, *arguments):
     """Gives the address. All that Jupyter keeps goes into the folder, and the notebooks into its `notebooks`."""
     for name, settings in SETTINGS.items():
         path = folder / "settings" / "@jupyterlab" / f"{name}.jupyterlab-settings"
@@ -62,7 +62,7 @@ def lab_server(folder):
         "--port=0",
         "--LabApp.extension_manager=readonly",
     ]
-    command = [sys.executable, "-m", "workbench", "lab", "--dir", str(folder / "notebooks"), *flags]
+    command = [sys.executable, "-m", "workbench", "lab", *arguments, "--dir", str(folder / "notebooks"), *flags]
     token = environment["JUPYTER_TOKEN"] = secrets.token_hex(16)
     with (folder / "log").open("w") as log:
         server = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
@@ -82,7 +82,7 @@ def lab_server(folder):
 
 
 class Lab:
-    """A page on the notebook that the server opens by default, which is the tour."""
+    """A page on the notebook that the server opens by default, which is the tour unless it was given a model."""
 
     def __init__(self, browser, address, width=1400, height=1000):
         self.page = browser.new_context(viewport={"width": width, "height": height}).new_page()
@@ -91,6 +91,10 @@ class Lab:
         self.page.on("pageerror", lambda error: self.errors.append(error))
         self.page.on("request", lambda request: self.requests.append(request.url))
         self.page.goto(address)
+        self.widget = self.page.locator(".wb-widget").first
+        self.wait_for_kernel()
+
+    def wait_for_kernel(self):
         self.page.wait_for_function(
             """() => {
                 const kernel = window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel;
@@ -100,7 +104,6 @@ class Lab:
         self.page.evaluate(
             "() => { window.notebook = jupyterapp.shell.currentWidget.content; jupyterapp.shell.collapseLeft() }"
         )
-        self.widget = self.page.locator(".wb-widget").first
 
     def command(self, name, **arguments):
         self.page.evaluate(
@@ -131,6 +134,11 @@ class Lab:
 
     def settle(self):
         expect(self.page.locator(".wb-widget[data-busy]")).to_have_count(0)
+
+    def press(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+            self.settle()
 
     def click(self, name):
         self.widget.get_by_role("button", name=name, exact=True).click()

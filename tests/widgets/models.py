@@ -1,5 +1,7 @@
 """Models and rules for the widget's tests. The kernel of the browser tests runs this file too."""
 
+import time
+
 import onnx
 
 import workbench as wb
@@ -71,3 +73,14 @@ def amplified():
 @rule
 def nudge(x):
     return Rewrite(find=op.Abs(x), replace=op.Sqrt(x * x) * 1.000002)
+
+
+def slow_sums(seconds, session):
+    """Like sum_to_add, and slow once `session()` has a step."""
+
+    @wb.visit("Sum")
+    def slow(node):
+        time.sleep(seconds * bool(session().history))
+        return op.Add(*node.operands)
+
+    return slow

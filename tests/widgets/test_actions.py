@@ -1,6 +1,5 @@
 """The widget's logic, with the jobs of its thread run by hand."""
 
-import queue
 import subprocess
 import sys
 
@@ -10,23 +9,10 @@ import pytest
 import workbench as wb
 from tests import oracle
 from tests.widgets import models
+from tests.widgets.by_hand import Desk
 from workbench.session.session import engine_of
-from workbench.widgets.actions import Actions
-from workbench.widgets.background_checks import ModelChecks
-from workbench.widgets.panels import frame, toolbar
-from workbench.widgets.view import SideTab, Tab, View
-
-
-class Desk:
-    def __init__(self, session):
-        self.session, self.jobs = session, queue.Queue()
-        self.view = View(session, ModelChecks(engine_of(session), self.jobs.put))
-        self.do = Actions(self.view, lambda share, text: None)
-
-    def start_check(self):
-        """Gives the job that delivers the verdict."""
-        self.view.checks.start_next()
-        return self.jobs.get(timeout=120)
+from workbench.widgets.panels import frame, status, toolbar
+from workbench.widgets.view import SideTab, Tab
 
 
 def test_a_step_reads_checking_until_the_model_has_run():
@@ -35,9 +21,9 @@ def test_a_step_reads_checking_until_the_model_has_run():
     desk.do.accept()
     desk.start_check()()
     assert [step.check.model is not None for step in desk.session.history] == [True, False]
-    assert "checking" in toolbar.status(desk.view) and "pass" not in toolbar.status(desk.view)
+    assert "checking" in status.status(desk.view) and "✓ pass" not in status.status(desk.view)
     desk.start_check()()
-    assert "✓ pass" in toolbar.status(desk.view)
+    assert "✓ pass" in status.status(desk.view)
 
 
 def test_the_check_of_an_undone_step_is_dropped_and_made_again_after_redo():
@@ -48,7 +34,7 @@ def test_the_check_of_an_undone_step_is_dropped_and_made_again_after_redo():
     deliver()
     assert desk.view.checks.first_failure is None
     desk.do.redo()
-    assert "checking" in toolbar.status(desk.view)
+    assert "checking" in status.status(desk.view)
     desk.start_check()()
     assert desk.view.checks.first_failure is desk.session.history[0]
     desk.do.keep_anyway()
@@ -58,7 +44,7 @@ def test_the_check_of_an_undone_step_is_dropped_and_made_again_after_redo():
 def test_with_the_check_off_nothing_reads_checking():
     desk = Desk(wb.Session(models.chain(1), check="off"))
     desk.do.accept()
-    assert "unchecked" in toolbar.status(desk.view)
+    assert "unchecked" in status.status(desk.view)
 
 
 def test_accept_waits_while_an_old_step_is_shown():
@@ -69,16 +55,18 @@ def test_accept_waits_while_an_old_step_is_shown():
     assert len(desk.session.history) == 1
     desk.do.resume()
     desk.do.accept()
-    assert len(desk.session.history) == 2
+    assert len(desk.session.history) == 2 and desk.session.redo().number == 3
 
 
 def test_a_run_stops_at_a_node_and_at_a_failure():
     desk = Desk(wb.Session(models.chain(6), check="off"))
     desk.do.show_node(4)
-    desk.do.run("node")
+    desk.do.break_at("node:4")
+    desk.do.run()
     assert desk.session.propose().anchor.id == 4
     desk = Desk(wb.Session(models.relu(), [models.drop_relu]))
-    desk.do.run("failure")
+    desk.do.break_at("failure")
+    desk.do.run()
     assert desk.view.tab is Tab.CHECK and "rolled back" in desk.view.notice
 
 
@@ -100,16 +88,6 @@ def test_a_pass_that_is_switched_off_and_on_keeps_its_place():
     assert desk.session.passes == before
 
 
-def test_saving_asks_before_it_replaces_a_file(tmp_path):
-    desk, path = Desk(wb.Session(models.relu(), check="off")), tmp_path / "out.onnx"
-    path.write_text("mine")
-    with pytest.raises(wb.WorkbenchError, match="exists"):
-        desk.do.save("model", str(path))
-    assert path.read_text() == "mine"
-    desk.do.save("model", str(path))
-    assert path.read_bytes() == desk.session.model.SerializeToString()
-
-
 def test_a_remedy_for_a_site_that_is_no_longer_shown_is_refused():
     desk = Desk(wb.Session(wb.examples.tiny_gpt(), ["gelu_tanh"], check="off"))
     shown = repr(desk.view.site)
@@ -123,7 +101,7 @@ def test_every_panel_renders_before_and_after_a_run(name):
     path, feed = oracle.export(name)
     desk = Desk(wb.Session(path, feeds=feed))
     for _ in range(2):
-        shown = [toolbar.head(desk.view), toolbar.status(desk.view)]
+        shown = [toolbar.head(desk.view), status.status(desk.view)]
         for panel in (*Tab, *SideTab):
             (desk.do.tab if isinstance(panel, Tab) else desk.do.side)(panel)
             shown.append(frame.stage(desk.view) if isinstance(panel, Tab) else frame.side(desk.view))
@@ -153,17 +131,6 @@ def test_a_step_after_one_that_failed_late_is_not_blamed_for_it():
         desk.do.accept()
         desk.start_check()()
     assert [step.check.verdict for step in desk.session.history] == ["fail", "pass"]
-
-
-def test_export_asks_before_one_kind_of_file_replaces_another_and_spares_a_links_target(tmp_path):
-    desk, blob, link = Desk(wb.Session(models.chain(2))), tmp_path / "blob", tmp_path / "a.onnx"
-    blob.write_text("blob")
-    link.symlink_to(blob)
-    for what in ("model", "trace"):
-        with pytest.raises(wb.WorkbenchError, match="Save again to replace it"):
-            desk.do.save(what, str(link))
-        desk.do.save(what, str(link))
-    assert blob.read_text() == "blob"
 
 
 def test_a_warm_up_that_is_cut_short_decides_nothing():

@@ -15,6 +15,7 @@ from tests.widgets import browser, models
 pytestmark = pytest.mark.xdist_group("browser")
 
 GPT = "wb.Session(wb.examples.tiny_gpt(), opset=23)"
+SLOW = "wb.Session(chain(2000), [slow_sums(0.02, lambda: s)], check='off')"
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +92,7 @@ def test_keys_decide_and_leave_the_notebook_alone(lab):
     lab.show("wb.Session(chain(5))")
     cells = lab.page.locator(".jp-Notebook .jp-Cell").count()
     click(lab, stage(lab).locator(".wb-corner").first)
-    for key, text in [("a", "Step 1 accepted"), ("r", "Step 2 rejected"), ("u", "Step 1"), ("ArrowRight", "Step 2")]:
+    for key, text in [("A", "Step 1 accepted"), ("r", "Step 2 rejected"), ("u", "Step 1"), ("ArrowRight", "Step 2")]:
         lab.page.keyboard.press(key)
         expect(latest(lab)).to_contain_text(text)
     expect(side(lab)).to_contain_text("3 sites pending")
@@ -119,6 +120,7 @@ def test_the_picture_zooms_pans_fits_and_expands(lab):
     stage(lab).locator('[data-zoom="in"]').first.click()
     zoomed = picture.bounding_box()
     assert zoomed["width"] > fitted["width"] * 1.2
+    stage(lab).locator(".wb-corner").first.hover()
     corner = stage(lab).locator(".wb-corner").first.bounding_box()
     lab.page.mouse.move(corner["x"] + 20, corner["y"] + 80)
     lab.page.mouse.down()
@@ -142,7 +144,7 @@ def test_the_inspector_shows_the_rule_and_a_node_with_its_past(lab):
     lab.widget.get_by_role("searchbox").fill("gelu")
     click(lab, side(lab).locator(".wb-row", has_text="Gelu").first)
     expect(boxes(lab, "chosen")).to_contain_text("Gelu")
-    expect(side(lab)).to_contain_text(re.compile("approximate.*readers.*range.*Came from.*Tanh.*2 gelu_tanh"))
+    expect(side(lab)).to_contain_text(re.compile("approximate.*readers.*range.*Came from.*2 gelu_tanh.*nodesPow.*Tanh"))
     click(lab, boxes(lab, "plain").locator(".wb-title", has_text="MatMul").first)
     expect(side(lab).locator(".wb-heading")).to_contain_text("MatMul")
 
@@ -203,14 +205,24 @@ def test_a_run_stops_at_a_breakpoint_and_the_history_goes_back(lab):
     expect(latest(lab)).not_to_contain_text("Step 2 ")
 
 
-def test_stop_ends_a_run(lab):
-    slow = "import time\n@wb.visit('Sum')\ndef slow(node):\n    time.sleep(0.02 * bool(s.history))\n"
-    lab.show("wb.Session(chain(2000), [slow], check='off')", f"{slow}    return wb.op.Add(*node.operands)")
-    lab.widget.get_by_role("button", name="Run").click()
-    expect(lab.widget.locator("progress")).to_be_visible()
-    lab.click("Stop")
+def test_stop_and_the_interrupt_end_a_run_and_input_meanwhile_is_dropped(lab):
+    lab.show(SLOW)
+    lab.widget.get_by_role("button", name="Run").dblclick()
+    expect(lab.widget.locator(".wb-running")).to_contain_text("nodes")
+    lab.page.keyboard.press("r")
+    lab.widget.get_by_role("button", name="Stop").dblclick()
+    lab.settle()
     expect(lab.widget.locator(".wb-banner")).to_contain_text("stopped because it was asked to")
-    expect(lab.widget.get_by_role("button", name="Accept", exact=True)).to_be_enabled()
+    expect(latest(lab)).to_contain_text("accepted")
+    lab.press("r")
+    expect(latest(lab)).to_contain_text("rejected")
+
+    lab.widget.get_by_role("button", name="Run").press("Enter")
+    expect(lab.widget.locator(".wb-running")).to_contain_text("nodes")
+    lab.command("kernelmenu:interrupt")
+    expect(lab.widget.locator(".wb-banner")).to_contain_text("stopped because it was asked to")
+    counted = lab.run_cell(1, "sum(step.outcome == 'rejected' for step in s.history), len(s.history) < 2000")
+    expect(counted).to_contain_text("(1, True)")
 
 
 def test_a_failed_check_shows_its_counterexample_and_can_be_kept(lab):
@@ -220,6 +232,8 @@ def test_a_failed_check_shows_its_counterexample_and_can_be_kept(lab):
     expect(stage(lab)).to_contain_text(re.compile("Tolerance.*Worst element.*Counterexample"))
     lab.click("Keep anyway")
     expect(latest(lab)).to_contain_text("forced")
+    lab.tab("Export")
+    expect(lab.widget.get_by_role("alert")).to_contain_text("includes step 1 (drop_relu), which failed its check")
     expect(lab.widget.locator(".wb-nodes")).to_have_text("2 → 1 nodes")
 
 
@@ -239,7 +253,9 @@ def test_a_remedy_leads_from_a_blocked_site_to_a_fused_node(lab):
     lab.click("Why not here?")
     expect(stage(lab).locator(".wb-blocker")).to_contain_text("opset 20")
     expect(boxes(lab, "blocked").locator(".wb-badge")).to_have_text("1")
-    lab.click("Apply remedy")
+    lab.widget.get_by_role("button", name="Apply remedy").dblclick()
+    lab.settle()
+    expect(lab.widget.get_by_role("alert")).to_have_count(0)
     expect(stage(lab).locator(".wb-bar")).to_contain_text("h.1/mlp/act/Tanh")
     lab.click("Accept")
     expect(latest(lab)).to_contain_text(re.compile("✓ pass.*gelu_tanh"))
@@ -252,7 +268,9 @@ def test_waiving_shows_the_damage(lab):
     lab.click("Ask why not")
     expect(boxes(lab, "blocked")).to_contain_text(["0.044715", "0.05"])
     expect(lab.widget.get_by_role("button", name="Apply remedy")).to_be_disabled()
-    lab.click("Waive")
+    lab.widget.get_by_role("button", name="Waive").dblclick()
+    lab.settle()
+    expect(lab.widget.get_by_role("alert")).to_have_count(0)
     expect(stage(lab)).to_contain_text(re.compile("rolled back.*Waived: wrong.*Worst element"))
     lab.click("Keep anyway")
     expect(lab.widget.locator(".wb-nodes")).to_have_text("8 → 1 nodes")
@@ -299,6 +317,84 @@ def test_model_text_stays_text(lab):
     assert lab.page.evaluate("window.hacked") is None
 
 
+def test_a_decision_is_about_the_site_on_screen(lab):
+    lab.show(GPT)
+    accept = lab.widget.get_by_role("button", name="Accept", exact=True)
+    accept.evaluate("button => { button.click(); button.click() }")
+    lab.settle()
+    expect(latest(lab)).to_contain_text("Step 2 accepted: gelu_tanh at /h.0/mlp/act/Tanh")
+    lab.tab("Timeline")
+    expect(accept).to_be_disabled()
+    lab.click("Show the next proposal")
+    lab.tab("Why not?")
+    lab.widget.get_by_label("Pass", exact=True).select_option("layer_norm")
+    lab.click("Next site")
+    lab.click("Accept")
+    expect(latest(lab)).to_contain_text(re.compile("Step 3 accepted: layer_norm at /h.0/ln_2"))
+
+
+def test_controls_keep_their_identity(lab):
+    lab.show(GPT)
+    lab.widget.get_by_label("Breakpoint").select_option("pass:softmax")
+    lab.click("Passes…")
+    names = side(lab).locator(".wb-switch label")
+    place = names.all_inner_texts().index("gelu_erf")
+    side(lab).get_by_role("button", name="Try gelu_erf earlier").focus()
+    lab.press("Enter", "Enter", "Enter")
+    expect(names.nth(place - 3)).to_have_text("gelu_erf")
+    side(lab).get_by_role("searchbox").fill("gelu")
+    expect(names).to_have_text(["gelu_erf", "gelu_tanh", "bias_gelu"])
+    click(lab, side(lab).get_by_role("checkbox", name="gelu_erf"))
+    expect(lab.widget.get_by_label("Breakpoint")).to_have_value("pass:softmax")
+
+    lab.tab("Export")
+    stage(lab).get_by_label("File for the model").fill("mine.onnx")
+    lab.tab("Export")
+    lab.press("ArrowLeft")
+    expect(stage(lab).get_by_role("tab", selected=True)).to_have_text("Timeline")
+    expect(latest(lab)).to_contain_text("Step 1 accepted")
+    lab.press("ArrowRight")
+    expect(stage(lab).get_by_label("File for the model")).to_have_value("mine.onnx")
+
+
+def test_a_graph_can_be_walked_by_its_nodes_and_values(lab):
+    lab.show(GPT)
+    lab.tab("Graph")
+    click(lab, stage(lab).locator('[data-key$="logits:output"]'))
+    expect(side(lab)).to_contain_text(re.compile("Output.*logits.*values.*range"))
+    expect(side(lab).locator(".wb-histogram")).to_be_visible()
+    lab.press("b")
+    for name in ("h.1", "mlp"):
+        stage(lab).locator(f'[data-key="scope:{name}"]').press("Enter")
+        lab.settle()
+    click(lab, boxes(lab, "node").filter(has_text="MatMul").first)
+    expect(side(lab)).to_contain_text("Weight B")
+    chosen, room = boxes(lab, "chosen").bounding_box(), stage(lab).locator(".wb-viewport").bounding_box()
+    for start, length in (("x", "width"), ("y", "height")):
+        assert chosen[start] + chosen[length] / 2 == pytest.approx(room[start] + room[length] / 2, abs=3)
+    lab.click("Accept")
+    expect(stage(lab).locator(".wb-trail")).to_contain_text("h.1›mlp")
+
+    lab.press("/")
+    lab.page.keyboard.type("Gelu")
+    lab.press("Enter", "ArrowDown", "Enter")
+    expect(stage(lab).locator(".wb-trail")).to_contain_text("h.1›mlp›Gelu")
+    lab.click("2 gelu_tanh")
+    expect(stage(lab).locator(".wb-bar")).to_contain_text("Step 2 accepted")
+    lab.click("Show the rule")
+    expect(side(lab).locator("pre")).to_contain_text("def gelu_tanh")
+    lab.press("/", "Enter")
+    expect(side(lab)).to_contain_text("1 match for “Gelu”")
+
+
+def test_the_widget_works_in_a_box_and_drives_an_observer(lab):
+    setup = "import ipywidgets as w; s = wb.Session(chain(3)); label = w.Label()"
+    watch = "s.observe(lambda s: setattr(label, 'value', f'{len(s.history)} so far'))"
+    cell = lab.run_cell(0, f"{setup}\n{watch}\nw.VBox([s.widget(), label])")
+    lab.click("Accept")
+    expect(cell.locator(".widget-label")).to_have_text("1 so far")
+
+
 def test_it_follows_the_theme_and_the_width(lab):
     lab.show(GPT)
     expect(lab.widget).to_have_css("background-color", "rgb(255, 255, 255)")
@@ -307,6 +403,13 @@ def test_it_follows_the_theme_and_the_width(lab):
     lab.command("apputils:change-theme", theme="JupyterLab Light")
     expect(lab.widget).to_have_css("color-scheme", "light")
     lab.page.set_viewport_size({"width": 900, "height": 1000})
-    expect(side(lab)).to_have_css("border-left-width", "0px")
+    lab.pick("attention")
+    lab.tab("Inspector")
+    assert side(lab).bounding_box()["y"] == stage(lab).bounding_box()["y"]
+    smallest = "texts => Math.min(...texts.map((t) => parseFloat(getComputedStyle(t).fontSize) * t.getScreenCTM().a))"
+    assert stage(lab).locator(".wb-picture text").evaluate_all(smallest) > 8.99
+    stub = stage(lab).locator('[data-key^="above:"]').first
+    edge, title = stub.bounding_box(), stub.locator("xpath=../*[@class='wb-title']").bounding_box()
+    assert edge["y"] + edge["height"] <= title["y"]
     assert lab.widget.evaluate("root => root.scrollWidth <= root.clientWidth")
     lab.page.set_viewport_size({"width": 1400, "height": 1000})

@@ -27,6 +27,22 @@ def running_options(arguments: Namespace) -> dict[str, Any]:
     return {"feeds": arguments.feeds, "custom_ops": arguments.custom_ops, **limit}
 
 
+def session_options(arguments: Namespace) -> dict[str, Any]:
+    """Return the keywords for `Session` that the options of `optimize` give, without those that were not given."""
+    options = {
+        "passes": arguments.passes,
+        "opset": arguments.opset,
+        "target": None if arguments.target == "onnx" else arguments.target,
+        "shapes": dict(arguments.shape) or None,
+        "freeze": arguments.freeze or None,
+        "values": dict(arguments.values) or None,
+        "skip": arguments.skip,
+        **running_options(arguments),
+        "custom_ops": arguments.custom_ops or None,
+    }
+    return {name: value for name, value in options.items() if value is not None}
+
+
 def require_writable(*paths: str | None, protected: str | None = None) -> None:
     """Raise before any work is done if a path cannot be written, is given twice, or is the input `protected`."""
     given = [target_of(path) for path in paths if path is not None]

@@ -86,7 +86,8 @@ def command_parser() -> argparse.ArgumentParser:
     writing = _Parser(add_help=False)
     writing.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write the model")
     writing.add_argument("--report", metavar="F", help="write an HTML report")
-    writing.add_argument(
+    checking = _Parser(add_help=False)
+    checking.add_argument(
         "--check",
         choices=["auto", "model", "off"],
         default="auto",
@@ -105,7 +106,7 @@ def command_parser() -> argparse.ArgumentParser:
         added.set_defaults(command=name, module=module)
         return added
 
-    lab = command("lab", "lab", "open JupyterLab on the tour, or on a notebook with MODEL loaded")
+    lab = command("lab", "lab", "open JupyterLab on the tour, or on a notebook with MODEL loaded", choosing, checking)
     lab.add_argument("model", metavar="MODEL", nargs="?")
     lab.add_argument(
         "--dir", metavar="FOLDER", default="workbench-notebooks", help="where the notebooks go (default %(default)s)"
@@ -116,6 +117,7 @@ def command_parser() -> argparse.ArgumentParser:
         "run the passes, check each step, and say what fired and what was blocked",
         choosing,
         writing,
+        checking,
     )
     optimize.add_argument("model", metavar="MODEL")
     optimize.add_argument("--trace", metavar="F", help="write the steps to a trace, for `replay`")
@@ -123,9 +125,31 @@ def command_parser() -> argparse.ArgumentParser:
     explain.add_argument("model", metavar="MODEL")
     explain.add_argument("--pass", metavar="NAME", dest="pass_name", help="explain only this pass")
     explain.add_argument("--at", metavar="NAME", help="explain only the sites at this node or value")
-    replay = command("replay", "rewriting", "repeat the steps of a trace", running, writing)
+    replay = command("replay", "rewriting", "repeat the steps of a trace", running, writing, checking)
     replay.add_argument("model", metavar="MODEL")
     replay.add_argument("trace", metavar="TRACE")
+    replay.add_argument(
+        "--follow",
+        action="store_true",
+        help="MODEL is another export: make the decisions by pass and site name, and list those that find no site",
+    )
+    extract = command("extract", "rewriting", "cut out a piece that runs alone, with its real inputs", choosing)
+    extract.add_argument("model", metavar="MODEL")
+    extract.add_argument(
+        "--at",
+        metavar="NAME",
+        action="append",
+        required=True,
+        help="a node or value: take the largest site there, or else the node. Repeat it to take just the named nodes",
+    )
+    extract.add_argument("--pass", metavar="NAME", dest="pass_name", help="take the site of this pass")
+    extract.add_argument(
+        "-o",
+        "--output",
+        metavar="OUT",
+        required=True,
+        help="where to write the model; its inputs go to an .npz beside it",
+    )
     diff = command("diff", "comparing", "say what changed between two models, and whether their outputs agree", running)
     diff.add_argument("a", metavar="A")
     diff.add_argument("b", metavar="B")

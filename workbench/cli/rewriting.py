@@ -1,29 +1,36 @@
-"""The commands that run or list passes: `optimize`, `explain`, `replay` and `passes`."""
+"""The commands that run or list passes: `optimize`, `explain`, `replay`, `extract` and `passes`."""
 
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from workbench.check.verdict import Verdict
-from workbench.cli.options_and_output import emit, require_writable, running_options
+from workbench.cli.options_and_output import emit, require_writable, running_options, session_options
+from workbench.errors import WorkbenchError
 from workbench.passes import catalogue
 from workbench.render.text import records
 from workbench.session import replay as replaying
 from workbench.session.explain.explanation import Explanation
+from workbench.session.extract import Extract
 from workbench.session.run import Run, Stop
 from workbench.session.session import Session, engine_of
+from workbench.session.trace.decisions import Recorded
+from workbench.words import count
+
+_ONE_NAME = "--pass looks for a site at one node. Give --at once, or leave --pass out."
 
 
 def _session(arguments: Namespace, check: str) -> Session:
-    choices = {"opset": arguments.opset, "target": arguments.target, "shapes": dict(arguments.shape)}
-    choices |= {"freeze": arguments.freeze, "values": dict(arguments.values), "skip": arguments.skip}
-    return Session(Path(arguments.model), arguments.passes, check=check, **choices, **running_options(arguments))
+    return Session(Path(arguments.model), check=check, **session_options(arguments))
 
 
-def _save_and_print(arguments: Namespace, session: Session, run: Run, left: Explanation) -> int:
-    session.save(arguments.output)
+def _save_and_print(
+    arguments: Namespace, session: Session, run: Run, left: Explanation, missed: Sequence[Recorded] | None = None
+) -> int:
+    engine_of(session).save(arguments.output)
     if arguments.report:
         session.save_report(arguments.report)
 
@@ -46,16 +53,24 @@ def _save_and_print(arguments: Namespace, session: Session, run: Run, left: Expl
             "verdict": run.check.verdict,
             "reason": run.check.reason,
             "blocked": left.to_json()["sites"],
+            **({} if missed is None else {"missed": list(map(_missed_json, missed))}),
         }
 
     def words() -> str:
         blocked = records.blocked_summary(left)
         head = [f"Blocked (`workbench explain {arguments.output}` says why):"] if blocked else []
-        return "\n".join([records.to_text(run), *head, *blocked, f"Wrote {arguments.output}"])
+        lost = [f"{count(len(missed), 'decision')} found no site:"] if missed else []
+        lost += [f"  step {each.number}: {each}" for each in missed or ()]
+        return "\n".join([records.to_text(run), *head, *blocked, *lost, f"Wrote {arguments.output}"])
 
     emit(arguments, data, words)
-    failed = [step for step in run.steps if step.check.verdict is Verdict.FAIL and arguments.command == "optimize"]
+    checked_now = arguments.command == "optimize" or missed is not None
+    failed = [step for step in run.steps if step.check.verdict is Verdict.FAIL and checked_now]
     return int(bool(failed) or run.check.verdict is Verdict.FAIL)
+
+
+def _missed_json(each: Recorded) -> dict[str, Any]:
+    return {"step": each.number, "pass": each.pass_name, "decision": each.decision, "site": each.site}
 
 
 def optimize(arguments: Namespace) -> int:
@@ -72,17 +87,41 @@ def optimize(arguments: Namespace) -> int:
 def replay(arguments: Namespace) -> int:
     require_writable(arguments.output, arguments.report, protected=arguments.trace)
     require_writable(arguments.report, protected=arguments.model)
-    with replaying.replay(
-        Path(arguments.model), arguments.trace, check=arguments.check, **running_options(arguments)
-    ) as session:
+    model, options = Path(arguments.model), {"check": arguments.check, **running_options(arguments)}
+    with (
+        Session(model, **options)
+        if arguments.follow
+        else replaying.replay(model, arguments.trace, **options) as session
+    ):
+        missed = session.follow(arguments.trace) if arguments.follow else None
         run = Run(session.history, session.check(), session.nodes_before, session.node_count, Stop.END_OF_TRACE)
-        return _save_and_print(arguments, session, run, Explanation(()))
+        return _save_and_print(arguments, session, run, Explanation(()), missed)
 
 
 def explain(arguments: Namespace) -> int:
     with _session(arguments, "off") as session:
         explanation = session.explain(arguments.pass_name, at=arguments.at)
         emit(arguments, explanation.to_json, lambda: records.to_text(explanation))
+    return 0
+
+
+def extract(arguments: Namespace) -> int:
+    require_writable(arguments.output, protected=arguments.model)
+    feeds = str(Extract.feeds_path(arguments.output))
+    require_writable(arguments.output, feeds, protected=arguments.feeds)
+    with _session(arguments, "off") as session:
+        engine_of(session).require_writable(arguments.output)
+        name, *more = arguments.at
+        sites = [] if more else [site for site in session.explain(arguments.pass_name, at=name) if site.nodes]
+        if arguments.pass_name and not sites:
+            raise WorkbenchError(f"{arguments.pass_name} has no site at {name!r}." if not more else _ONE_NAME)
+        site = max(sites, key=lambda site: (not site.finding.distance, len(site.nodes)), default=None)
+        piece = session.extract(site or arguments.at)
+    piece.save(arguments.output)
+    nodes, owner = [node.name or node.op_type for node in piece.model.graph.node], site and site.pass_name
+    result = {"pass": owner, "nodes": nodes, "inputs": list(piece.feeds), "model": arguments.output, "feeds": feeds}
+    what = count(len(nodes), "node") + (f", the site of {owner}" if owner else "")
+    emit(arguments, lambda: result, lambda: f"Wrote {arguments.output} ({what}), and its inputs to {feeds}")
     return 0
 
 

@@ -69,6 +69,8 @@ class Model:
         read_graph(self.main, ids, lambda _: None)
         self.next_id = next(ids)
         self._attach_graph(self.main)
+        #: The records of the nodes as they were loaded, which is what origins refer to.
+        self.loaded = dict(self.nodes)
         self._extents = list(self.folder.extents)
         self.loaded_names = frozenset(self.names) | {node.proto.name for node in self.nodes.values()}
         axes = (dim.dim_param for info in proto.graph.input for dim in info.type.tensor_type.shape.dim)
@@ -91,6 +93,14 @@ class Model:
         for extent in self._extents:
             digest.update(extent.read())
         return digest.hexdigest()
+
+    @cached_property
+    def loaded_labels(self) -> defaultdict[str, list[str]]:
+        """The labels of the loaded nodes, by operator."""
+        labels = defaultdict(list)
+        for node in self.loaded.values():
+            labels[node.op].append(node.label)
+        return labels
 
     def ordered(self) -> list[Node]:
         return sorted(self.nodes.values(), key=lambda node: node.order)

@@ -12,21 +12,14 @@ from workbench.graph.data.dtypes import type_name
 from workbench.graph.data.facts import Fact, constant_fact
 from workbench.graph.data.tensors import Tensor
 from workbench.graph.nodes import Node
+from workbench.render.names import short_name as short_name
 
 #: A constant of at most this many elements is written out.
-_INLINE = 6
+INLINE = 6
 
 
 def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
-
-
-def short_name(name: str, limit: int = 22) -> str:
-    """Shorten a name to its end, which is where exporters' names differ from each other."""
-    if len(name) <= limit:
-        return name
-    tail = name[1 - limit :]
-    return "…" + tail[max(tail.find("/"), 0) :]
 
 
 def short_type(fact: Fact) -> str:
@@ -40,9 +33,9 @@ def short_type(fact: Fact) -> str:
 def literal(value: Any) -> str:
     """Format an attribute's value or a constant's data. A large constant is shown as its type and shape."""
     if isinstance(value, Tensor):
-        return literal(value.array) if value.size <= _INLINE else short_type(constant_fact(value))
+        return literal(value.array) if value.size <= INLINE else short_type(constant_fact(value))
     if isinstance(value, np.ndarray):
-        return literal(value.tolist()) if value.size <= _INLINE else f"{value.dtype}{list(value.shape)}"
+        return literal(value.tolist()) if value.size <= INLINE else f"{value.dtype}{list(value.shape)}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(literal, value[:16]))}{', …' if len(value) > 16 else ''}]"
     if isinstance(value, int) and value == 2**63 - 1:

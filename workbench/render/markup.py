@@ -26,8 +26,13 @@ def join(*children: Child) -> Markup:
     return Markup("".join(map(_markup, children)))
 
 
+def visible(text: str) -> str:
+    """Write the characters that cannot be shown as escape sequences."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
 def _escaped(text: str) -> str:
-    return html.escape(_UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text))
+    return html.escape(visible(text))
 
 
 def _markup(child: Child) -> str:
@@ -66,3 +71,10 @@ def grid(head: Iterable[Child], rows: Iterable[Iterable[Child]], classes: str = 
 def asset(name: str) -> Markup:
     """Read a style sheet or script from the assets folder."""
     return Markup((Path(__file__).parent / "assets" / name).read_text(encoding="utf-8"))
+
+
+@cache
+def palette(dark: bool) -> dict[str, str]:
+    """Return the colours and fonts of colours.css for one theme, for viewers that know no CSS variables."""
+    variables = re.findall(r"--([\w-]+): (.+);", asset("colours.css"))
+    return {name: (re.findall(r"#\w+", value) or [value] * 2)[dark] for name, value in variables}

@@ -14,7 +14,7 @@ from workbench.rules.terms import Term
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Proposal(display.Shown):
+class Proposal(display.Drawn):
     """One rewrite that a pass offers, for the graph as it stood then."""
 
     pass_name: str

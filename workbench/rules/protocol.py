@@ -47,7 +47,7 @@ class Context:
     runtime: Runtime
 
 
-class Pass(display.Shown, ABC):
+class Pass(display.Drawn, ABC):
     """Looks at one site at a time, and never edits the graph."""
 
     #: The operators that its anchors can have; None for any.

@@ -15,10 +15,12 @@ from typing import Any
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node
 from workbench.graph.wide import Rewired
+from workbench.passes import catalogue
 from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Context, Pass, Runtime
 from workbench.rules.visit import ModelVisitor
 from workbench.session.history import History, site_keys
+from workbench.session.rejections import watched
 
 _WHOLE_MODEL = -1
 #: How often one costly change is followed up at once, before the agenda starts to postpone it.
@@ -62,6 +64,13 @@ class Agenda:
     def __init__(self, history: History, runtime: Runtime, passes: Sequence[Pass]) -> None:
         self.history, self.model, self.runtime = history, history.model, runtime
         self.set_passes(passes)
+        history.proposal_at = self._proposal_at
+
+    def _proposal_at(self, pass_name: str, anchor: Node) -> Proposal | None:
+        owner = next((owner for owner in (*self.passes, *catalogue.PASSES) if owner.name == pass_name), None)
+        fits = owner and not owner.whole_model and anchor.alive and (owner.ops is None or anchor.op in owner.ops)
+        finding = owner.look(anchor, self.context) if owner and fits else None
+        return finding.proposal if finding else None
 
     def set_passes(self, passes: Sequence[Pass]) -> None:
         self.passes = tuple(passes)
@@ -140,11 +149,11 @@ class Agenda:
             if owner.whole_model:
                 seen.clear()
             if proposal:
-                seen.update(site_keys(owner.name, node))
+                seen.update(site_keys(owner.name, node), watched(proposal) if node else ())
             for topic in seen:
                 self._watchers[topic].add((queue, key))
         queue.unseen.discard(key)
-        if proposal and not self.history.blocking_step(owner.name, node):
+        if proposal and not self.history.blocking_step(owner.name, node, proposal):
             queue.ready[key] = proposal
             return proposal
         queue.ready.pop(key, None)

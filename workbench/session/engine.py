@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
+import os
 import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from workbench.check.checker import Checker
 from workbench.check.feeds.given import contradicted_axes
 from workbench.check.feeds.variations import Feed
 from workbench.check.verdict import Check, combined
-from workbench.errors import StaleError
+from workbench.errors import StaleError, WorkbenchError
+from workbench.graph.io.files import target_of
+from workbench.graph.io.save import refuse_overwriting_weights, save
 from workbench.graph.model import Model
 from workbench.passes import catalogue, constant_inputs, on_request
 from workbench.passes.failing_branches import WithoutFailingBranches
@@ -23,18 +28,19 @@ from workbench.session import interrupts
 from workbench.session.agenda import Agenda
 from workbench.session.explain.explainer import Explainer
 from workbench.session.explain.explanation import Move
+from workbench.session.follower import Follower, standing
 from workbench.session.history import Decision, History, Step
 from workbench.session.progress import progress_bar
 from workbench.session.run import Run, Stop
 from workbench.session.stepper import NOTHING_TO_CHECK, CheckMode, Stepper
+from workbench.session.trace.decisions import Recorded
 from workbench.session.trace.format import Settings
+from workbench.session.trace.journal import Journal
+from workbench.words import some
 from workbench.worker.client import Runtime
 
-
-def _release(checker: Checker | None, runtime: Runtime) -> None:
-    if checker:
-        checker.release()
-    runtime.close()
+#: The name of the pass in the steps of `Session.edit`.
+EDIT = "edit"
 
 
 class Engine:
@@ -55,13 +61,32 @@ class Engine:
         self.checker = None if mode is CheckMode.OFF else Checker(model, runtime, given)
         self.history = History(model, target)
         self.agenda = Agenda(self.history, runtime, passes)
+        #: The passes that the session was opened with.
+        self.first_passes = tuple(passes)
         self.stepper = Stepper(self.history, self.checker, mode)
         self.explainer = Explainer(self.agenda, given)
         #: Held while the graph is read or changed, for views that work from other threads.
         self.lock = threading.RLock()
         #: Called after each change.
         self.observers: list[Callable[[], None]] = []
-        self._finalizer = weakref.finalize(self, _release, self.checker, runtime)
+        #: Called after each change of the history's steps.
+        self.listeners: list[Callable[[], None]] = []
+        self.journal: Journal | None = None
+        #: How many steps came from the journal when it was opened.
+        self.resumed = 0
+        #: The function of each edit, by the proposal that it made.
+        self.edits: weakref.WeakKeyDictionary[Proposal, Pass] = weakref.WeakKeyDictionary()
+        #: What closing frees, last first.
+        self.resources = contextlib.ExitStack()
+        self.resources.callback(runtime.close)
+        if self.checker:
+            self.resources.callback(self.checker.release)
+        self._finalizer = weakref.finalize(self, self.resources.close)
+        #: Whether a newer session has taken over the journal. Views must then let go of this one.
+        self.is_replaced = False
+        self._depth = 0
+        #: A hash of the options that the session was opened with.
+        self._options = ""
         self._requested: list[Pass] = []
         self._opset: int | None = None
         self._stopping = False
@@ -76,16 +101,62 @@ class Engine:
     def close(self) -> None:
         self._finalizer()
 
+    def keep_journal(self, path: Path) -> None:
+        """Resume from a journal, and write to it from now on. Nothing may have been decided yet."""
+        journal = Journal(path, self.history)
+        self.resources.callback(journal.close)
+        journal.resume()
+        self.resumed = len(self.history.steps)
+        # The same call finds things as they were left. Another call's options apply from here on.
+        is_same_call = journal.settings.get("options") == self._options
+        names, known = journal.settings.get("passes", ()), self.explainer.known_passes
+        with self.changing():
+            self.journal = journal
+            if is_same_call and all(name in known for name in names):
+                self.set_passes(names)
+            if not is_same_call and not self.history.undone:
+                self.make_requested()
+
+    def require_writable(self, path: str | os.PathLike[str]) -> None:
+        """Refuse to overwrite a file that the session depends on."""
+        refuse_overwriting_weights(self.model, path)
+        if self.journal and target_of(path).resolve() == self.journal.path:
+            raise WorkbenchError(f"{path} is this session's journal, and is not overwritten. Choose another name.")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        self.require_writable(path)
+        save(self.model, path)
+
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
-        """Hold the lock during a change, and notify the observers afterwards."""
+        """Hold the lock during a change. Afterwards, write it to the journal and notify the observers."""
+        calls: list[Callable[[], None]] = []
         try:
             with self.lock:
                 self.require_open()
-                yield
+                before, self._depth = self._position, self._depth + 1
+                try:
+                    yield
+                finally:
+                    self._depth -= 1
+                    if not self._depth:
+                        calls = [*self.observers, *(self.listeners if self._position != before else ())]
+                        if self.journal:
+                            self.journal.write(self._journal_settings)
         finally:
-            for observer in list(self.observers):
-                observer()
+            for call in calls:
+                call()
+
+    @property
+    def _journal_settings(self) -> dict[str, object]:
+        settings = self.settings
+        lists = {"passes": list(settings.passes), "unrelated_axes": list(settings.unrelated_axes)}
+        return {"options": self._options, "target": settings.target, **lists}
+
+    @property
+    def _position(self) -> tuple[int, Proposal | None]:
+        steps = self.history.steps
+        return len(steps), steps[-1].proposal if steps else None
 
     @contextlib.contextmanager
     def deciding(self) -> Iterator[None]:
@@ -113,7 +184,7 @@ class Engine:
         shapes: Mapping[str, Sequence[int]] | None,
         freeze: bool | str | Sequence[str] = False,
         values: Mapping[str, object] | None = None,
-    ) -> list[Pass]:
+    ) -> None:
         """Put the steps that options asked for ahead of all passes. One that is blocked stays pending."""
         chosen, narrowing = self.passes, []
         tensors = constant_inputs.fitting_values(values or {}, self.model)
@@ -123,10 +194,29 @@ class Engine:
             narrowing.append(on_request.pin_shapes(on_request.fitting(shapes, self.model)))
         if tensors:
             narrowing.append(constant_inputs.set_values(tensors))
+        constants = [(value.name, tensor.identity) for value, tensor in tensors.items()]
+        fixed = {name: tuple(shape) for name, shape in (shapes or {}).items()}
+        options = opset, fixed, [value.name for value in frozen], constants, [owner.name for owner in chosen]
+        self._options = hashlib.sha256(ascii(options).encode()).hexdigest()
         self._opset, self._requested = opset, [] if opset is None else [raise_opset(opset)]
         self._requested += map(WithoutFailingBranches, narrowing)
         self.set_passes(chosen)
-        return self._requested
+
+    def make_requested(self) -> None:
+        """Make the steps that options asked for, as far as they are pending."""
+        for requested in self._requested:
+            if proposal := self.agenda.next([requested.name]):
+                self.stepper.accept(proposal, whole=True)
+
+    @property
+    def forced_warning(self) -> str:
+        """A sentence that names the steps that were kept although they failed, or "" if there is none."""
+        forced = [step for step in self.history.steps if step.forced]
+        if not forced:
+            return ""
+        names = some([f"{step.number} ({step.pass_name})" for step in forced])
+        which = f"steps {names}, which failed their checks" if forced[1:] else f"step {names}, which failed its check"
+        return f"The model includes {which}: {forced[0].check.reason}."
 
     @property
     def settings(self) -> Settings:
@@ -164,6 +254,8 @@ class Engine:
             if not self.history.stands(step):
                 return None
             checked = self.history.steps[step.number - 1] = replace(step, check=combined(step.check.region, check))
+            if self.journal:
+                self.journal.note_check(checked)
             return checked
 
     def play(self, moves: Sequence[Move]) -> list[Step]:
@@ -178,6 +270,38 @@ class Engine:
                 break
         return steps
 
+    def later_decisions(self) -> list[Recorded]:
+        """Describe the steps that can be redone."""
+        return [Recorded.of(step, self.edits.get(step.proposal)) for step in reversed(self.history.undone)]
+
+    def own_later_decisions(self) -> list[Recorded]:
+        """Describe the undone steps that a run would not make by itself, such as rejections, waivers and edits.
+
+        Forced steps are left out: a run never keeps a step that fails.
+        """
+        known = self.explainer.known_passes
+        later = (each for each in standing(self.later_decisions()) if not each.forced)
+        return [
+            each for each in later if each.decision is not Decision.ACCEPT or each.waived or each.pass_name not in known
+        ]
+
+    def follower(self, decisions: Sequence[Recorded]) -> Follower:
+        return Follower(self.agenda, self.stepper, self.explainer.known_passes, decisions)
+
+    def rehearse(
+        self, decisions: Sequence[Recorded], after: Sequence[Move] = (), tick: Callable[[], None] = lambda: None
+    ) -> list[Recorded]:
+        """Return the decisions that would find no site after these moves. Nothing is checked, and nothing changes."""
+        history, unchecked = self.history, Stepper(self.history, None, CheckMode.OFF)
+        with self.lock, history.temporary_steps():
+            for move in after:
+                history.record(move.decision, move.proposal, move.decision is Decision.ACCEPT, NOTHING_TO_CHECK)
+            follower = Follower(self.agenda, unchecked, self.explainer.known_passes, decisions)
+            while proposal := follower.next():
+                unchecked.accept(proposal, whole=False)
+                tick()
+            return follower.missed
+
     def stop(self) -> None:
         """End a run between two steps. It may be called from any thread."""
         self._stopping = True
@@ -188,20 +312,28 @@ class Engine:
         until: Callable[[Proposal], bool] | None = None,
         stop_on_failure: bool = False,
         progress: bool = False,
+        follower: Follower | None = None,
     ) -> Run:
+        """Make the follower's decisions, and accept the proposals of the passes in `only`, by default of all."""
         with self.changing(), interrupts.deferred(self.stop), progress_bar("steps", progress) as tick:
             steps, self._stopping = self.history.steps, False
             first, before, stopped = len(steps), self.model.node_count, Stop.DONE
+
+            def following() -> Proposal | None:
+                count, proposal = len(steps), follower.next() if follower else None
+                if len(steps) != count:
+                    self.history.undone.clear()
+                return proposal
 
             def propose() -> Proposal | None:
                 nonlocal stopped
                 if len(steps) > first:
                     tick(len(steps) - first, f"{steps[-1].pass_name}, {self.model.node_count} nodes")
-                if stop_on_failure and len(steps) > first and not steps[-1].applied:
+                if stop_on_failure and len(steps) > first and steps[-1].outcome == "rolled back":
                     stopped = Stop.FAILURE
                 elif self._stopping:
                     stopped = Stop.ASKED
-                elif (proposal := self.agenda.next(only)) is None:
+                elif (proposal := following() or self.agenda.next(only)) is None:
                     stopped = Stop.DONE
                 elif until and until(proposal):
                     stopped = Stop.BREAKPOINT

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -13,6 +13,7 @@ from workbench.graph.model import Model
 from workbench.graph.nodes import Node
 from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Target
+from workbench.session.rejections import Protected
 
 #: Identifies a site by the name of its pass and the id of a loaded node that its anchor stands for.
 SiteKey = tuple[str, int]
@@ -31,7 +32,7 @@ _OUTCOMES = {Decision.REJECT: "rejected", Decision.REOPEN: "reopened", Decision.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Step(display.Shown):
+class Step(display.Drawn):
     """One decision. An accepted step that is not applied failed its check, and was rolled back."""
 
     #: Counts from 1.
@@ -42,6 +43,8 @@ class Step(display.Shown):
     check: Check
     #: The model's node count after it.
     node_count: int
+    #: Whether it was made together with the step before it, so that the two are undone together.
+    joined: bool = False
 
     @property
     def pass_name(self) -> str:
@@ -81,7 +84,10 @@ class History:
         #: The undone steps, the next one to redo last.
         self.undone: list[Step] = []
         self._marks: dict[SiteKey, list[Step]] = {}
+        self._protected = Protected(model)
         self._retargets = 0
+        #: Gives a pass's proposal at a node, for callers of `blocking_step` that do not have it. The agenda sets it.
+        self.proposal_at: Callable[[str, Node], Proposal | None] = lambda pass_name, anchor: None
 
     @property
     def target(self) -> Target:
@@ -92,11 +98,24 @@ class History:
         """The current steps, followed by those that can be redone."""
         return [*self.steps, *reversed(self.undone)]
 
+    def step(self, number: int) -> Step:
+        """Return the step of the timeline that has this number."""
+        return self.steps[number - 1] if number <= len(self.steps) else self.undone[len(self.steps) - number]
+
     def stands(self, step: Step) -> bool:
         """Return True if the step is in the history and has not been undone."""
         return self.steps[step.number - 1 : step.number] == [step]
 
-    def blocking_step(self, pass_name: str, anchor: Node | None) -> Step | None:
+    def blocking_step(self, pass_name: str, anchor: Node | None, proposal: Proposal | None = None) -> Step | None:
+        """Return the step that closed this site: its own `mark`, or the rejection of a rewrite that it includes."""
+        mark = self.mark(pass_name, anchor)
+        if mark or not self._protected or anchor is None:
+            return mark
+        proposal = proposal or self.proposal_at(pass_name, anchor)
+        rejections = (self.steps[number - 1] for number in (self._protected.covered_by(proposal) if proposal else ()))
+        return next((step for step in rejections if self.mark(step.pass_name, step.proposal.anchor)), None)
+
+    def mark(self, pass_name: str, anchor: Node | None) -> Step | None:
         """Return the step that rejected this site or failed at it, unless the site has been reopened since."""
         if not self._marks:
             return None
@@ -106,11 +125,11 @@ class History:
                 return marks[-1]
         return None
 
-    def record(self, decision: Decision, proposal: Proposal, applied: bool, check: Check) -> Step:
+    def record(self, decision: Decision, proposal: Proposal, applied: bool, check: Check, joined: bool = False) -> Step:
         """Carry out a decision."""
         if applied:
             self.model.apply(proposal.patch)
-        step = Step(len(self.steps) + 1, decision, proposal, applied, check, self.model.node_count)
+        step = Step(len(self.steps) + 1, decision, proposal, applied, check, self.model.node_count, joined)
         self.steps.append(step)
         self._mark(step, True)
         return step
@@ -150,6 +169,20 @@ class History:
             self.drop_to(count)
 
     @contextmanager
+    def replacing(self) -> Iterator[None]:
+        """Give the `with` block an empty history to fill. If it raises, bring the old one back."""
+        count = len(self.steps)
+        self.goto(0)
+        old, self.undone = self.undone, []
+        try:
+            yield
+        except BaseException:
+            self.drop_to(0)
+            self.undone = old
+            self.goto(count)
+            raise
+
+    @contextmanager
     def restoring_position(self) -> Iterator[None]:
         """Return, at the end of the `with` block, to the point of the history at which it began."""
         count = len(self.steps)
@@ -159,6 +192,14 @@ class History:
             self.goto(count)
 
     def _mark(self, step: Step, doing: bool) -> None:
+        if not doing:
+            self._protected.undone(step.number)
+        elif step.applied:
+            self._protected.applied(step.number, step.proposal.patch)
+        elif step.decision is Decision.REJECT:
+            self._protected.rejected(step.number, step.proposal)
+        elif step.decision is Decision.REOPEN and (rejection := self.mark(step.pass_name, step.proposal.anchor)):
+            self._protected.reopened(step.number, rejection.number)
         if step.decision is Decision.RETARGET:
             self._retargets += 1 if doing else -1
             self.model.touched.add(Model.EVERYTHING)

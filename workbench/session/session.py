@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import enum
+import gc
 import os
+import warnings
+import weakref
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from onnx import ModelProto
@@ -15,18 +19,25 @@ from workbench.check.verdict import Check
 from workbench.errors import WorkbenchError
 from workbench.graph.io.files import replacing
 from workbench.graph.io.load import ModelSource, load
-from workbench.graph.io.save import refuse_overwriting_weights, save, to_proto
+from workbench.graph.io.save import to_proto
 from workbench.graph.nodes import Node, Value
 from workbench.passes import catalogue
 from workbench.passes.catalogue import Passes
 from workbench.rules.blockers import Blocker
 from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Pass, Target
-from workbench.session.engine import Engine
+from workbench.rules.visit import Answer, Visitor
+from workbench.session.activations import activations, value_named
+from workbench.session.engine import EDIT, Engine
 from workbench.session.explain.explanation import Explanation, Site
+from workbench.session.extract import Extract, Piece, extract, nodes_of
 from workbench.session.history import Decision, Step
 from workbench.session.run import Run
 from workbench.session.stepper import NOTHING_TO_CHECK, CheckMode
+from workbench.session.trace.decisions import Recorded
+from workbench.session.trace.files import read_decisions
+from workbench.session.trace.journal import Content, Journal
+from workbench.session.trace.read import Trace
 from workbench.session.trace.write import save_trace
 from workbench.worker.client import Runtime
 from workbench.worker.process import TIME_LIMIT
@@ -34,6 +45,9 @@ from workbench.worker.process import TIME_LIMIT
 _Path = str | os.PathLike[str]
 _Choice = TypeVar("_Choice", bound=enum.StrEnum)
 _SITE = "one site of an explanation, such as `explain()[0]`"
+
+#: The session that has each journal open in this process.
+_journalled: weakref.WeakValueDictionary[Path, Session] = weakref.WeakValueDictionary()
 
 
 class _Next(enum.Enum):
@@ -59,7 +73,7 @@ def _require(given: object, kind: Any, what: str) -> None:
         raise WorkbenchError(f"Expected {what}, not {type(given).__name__}.")
 
 
-class Session:
+class Session(display.Drawable):
     """Steps through the optimisation of one model. As the last line of a notebook cell, it shows the widget.
 
     model: a path, an onnx.ModelProto, bytes or ONNX text. The caller's object is never changed.
@@ -74,6 +88,7 @@ class Session:
     skip: passes to leave out.
     custom_ops: paths of custom operator libraries for onnxruntime.
     time_limit: seconds that one job in onnxruntime may take.
+    journal: a file that gets each decision as it is made. If it exists, the session resumes where it ends.
     """
 
     def __init__(
@@ -91,6 +106,7 @@ class Session:
         freeze: bool | Sequence[str] = False,
         values: Mapping[str, Any] | None = None,
         skip: Passes | None = None,
+        journal: _Path | None = None,
     ) -> None:
         mode, first_target = _choice(CheckMode, check, "check"), _choice(Target, target, "target")
         chosen, runtime = catalogue.without(catalogue.resolve(passes), skip or ()), Runtime(custom_ops, time_limit)
@@ -100,10 +116,47 @@ class Session:
         loaded = load(model)
         self.name = path.name if (path := loaded.folder.model_path) else loaded.proto.graph.name or "model"
         self.nodes_before = loaded.node_count
-        engine = self._engine = Engine(loaded, runtime, read_feeds(feeds, loaded), chosen, first_target, mode)
-        for requested in engine.request(opset, shapes, freeze, values):
-            if proposal := engine.agenda.next([requested.name]):
-                engine.stepper.accept(proposal, whole=True)
+        engine = Engine(loaded, runtime, read_feeds(feeds, loaded), chosen, first_target, mode)
+        self._own_engine: Engine | None = engine
+        engine.request(opset, shapes, freeze, values)
+        if journal is None:
+            engine.make_requested()
+        else:
+            self._open_journal(journal)
+
+    def _open_journal(self, given: _Path) -> None:
+        engine = self._engine
+        try:
+            _require(given, str | os.PathLike, "a path for `journal`")
+            path = Journal.locate(given)
+            if earlier := _journalled.get(path):
+                Content(path).require_model(engine.model.fingerprint)
+                earlier._give_way()
+            engine.keep_journal(path)
+        except BaseException:
+            # A traceback keeps this session alive, which must not keep the journal locked.
+            engine.close()
+            raise
+        _journalled[path] = self
+
+    def _give_way(self) -> None:
+        """Close, and let go of the model. A notebook keeps the results of its cells, and with them this object."""
+        engine, self._own_engine = self._own_engine, None
+        if engine:
+            engine.stop()
+            with engine.lock:
+                engine.close()
+                engine.is_replaced = True
+            for observer in list(engine.observers):
+                observer()
+            del engine
+            gc.collect()
+
+    @property
+    def _engine(self) -> Engine:
+        if self._own_engine is None:
+            raise WorkbenchError("This session is closed: a newer one has resumed from its journal. Use that one.")
+        return self._own_engine
 
     # Looking
 
@@ -149,17 +202,115 @@ class Session:
         """Run the current model and the original, and compare their outputs."""
         return self._engine.check()
 
+    def activation(self, name: str) -> Any:
+        """Return the array that a value of the current model holds on the first feed. A node stands for its output."""
+        _require(name, str, "the name of a value")
+        with self._engine.lock:
+            return activations(self._engine, [value_named(self._engine, name)])[0]
+
+    def extract(self, piece: Piece) -> Extract:
+        """Cut out a site, a proposal's site or the named nodes, as a model that runs alone on its real inputs."""
+        with self._engine.lock:
+            return extract(self._engine, nodes_of(self._engine, piece))
+
+    def observe(self, callback: Callable[[Session], object]) -> Callable[[], None]:
+        """Call `callback(session)` after each decision, run, undo and redo. Return a function that ends this."""
+        _require(callback, Callable, "a function of the session")
+        listeners, session = self._engine.listeners, weakref.ref(self)
+
+        def listener() -> None:
+            if alive := session():
+                callback(alive)
+
+        listeners.append(listener)
+        return lambda: listeners.remove(listener) if listener in listeners else None
+
+    def widget(self) -> Any:
+        """Return the session's widget, an `ipywidgets.Widget` that can go into a layout of your own."""
+        return display.widget(self)
+
     # Deciding
 
-    def accept(self, proposal: Proposal | _Next | None = _Next.PROPOSAL, *, force: bool = False) -> Step:
-        """Apply and check a proposal, by default the next. A step that fails is rolled back, unless forced."""
+    def accept(
+        self, proposal: Proposal | _Next | None = _Next.PROPOSAL, *, force: bool = False, whole: bool = True
+    ) -> Step:
+        """Apply and check a proposal, by default the next. A step that fails is rolled back, unless forced.
+
+        With `whole=False`, only the changed nodes are checked, and not the whole model.
+        """
         with self._engine.deciding():
-            return self._engine.stepper.accept(self._chosen(proposal), whole=True, force=force)
+            return self._engine.stepper.accept(self._chosen(proposal), whole=whole, force=force)
 
     def reject(self, proposal: Proposal | _Next | None = _Next.PROPOSAL) -> Step:
-        """Reject a proposal, by default the next. Its site is not proposed again, whatever else is rewritten."""
+        """Reject a proposal, by default the next. From then on no pass makes its rewrite, alone or in a larger one."""
         with self._engine.deciding():
             return self._engine.history.record(Decision.REJECT, self._chosen(proposal), False, NOTHING_TO_CHECK)
+
+    def reject_all(self, only: Passes) -> list[Step]:
+        """Reject every pending proposal of these passes. One `undo` takes it all back."""
+        engine, steps = self._engine, list[Step]()
+        with engine.deciding():
+            names = self._own(only)
+            while proposal := engine.agenda.next(names):
+                steps.append(engine.history.record(Decision.REJECT, proposal, False, NOTHING_TO_CHECK, bool(steps)))
+        return steps
+
+    def edit(self, name: str, function: Callable[..., Answer], *, force: bool = False) -> Step:
+        """Make a one-off change at a node, as a checked step. `function(node)` answers as a `@visit` pass does."""
+        _require(name, str, "the name of a node")
+        _require(function, Callable, "a function of a node")
+        engine = self._engine
+        with engine.deciding():
+            owner, node = Visitor(function, (), False, EDIT), nodes_of(engine, name)[0]
+            finding = owner.look(node, engine.agenda.context)
+            if finding is None or finding.proposal is None:
+                why = " ".join(b.message for b in finding.blockers) if finding else "The function returned None."
+                raise WorkbenchError(f"The edit at {node.label!r} changed nothing. {why}")
+            engine.edits[finding.proposal] = owner
+            return engine.stepper.accept(finding.proposal, whole=True, force=force)
+
+    def follow(
+        self,
+        trace: _Path | Sequence[Recorded],
+        *,
+        until: Callable[[Proposal], bool] | None = None,
+        progress: bool = True,
+    ) -> list[Recorded]:
+        """Make the decisions of a trace or a journal, by pass and site name. Return those that found no site.
+
+        The model may be another export than the one that they were made on. Each step is made afresh, and checked.
+        `trace` may also be decisions that an earlier call returned. `until` and `progress` are as in `run`.
+        """
+        _require(trace, str | os.PathLike | list | tuple, "the path of a trace")
+        decisions = read_decisions(trace) if isinstance(trace, str | os.PathLike) else trace
+        for decision in decisions:
+            _require(decision, Recorded, "decisions that `follow` has returned")
+        with self._engine.changing():
+            follower = self._engine.follower(decisions)
+            self._engine.run((), until, False, progress, follower)
+            return follower.missed
+
+    def load_trace(self, path: _Path) -> None:
+        """Replace the history by that of a trace of this model, as `replay` would give it."""
+        trace, history = Trace(path), self._engine.history
+        with self._engine.deciding():
+            trace.require_model(history.model)
+            with history.replacing():
+                if trace.settings.unrelated_axes:
+                    history.model.separate_axes(trace.settings.unrelated_axes)
+                trace.play(history)
+
+    def start_over(self) -> None:
+        """Discard every decision, also in the journal, and make the steps that the options ask for again."""
+        with self._engine.deciding(), self._engine.history.replacing():
+            self._engine.make_requested()
+
+    def _own(self, only: Passes) -> set[str]:
+        own = self._engine.agenda.passes
+        chosen = catalogue.resolve(only, own)
+        if foreign := [owner.name for owner in chosen if owner not in own]:
+            raise WorkbenchError(f"This session has no pass {foreign[0]!r}. Add it to its `passes` first.")
+        return {owner.name for owner in chosen}
 
     def _chosen(self, proposal: Proposal | _Next | None) -> Proposal:
         found = self._engine.agenda.next() if proposal is _Next.PROPOSAL else proposal
@@ -180,6 +331,8 @@ class Session:
             if not history.steps:
                 return None
             history.goto(len(history.steps) - 1)
+            while history.steps and history.undone[-1].joined:
+                history.goto(len(history.steps) - 1)
             return history.undone[-1]
 
     def redo(self) -> Step | None:
@@ -189,12 +342,14 @@ class Session:
             if not history.undone:
                 return None
             history.goto(len(history.steps) + 1)
+            while history.undone and history.undone[-1].joined:
+                history.goto(len(history.steps) + 1)
             return history.steps[-1]
 
     def goto(self, count: int) -> None:
         """Undo or redo until the history has this many steps. 0 is the model as it was loaded."""
         with self._engine.changing():
-            last = len(self._engine.history.timeline)
+            last = len(self._engine.history.steps) + len(self._engine.history.undone)
             if count not in range(last + 1):
                 raise WorkbenchError(f"There is no step {count!r}: the history goes from 0 to {last}.")
             self._engine.history.goto(count)
@@ -206,19 +361,19 @@ class Session:
         until: Callable[[Proposal], bool] | None = None,
         stop_on_failure: bool = False,
         progress: bool = True,
+        keep_later: bool = False,
     ) -> Run:
         """Accept proposals until none is left, from all passes or from those in `only`.
 
         It stops before a proposal for which `until` is true. A long run shows a progress bar, and Ctrl-C ends it
-        between two steps.
+        between two steps. With `keep_later`, the rejections, waivers and edits among the undone steps are made again
+        where their sites come up.
         """
         _require(until, Callable | None, "a function of a proposal for `until`")
-        own = self._engine.agenda.passes
-        chosen = None if only is None else catalogue.resolve(only, own)
-        if foreign := [owner.name for owner in chosen or () if owner not in own]:
-            raise WorkbenchError(f"This session has no pass {foreign[0]!r}. Add it to its `passes` first.")
-        names = None if chosen is None else {owner.name for owner in chosen}
-        return self._engine.run(names, until, stop_on_failure, progress)
+        engine, names = self._engine, None if only is None else self._own(only)
+        with engine.changing():
+            kept = engine.own_later_decisions() if keep_later else []
+            return engine.run(names, until, stop_on_failure, progress, engine.follower(kept) if kept else None)
 
     # Asking why not
 
@@ -252,21 +407,25 @@ class Session:
     # Keeping
 
     def save(self, path: _Path) -> None:
-        """Save the model. An existing file is replaced only once the new one is completely written."""
+        """Save the model. An existing file is replaced only once the new one is completely written.
+
+        If the model includes a step that failed its check, a warning says so.
+        """
         with self._engine.lock:
-            refuse_overwriting_weights(self._engine.model, path)
-            save(self._engine.model, path)
+            self._engine.save(path)
+            if warning := self._engine.forced_warning:
+                warnings.warn(warning, stacklevel=2)
 
     def save_trace(self, path: _Path) -> None:
         """Write the decisions as JSON, for `replay`. Large tensors go to a file beside it."""
         with self._engine.lock:
-            refuse_overwriting_weights(self._engine.model, path)
+            self._engine.require_writable(path)
             save_trace(path, self._engine.history, self._engine.settings)
 
     def save_report(self, path: _Path) -> None:
         """Write one self-contained HTML file with the steps, their pictures and checks, and the blocked sites."""
         with self._engine.lock:
-            refuse_overwriting_weights(self._engine.model, path)
+            self._engine.require_writable(path)
             page = display.report(self)
         with replacing(path) as file:
             file.write(page.encode(errors="replace"))
@@ -282,11 +441,16 @@ class Session:
         self.close()
 
     def __repr__(self) -> str:
+        if self._own_engine is None:
+            return f"<Session {self.name}: replaced by a newer one>"
         steps = words.count(len(self.history), "step")
         return f"<Session {self.name}: {steps}, {self.nodes_before} → {self.node_count} nodes>"
 
     def _repr_mimebundle_(self, **_: Any) -> Any:
         return display.live(self)
+
+    def _ipython_display_(self) -> None:
+        display.show(self)
 
 
 def engine_of(session: Session) -> Engine:

@@ -33,6 +33,15 @@ class CheckMode(enum.StrEnum):
     OFF = "off"
 
 
+def since_forced(check: Check, forced: int) -> Check:
+    """Say in a model check's reason that it compared with the model after this forced step, unless the number is 0."""
+    if not forced or not check.runs:
+        return check
+    return replace(
+        check, reason=f"{check.reason}, compared with the model after forced step {forced}, not the original"
+    )
+
+
 class Stepper:
     def __init__(self, history: History, checker: Checker | None, mode: CheckMode) -> None:
         self.history, self.checker, self.mode = history, checker, mode
@@ -61,13 +70,14 @@ class Stepper:
             return history.record(Decision.ACCEPT, proposal, True, NOT_CHECKED)
         patch, region, model = proposal.patch, None, None
         if patch.is_global:
-            model = checker.global_step(patch, self.baseline()[1])
+            forced, against = self.baseline()
+            model = since_forced(checker.global_step(patch, against), forced)
         else:
             region = checker.region(patch, proposal.nodes + proposal.consulted)
         if region and whole and (force or region.verdict is not Verdict.FAIL):
-            against = self.baseline()[1]
+            forced, against = self.baseline()
             with history.model.trying(patch):
-                model = checker.whole(against, checker.questions([("the step", patch, region)]))
+                model = since_forced(checker.whole(against, checker.questions([("the step", patch, region)])), forced)
         check = combined(region, model)
         return history.record(Decision.ACCEPT, proposal, force or check.verdict is not Verdict.FAIL, check)
 
@@ -134,7 +144,7 @@ class Stepper:
                 history.goto((good + bad) // 2)
                 check = checker.whole(against, known)
                 if check.verdict is Verdict.FAIL:
-                    bad, failure = len(history.steps), check
+                    bad, failure = len(history.steps), since_forced(check, forced)
                 else:
                     good = len(history.steps)
         culprit = history.steps[bad - 1]
@@ -173,7 +183,7 @@ class Stepper:
         if self.checker is None:
             return NOT_CHECKED
         forced, against = self.baseline()
-        check = self.checker.whole(against, self.questions(forced))
+        check = since_forced(self.checker.whole(against, self.questions(forced)), forced)
         if check.verdict is Verdict.FAIL and self.bisect(first, check):
             return None
         if check.verdict is Verdict.PASS:

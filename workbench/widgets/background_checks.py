@@ -10,6 +10,7 @@ from workbench.check.regions.runner import Pending, settled
 from workbench.check.verdict import Check, Verdict
 from workbench.session.engine import Engine
 from workbench.session.history import Step
+from workbench.session.stepper import since_forced
 
 
 class ModelChecks:
@@ -51,7 +52,8 @@ class ModelChecks:
                 engine.history.goto(step.number)
                 try:
                     questions = engine.stepper.questions(step.number - 1)
-                    pending = engine.checker.start_whole(engine.stepper.baseline()[1], questions)
+                    forced, against = engine.stepper.baseline()
+                    pending = engine.checker.start_whole(against, questions).then(partial(since_forced, forced=forced))
                 except Exception as error:
                     pending = settled(Check(Verdict.UNCHECKED, str(error)))
         self._running = True
@@ -67,7 +69,7 @@ class ModelChecks:
     def _finish(self, step: Step, check: Check) -> None:
         self._running = False
         with self._engine.lock:
-            if checked := self._engine.add_model_check(step, check):
+            if self._engine.is_open and (checked := self._engine.add_model_check(step, check)):
                 self._scheduled.remove(step)
                 if check.verdict is Verdict.FAIL:
                     self._failed.append(checked)

@@ -4,24 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from workbench.graph.data.facts import COUNTING
 from workbench.graph.nodes import Node
+from workbench.graph.succession import heirs
 from workbench.session.history import Step
+
+#: Operators that only move data about.
+_MOVING = frozenset({"Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"})
+_ARITHMETIC = frozenset({"Add", "Div", "Mul", "Sub", "Sum"})
+
+
+def _importance(node: Node) -> tuple[bool, bool, int]:
+    """Sort the nodes that compute before those that move data or work out sizes, and plain arithmetic in between."""
+    is_about_sizes = all(value.raw_fact.element in COUNTING for value in node.results)
+    return node.op in _MOVING or is_about_sizes, node.op in _ARITHMETIC, node.id
 
 
 def ancestry(node: Node, steps: Sequence[Step]) -> tuple[list[Node], list[Step]]:
-    """Return the nodes of the loaded model that a node came from, and the steps that led from them to it."""
-    ancestors, makers = {node.id: node}, []
+    """Return the nodes of the loaded model that a node came from, and the steps that led from them to it.
+
+    The nodes that matter most come first. So does the step that made the node's operator; the others are in order.
+    """
+    ancestors, makers, first = {node.memo: node}, [], None
     for step in reversed(steps):
         patch = step.proposal.patch
-        if step.applied and (made := [new for new in patch.created if new.id in ancestors]):
-            makers.append(step)
-            origins = frozenset().union(*(new.origins for new in made))
+        if step.applied and (made := {new for new in patch.created if new.memo in ancestors}):
+            sources = [old for old, nodes in heirs(patch).items() if not made.isdisjoint(nodes)]
             for new in made:
-                del ancestors[new.id]
-            # A patch of the whole model bundles unrelated changes. Only the origins link a new node to its old ones.
-            taken = [old for old in patch.deleted if not patch.header or old.origins & origins]
-            ancestors |= {old.id: old for old in taken if old.op != "Constant"}
-    return sorted(ancestors.values(), key=lambda old: old.id), makers[::-1]
+                del ancestors[new.memo]
+            ancestors |= {old.memo: old for old in sources}
+            makers.append(step)
+            if first is None and all(old.op != node.op for old in sources):
+                first = step
+    return sorted(ancestors.values(), key=_importance), sorted(makers, key=lambda s: (s is not first, s.number))
 
 
 def successor(node: Node, steps: Sequence[Step]) -> Node | None:
@@ -30,9 +45,8 @@ def successor(node: Node, steps: Sequence[Step]) -> Node | None:
         return node
     for step in steps:
         patch = step.proposal.patch
-        if step.applied and any(old.id == node.id and old.origins & node.origins for old in patch.deleted):
-            made = [new for new in patch.created if new.op != "Constant"]
-            node = next((new for new in reversed(made) if new.origins & node.origins), made[-1] if made else node)
+        if step.applied and (old := next((old for old in patch.deleted if old.memo is node.memo), None)):
+            node = min(heirs(patch).get(old, ()), key=_importance, default=node)
     nodes = node.graph.model.nodes
     # After an undo, the id may belong to another node.
     candidates = [nodes[node.id], *nodes.values()] if node.id in nodes else nodes.values()

@@ -1,35 +1,38 @@
-"""Builds the MIME bundle by which Jupyter displays a session."""
+"""Displays a session in Jupyter, and as text in a terminal, where it must not load ipywidgets."""
 
 from __future__ import annotations
 
 import sys
 from typing import Any
 
+from workbench import display
 from workbench.errors import WorkbenchError
-from workbench.render.html.static import to_html
-from workbench.render.pictures import dot
-from workbench.session.session import Session, engine_of
+from workbench.session.session import Session
+from workbench.widgets.stills import still
 
 
-def _in_kernel() -> bool:
+def _widget(session: Session) -> Any:
+    """Return the session's widget, or None outside a kernel and for a session that has been replaced."""
     ipython = sys.modules.get("IPython")
-    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+    try:
+        return display.widget(session) if ipython and hasattr(ipython.get_ipython(), "kernel") else None
+    except WorkbenchError:
+        return None
+
+
+def show(session: Session) -> None:
+    from IPython.display import publish_display_data
+
+    if widget := _widget(session):
+        widget._ipython_display_()
+    else:
+        publish_display_data({"text/plain": repr(session)})
 
 
 def bundle(session: Session) -> dict[str, Any]:
-    """Return the widget, with static HTML for readers of the saved notebook and plain text for terminals."""
-    data: dict[str, Any] = {"text/plain": repr(session)}
-    if not _in_kernel():
-        return data
-    dot.warm_up()
-    from workbench.widgets.widget import Workbench
-
-    owners = (getattr(observer, "__self__", None) for observer in engine_of(session).observers)
-    widget = next((owner for owner in owners if isinstance(owner, Workbench)), None) or Workbench(session)
-    try:
-        data["text/html"] = str(to_html(session))
-    except WorkbenchError as error:
-        # Return the widget anyway: it shows the error too, and lets the user switch off a pass that raises.
-        data["text/plain"] += f"\n{error}"
+    """Return the widget and its still as one output, for callers that cannot show two. That still is never updated."""
+    widget = _widget(session)
+    if widget is None:
+        return {"text/plain": repr(session)}
     view = {"version_major": 2, "version_minor": 1, "model_id": widget.model_id}
-    return data | {"application/vnd.jupyter.widget-view+json": view}
+    return still(session, widget.still_id) | {"application/vnd.jupyter.widget-view+json": view}

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Generic, TypeVar
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from workbench.check.verdict import Check
-from workbench.graph.nodes import Graph, Node
+from workbench.graph.nodes import Graph, Node, Value
 from workbench.ort.latency import Latency
 from workbench.passes import catalogue
+from workbench.render.names import node_name
+from workbench.render.pictures.scopes import Scope, descend
 from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Pass
 from workbench.session.engine import Engine
@@ -18,8 +21,11 @@ from workbench.session.explain.explanation import Explanation, Site
 from workbench.session.explain.sites import examine
 from workbench.session.history import Step
 from workbench.session.session import Session, engine_of
+from workbench.session.trace.decisions import Recorded
 from workbench.widgets.background_checks import ModelChecks
 from workbench.widgets.lineage import successor
+from workbench.widgets.prompts import Prompt, Way
+from workbench.widgets.tasks import Tasks
 
 #: Seconds to spend counting pending sites in one go. Counting all at once would delay clicks on a large model.
 COUNTING_SLICE = 0.04
@@ -59,6 +65,43 @@ class Question:
 
 
 @dataclass(frozen=True)
+class Breakpoint:
+    #: "" for none, "failure", "pass:NAME", or "node:ID" for the node that was inspected when it was chosen.
+    key: str = ""
+    text: str = ""
+    origins: frozenset[int] = frozenset()
+
+    @classmethod
+    def of(cls, key: str, node: Node | None) -> Breakpoint:
+        if key.startswith("node"):
+            return cls(f"node:{node.id}", node_name(node, 30), node.origins) if node else cls()
+        return cls(key, key.removeprefix("pass:"))
+
+    def is_at(self, proposal: Proposal) -> bool:
+        touched = (*proposal.nodes, *proposal.patch.deleted) if self.origins else ()
+        return self.key == f"pass:{proposal.pass_name}" or any(self.origins & node.origins for node in touched)
+
+
+@dataclass(frozen=True)
+class Place:
+    """What the Graph panel shows: the innermost of `scopes`, or the neighbourhood of `centre`, which lies in it."""
+
+    #: None stands for the main graph.
+    body: Graph | None = None
+    scopes: tuple[Scope, ...] = ()
+    centre: Node | None = None
+
+
+class Listing(enum.Enum):
+    #: The values that enter and leave the open scope. For the whole model, they are its interface.
+    EDGE = enum.auto()
+
+
+#: What the Inspector shows. A proposal stands for its pass, and None for what suits the open tab.
+Inspected: TypeAlias = Node | Value | Proposal | Listing | None
+
+
+@dataclass(frozen=True)
 class Measured(Generic[T]):
     """A result together with the state of the model that it was measured on."""
 
@@ -70,39 +113,52 @@ class Measured(Generic[T]):
 class View:
     session: Session
     checks: ModelChecks
+    tasks: Tasks = field(default_factory=Tasks)
     tab: Tab = Tab.PROPOSAL
+    #: The tab from which Export takes its picture and its extract.
+    picture_tab: Tab = Tab.PROPOSAL
     side: SideTab = SideTab.QUEUE
     error: str = ""
     notice: str = ""
+    way_on: Way | None = None
+    #: The decisions that found no site when they were last followed.
+    missed: Sequence[Recorded] = ()
+    #: The question to show, and the one that was shown when the command at hand was given.
+    prompt: Prompt | None = None
+    asked: Prompt | None = None
+    breakpoint: Breakpoint = Breakpoint()
+    #: The proposals whose steps were taken back with Undo, and not by going to an earlier step.
+    taken_back: set[Proposal] = field(default_factory=set)
 
     pick: Pick | None = None
-    #: A past step to draw in place of the next proposal. It is drawn only while it is the latest step.
+    #: A past step to draw in place of the next proposal. It is drawn only while it is in the history.
     reviewed: Step | None = None
     #: The keys of the stubs that the user clicked to see more neighbours.
     opened: list[str] = field(default_factory=list)
-    inspected: Node | None = None
+    inspected: Inspected = None
     query: str = ""
 
-    #: The Graph panel shows the neighbourhood of `centre` if that is set. Otherwise it shows a scope of `body`, or of
-    #: the main graph if `body` is None.
-    centre: Node | None = None
-    body: Graph | None = None
-    scopes: list[str] = field(default_factory=list)
+    #: How many items each cut list shows, where the user has opened it.
+    limits: dict[str, int] = field(default_factory=dict)
+
+    place: Place = Place()
+    visited: deque[tuple[Place, Inspected]] = field(default_factory=lambda: deque(maxlen=200))
 
     question: Question = Question()
     #: The chosen group of sites, and the site in it.
     chosen: tuple[int, int] = (0, 0)
 
     arranging: bool = False
+    pass_filter: str = ""
     counting: bool = False
-    #: Files that may be overwritten without asking again, each with what is saved there: model, trace or report.
-    replaceable: dict[Path, str] = field(default_factory=dict)
 
     model_check: Measured[Check] | None = None
     latency: Measured[Latency] | None = None
     _order: list[Pass] = field(default_factory=list)
     _answer: tuple[object, Explanation] | None = None
     _remedied: dict[Site, Site] = field(default_factory=dict)
+    _memory: dict[str, tuple[object, Any]] = field(default_factory=dict)
+    _turns: tuple[object, int] = (None, 0)
 
     @property
     def engine(self) -> Engine:
@@ -121,19 +177,78 @@ class View:
         return self.engine.model.state, len(steps), steps and steps[-1].proposal
 
     @property
+    def turn(self) -> int:
+        """A number that grows whenever the history has changed."""
+        if self._turns[0] != self.history_key:
+            self._turns = self.history_key, self._turns[1] + 1
+        return self._turns[1]
+
+    def remembered(self, name: str, key: object, make: Callable[[], T]) -> T:
+        """Return what `make` gave for this name, and call it again only if the key has changed."""
+        if name not in self._memory or self._memory[name][0] != key:
+            self._memory[name] = key, make()
+        found: T = self._memory[name][1]
+        return found
+
+    def clear_messages(self) -> None:
+        self.error, self.notice, self.way_on, self.missed = "", "", None, ()
+        self.asked, self.prompt = self.prompt, None
+
+    def follow_history(self) -> None:
+        """After a change: stop showing a past step, close the stubs, and follow the shown nodes to their successors."""
+        self.reviewed, self.opened = None, []
+        self.place, self.inspected = self._current(self.place, self.inspected)
+
+    def _current(self, place: Place, subject: Inspected) -> tuple[Place, Inspected]:
+        steps, model = self.engine.history.steps, self.engine.model
+        if isinstance(subject, Node):
+            subject = successor(subject, steps)
+        body = place.body
+        while body and model.graphs.get(body.id) is not body:
+            # A step that rebuilds a node gives it new bodies, and one that inlines it leaves none.
+            owner = model.loaded.get(body.id[0])
+            heir = owner and successor(owner, steps)
+            body = heir.bodies[body.id[1]] if heir and body.id[1] < len(heir.bodies) else body.parent
+            place = replace(place, body=body, scopes=())
+        return replace(place, centre=place.centre and successor(place.centre, steps)), subject
+
+    def visit(self, place: Place, subject: Inspected) -> None:
+        """Show a place and a subject, and remember those before for Back."""
+        if (place, subject) != (self.place, self.inspected):
+            self.visited.append((self.place, self.inspected))
+        self.place, self.inspected = place, subject
+
+    def go_back(self) -> None:
+        if self.visited:
+            place, self.inspected = self._current(*self.visited.pop())
+            self.tab = self.tab if place == self.place else Tab.GRAPH
+            self.place, self.query, self.opened = place, "", []
+
+    @property
+    def inspected_node(self) -> Node | None:
+        return self.inspected if isinstance(self.inspected, Node) else None
+
+    @property
+    def scope(self) -> Scope:
+        """The open scope of the Graph panel, with the nodes that it has now."""
+        model, place = self.engine.model, self.place
+        key = (model.state, place.body, place.scopes)
+        return self.remembered("scope", key, lambda: descend(place.body or model.main, place.scopes))
+
+    @property
     def latest(self) -> Step | None:
         steps = self.engine.history.steps
         return steps[-1] if steps else None
 
     @property
     def step_shown(self) -> Step | None:
-        latest, reviewed = self.latest, self.reviewed
-        same = latest and reviewed and (latest.number, latest.proposal) == (reviewed.number, reviewed.proposal)
-        return latest if same else None
+        reviewed = self.reviewed
+        steps = self.engine.history.steps[reviewed.number - 1 : reviewed.number] if reviewed else []
+        return next((step for step in steps if reviewed and step.proposal is reviewed.proposal), None)
 
     @property
     def proposal(self) -> Proposal | None:
-        """The proposal that Accept and Reject act on."""
+        """The next proposal, which is the picked one while that is pending."""
         session, pick = self.session, self.pick
         owner = pick and next((p for p in self.engine.agenda.passes if p.name == pick.pass_name), None)
         if pick and owner and pick.anchor in self.engine.model.nodes:
@@ -159,11 +274,14 @@ class View:
         on = list(self.session.passes)
         names = {owner.name for owner in on}
         known: dict[str, Pass] = {}
-        for owner in (*self._order, *on, *catalogue.PASSES):
+        for owner in (*self._order, *self.engine.first_passes, *on, *catalogue.PASSES):
             known.setdefault(owner.name, owner)
         turns = iter(on)
         self._order = [next(turns) if name in names else owner for name, owner in known.items()]
         return self._order
+
+    def forget_order(self) -> None:
+        self._order = []
 
     @property
     def explanation(self) -> Explanation:

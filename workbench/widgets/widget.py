@@ -2,30 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
-import time
-from collections.abc import Callable
-from functools import partial
+import gc
+import threading
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import anywidget
 import traitlets
+from IPython.core.getipython import get_ipython
+from IPython.display import display
 
-from workbench.errors import WorkbenchError
-from workbench.render.markup import Markup, asset
+from workbench.render.markup import asset
+from workbench.render.pictures import dot
 from workbench.session.session import Session, engine_of
-from workbench.widgets.actions import Actions
-from workbench.widgets.background_checks import ModelChecks
-from workbench.widgets.jobs import Jobs
-from workbench.widgets.panels import frame, toolbar
-from workbench.widgets.panels.controls import alert, error_text
-from workbench.widgets.view import COUNTING_SLICE, View
+from workbench.widgets.desk import Desk
+from workbench.widgets.stills import still, way_back
+from workbench.widgets.tasks import stop_on_interrupt
 
-#: Seconds between two updates of the Queue while pending sites are being counted.
-_RECOUNT = 1.0
-#: The time limit, in seconds, for the model run that captures activations before the first click.
-_WARM_UP = 2.0
+_REPLACED = "A newer session has resumed from this one's journal. Go on in its widget, or run this cell again."
 
 
 def _read_assets(*names: str) -> str:
@@ -34,113 +29,90 @@ def _read_assets(*names: str) -> str:
 
 class Workbench(anywidget.AnyWidget):
     # anywidget takes one module, and joining the files needs no build step.
-    _esm = _read_assets("morph.js", "viewport.js", "commands.js", "widget.js")
+    _esm = _read_assets("morph.js", "viewport.js", "commands.js", "connection.js", "widget.js")
     _css = "\n".join(
         [*map(asset, ("colours.css", "picture.css", "page.css")), _read_assets("controls.css", "frame.css")]
     )
 
     head = traitlets.Unicode().tag(sync=True)
     status = traitlets.Unicode().tag(sync=True)
+    task = traitlets.Unicode().tag(sync=True)
     stage = traitlets.Unicode().tag(sync=True)
     side = traitlets.Unicode().tag(sync=True)
+    #: Identifies the site on screen. The browser sends it along with each command.
+    shown = traitlets.Unicode().tag(sync=True)
     #: The id of the latest finished command. The browser shows itself as busy until its own id arrives here.
     served = traitlets.Unicode().tag(sync=True)
+    #: Why the widget takes no more commands, and what to do should the kernel be lost.
+    ended = traitlets.Unicode().tag(sync=True)
+    way_back = traitlets.Unicode().tag(sync=True)
+    #: The id of the outputs that hold the widget's still.
+    still_id = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, session: Session) -> None:
-        self._engine = engine_of(session)
-        self._jobs = Jobs(self._when_idle)
-        self._warm = False
-        self._view = View(session, ModelChecks(self._engine, lambda job: self._jobs.post(partial(self._do, job))))
-        self._actions = Actions(self._view, self._show_progress)
-        super().__init__(layout={"width": "100%"}, **self._main_parts())
+        dot.warm_up()
+        #: None once the session has been replaced. ipywidgets keeps every widget, which must not keep the model.
+        self._desk: Desk | None = Desk(session, self._publish, self._update_still)
+        self._still: dict[str, Any] | None = None
+        self._still_of: object = None
+        super().__init__(layout={"width": "100%"}, way_back=way_back(session), **self._desk.main_parts())
+        self.still_id = f"wb-still-{self.model_id}"
         self.on_msg(self._receive)
-        self._engine.observers.append(self._session_changed)
-        self._jobs.post(self._refresh)
+        engine_of(session).observers.append(self._session_changed)
+        if kernel := getattr(get_ipython(), "kernel", None):
+            stop_on_interrupt(kernel)
+        self._desk.start()
 
-    def _when_idle(self) -> None:
-        self._view.checks.start_next()
-        if not self._warm and self._engine.checker and self._engine.is_open:
-            # The first check needs the activations, so capture them before the first click.
-            self._warm = True
-            with self._engine.lock, contextlib.suppress(WorkbenchError):
-                self._engine.checker.warm_up(_WARM_UP)
+    @classmethod
+    def of(cls, session: Session) -> Workbench:
+        """Return the session's one widget, which any number of outputs may show."""
+        owners = (getattr(observer, "__self__", None) for observer in engine_of(session).observers)
+        return next((owner for owner in owners if isinstance(owner, cls)), None) or cls(session)
 
     def close(self) -> None:
-        with contextlib.suppress(AttributeError, ValueError):
-            self._engine.observers.remove(self._session_changed)
+        desk, self._desk = getattr(self, "_desk", None), None
+        if desk and not self.ended:
+            desk.forget(self._session_changed)
         super().close()
 
     def _session_changed(self) -> None:
-        if not self._jobs.is_current:
-            self._view.error = self._view.notice = ""
-            self._view.pick = None
-            self._jobs.post(self._refresh)
+        if self._desk and self._desk.is_replaced:
+            self._desk.view.tasks.stop()
+            self._desk, self._still_of, self.ended = None, None, _REPLACED
+            # The desk's thread may hold the model for a moment longer.
+            sweep = threading.Timer(2, gc.collect)
+            sweep.daemon = True
+            sweep.start()
+        elif self._desk:
+            self._desk.session_changed()
 
     def _receive(self, _: object, message: dict[str, Any], buffers: object) -> None:
-        name = str(message.get("do"))
-        if name == "stop":
-            self._engine.stop()
-        else:
-            command = partial(self._command, name, message.get("args", []))
-            self._jobs.post(partial(self._do, command, str(message.get("ticket", ""))))
+        if message.get("do") == "ping":
+            self.send({"pong": True})
+        elif self._desk:
+            self._desk.receive(message)
 
-    def _command(self, name: str, arguments: list[Any]) -> None:
-        self._view.error = self._view.notice = ""
-        if name.startswith("_") or not hasattr(self._actions, name):
-            raise WorkbenchError(f"The widget has no command {name!r}.")
-        getattr(self._actions, name)(*arguments)
-
-    def _do(self, job: Callable[[], None], ticket: str | None = None) -> None:
-        try:
-            with self._engine.lock:
-                job()
-        except Exception as error:
-            # An exception on this thread would be invisible, so show it in the widget.
-            self._view.error = error_text(error)
-        self._refresh(ticket)
-
-    def _panel(self, render: Callable[[View], Markup]) -> str:
-        try:
-            with self._engine.lock:
-                return str(render(self._view))
-        except Exception as error:
-            return str(alert(error_text(error)))
-
-    def _main_parts(self) -> dict[str, str]:
-        parts = {"head": toolbar.head, "status": toolbar.status, "stage": frame.stage}
-        return {name: self._panel(render) for name, render in parts.items()}
-
-    def _refresh(self, ticket: str | None = None) -> None:
-        """Render the widget again. The picture is sent first, because the Queue must revisit every changed site."""
+    def _publish(self, parts: Mapping[str, str]) -> None:
         with self.hold_sync():
-            for name, markup in self._main_parts().items():
-                setattr(self, name, markup)
-        with self.hold_sync():
-            if not self._jobs.waiting:
-                self.side = self._panel(frame.side)
-            if ticket is not None:
-                self.served = ticket
-        if self._view.counting and not self._jobs.waiting:
-            # Counting may take long, and must not hold back a step's verdict.
-            self._view.checks.start_next()
-            self._jobs.post(self._keep_counting)
+            for name, text in parts.items():
+                setattr(self, name, str(text))
 
-    def _keep_counting(self) -> None:
-        """Go on counting pending sites for a while, unless there is something else to do."""
-        until = time.monotonic() + _RECOUNT
-        done = False
-        # If a pass raises, the Queue panel reports it.
-        with contextlib.suppress(WorkbenchError):
-            while not done and time.monotonic() < until:
-                # Pause, so that a notebook cell that is waiting for the lock can get it.
-                time.sleep(0.002)
-                if self._jobs.waiting:
-                    return
-                with self._engine.lock:
-                    done = not self._engine.is_open or self._engine.agenda.advance(COUNTING_SLICE)
-        self._view.counting = False
-        if self._engine.is_open:
-            self._refresh()
+    # The still
 
-    def _show_progress(self, share: float, text: str) -> None:
-        self.status = str(toolbar.progress(share, text))
+    def _ipython_display_(self) -> None:
+        view = {"version_major": 2, "version_minor": 1, "model_id": self.model_id}
+        text = repr(self._desk.view.session) if self._desk else _REPLACED
+        display({"text/plain": text, "application/vnd.jupyter.widget-view+json": view}, raw=True)
+        if self._desk:
+            self._still = still(self._desk.view.session, self.still_id)
+            display(self._still, raw=True, display_id=self.still_id, metadata={"workbench": self.still_id})
+
+    def _update_still(self) -> None:
+        desk = self._desk
+        if desk and self._still and self._still_of != (key := desk.progress_key) and key is not None:
+            self._still_of, current = key, still(desk.view.session, self.still_id)
+            if current != self._still:
+                self._still, metadata = current, {"workbench": self.still_id}
+                display(current, raw=True, display_id=self.still_id, metadata=metadata, update=True)
+                # After the page is reloaded, Jupyter no longer knows which output that id belongs to.
+                self.send({"still": current})

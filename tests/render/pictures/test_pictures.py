@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import sys
 from xml.etree import ElementTree
@@ -11,11 +12,12 @@ from tests.widgets import models
 from workbench.graph.io.load import load
 from workbench.render.pictures import dot
 from workbench.render.pictures.layout import lay_out, to_dot
-from workbench.render.pictures.overview import overview, parts, whole
+from workbench.render.pictures.overview import overview
 from workbench.render.pictures.patterns import site_scenes
 from workbench.render.pictures.proposals import proposal_scenes
 from workbench.render.pictures.records import nodes_svg, proposal_svgs, site_svg
 from workbench.render.pictures.scene import MAX_BOXES, Mark
+from workbench.render.pictures.scopes import parts, whole
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -116,3 +118,20 @@ def test_dot_on_the_path_is_used_unless_it_is_broken(works, tmp_path, monkeypatc
     dot.run_dot.cache_clear()
     assert lay_out(scene).frames.keys() == {box.key for box in scene.boxes}
     assert (tmp_path / "dot.ran").exists()
+
+
+def test_many_nodes_between_the_named_scopes_do_not_hide_them():
+    model = models.chain(400)
+    for index, node in enumerate(model.graph.node):
+        node.name = f"/{('enc', 'dp', '', 'dec')[index // 100]}/Sum_{index}".replace("//", "/")
+    assert [part.name for part in parts(whole(load(model).main))] == ["enc", "dp", "after dp", "dec"]
+
+
+def test_the_main_output_has_its_own_box_among_many():
+    inputs, outputs = (", ".join(f"float[2] {stem}.{n}.key" for n in range(30)) for stem in ("past", "present"))
+    body = " ".join(f"present.{n}.key = Add(past.{n}.key, x)" for n in range(30))
+    quoted = re.sub(r"\w+\.\d+\.key", r'"\g<0>"', f"g (float[2] x, {inputs}) => (float[2] logits, {outputs}) {{ {body}")
+    scene = overview(whole(load(models.model(quoted + " logits = Neg(x) }")).main), {})
+    ends = [(box.title, box.name) for box in scene.boxes if box.form == "value"]
+    assert ends == [("x", "input"), ("past.…", "30 values"), ("logits", "output"), ("present.…", "30 values")]
+    assert any(link.target.endswith("logits:output") for link in scene.links)

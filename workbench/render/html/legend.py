@@ -8,7 +8,7 @@ from workbench.render.pictures.scene import Mark
 
 def legend(*marks: Mark) -> Markup:
     keys = (tag("span", tag(f"i.wb-{mark}", mark.sign), mark) for mark in marks)
-    return tag("div.wb-legend", keys, tag("span", tag("i.wb-cut", "+2"), "more neighbours"))
+    return tag("div.wb-legend", keys, tag("span", tag("i.wb-cut", "+2"), "more"))
 
 
 def change_legend() -> Markup:

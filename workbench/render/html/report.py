@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from workbench.render.html.legend import change_legend, legend
 from workbench.render.html.plots import error_plot, node_plot, operator_table
 from workbench.render.html.site_details import site_details
-from workbench.render.html.verdicts import check_section, step_pill, step_sections
+from workbench.render.html.verdicts import baseline_of, check_section, step_pill, step_sections
 from workbench.render.markup import Child, Markup, asset, grid, join, prose, tag
 from workbench.render.pictures.records import proposal_svgs, site_svg
 from workbench.render.pictures.scene import Mark
@@ -66,7 +66,8 @@ def _step_pages(engine: Engine) -> list[tuple[Markup, Markup]]:
                     tag("h2", f"Step {first.number}, {first.outcome}: {first.pass_name}"),
                     tag("p", prose(docs.get(first.pass_name, "")), " ", tag("b", first.proposal.summary)),
                     pictures,
-                    first.decision is Decision.ACCEPT and step_sections(first),
+                    first.decision is Decision.ACCEPT
+                    and step_sections(first, baseline_of(first, engine.history.steps)),
                     bool(steps[1:]) and [tag("h4", f"{len(steps):,} steps like this one"), rows],
                     len(steps) > _LISTED and tag("p.wb-faint", f"and {len(steps) - _LISTED:,} more"),
                 )
@@ -102,6 +103,7 @@ def to_report(session: Session) -> str:
             "summary",
             tag("b.wb-grow", "Summary"),
             tag("h2", sizes),
+            engine.forced_warning and tag("p", tag("b", engine.forced_warning)),
             check_section("The model against the original", session.check()),
             tag("div.wb-plots", node_plot(session.nodes_before, steps, len(steps)), error_plot(steps, len(steps))),
             operator_table(engine.model),

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from workbench.check.verdict import Check, Difference, Verdict
-from workbench.render.labels import clip, short_name
+from workbench.render.labels import clip
 from workbench.render.markup import Child, Markup, grid, join, tag
+from workbench.render.names import among
 from workbench.session.history import Decision, Step
 
 _SIGNS = {"pass": "✓", "fail": "✕", "unchecked": "?", "checking": "…"}
-_ROWS = 24
+_ROWS = 12
 
 
 def pill(word: str) -> Markup:
@@ -22,7 +24,9 @@ def pill(word: str) -> Markup:
 
 
 def step_pill(step: Step) -> Markup:
-    return pill(step.check.verdict if step.decision is Decision.ACCEPT else step.outcome)
+    if step.decision is not Decision.ACCEPT:
+        return pill(step.outcome)
+    return join(step.waived and pill("waived"), pill(step.check.verdict))
 
 
 def _meter(output: Difference) -> Markup:
@@ -33,22 +37,49 @@ def _meter(output: Difference) -> Markup:
     return tag("div.wb-meter", bar, title="The error on a logarithmic scale. The line marks the tolerance.")
 
 
-def _output(output: Difference) -> list[Child]:
-    name = tag("code", short_name(output.name, 36), title=output.name)
+def _output(output: Difference, siblings: Sequence[str]) -> list[Child]:
+    name = tag("code", among(output.name, siblings, 36), title=output.name)
     if output.random or output.mismatch:
         return [name, "differs from run to run" if output.random else output.mismatch, "", ""]
     return [name, f"{output.error:.2g}", f"{output.tolerance:.2g}", _meter(output)]
 
 
-def _input(name: str, data: Any) -> list[Child]:
+def _table(head: Sequence[str], rows: Sequence[list[Child]]) -> Child:
+    rest = rows[_ROWS:]
+    more = bool(rest) and tag("details", tag("summary", f"and {len(rest):,} more"), grid((), rest))
+    return bool(rows) and [grid(head, rows[:_ROWS]), more]
+
+
+def _element(data: Any, index: Sequence[int]) -> Markup:
+    place = f"[{', '.join(str(int(i)) for i in index)}] = " if len(index) else ""
+    return tag("div", tag("code", place, tag("b", clip(_number(data[tuple(index)]), 40))))
+
+
+def _aligned(data: Any, worst: Difference | None) -> Child:
+    """Show the element that broadcasting puts at the position of the worst one, if the input has that position."""
+    if worst is None or data.ndim > len(worst.index):
+        return None
+    index = [0 if length == 1 else i for i, length in zip(worst.index[len(worst.index) - data.ndim :], data.shape)]
+    return all(i < length for i, length in zip(index, data.shape)) and _element(data, index)
+
+
+def _extremes(data: Any) -> Child:
+    """Show the first element that is not finite, the smallest and the largest, or for other types the first."""
+    places = [0]
+    if data.dtype.kind in "biuf":
+        finite = np.isfinite(data)
+        places = [int(np.argmin(finite))] if not finite.all() else []
+        if finite.any():
+            ordinary = np.ma.masked_array(data, ~finite)
+            places += [int(ordinary.argmin()), int(ordinary.argmax())]
+    return [_element(data, [*map(int, np.unravel_index(place, data.shape))]) for place in dict.fromkeys(places)]
+
+
+def _input(name: str, data: Any, worst: Difference | None) -> list[Child]:
     if not isinstance(data, np.ndarray):
-        return [tag("code", name), type(data).__name__, tag("code", clip(str(data), 120))]
-    first = ", ".join(f"{x:.4g}" if isinstance(x, float) else clip(str(x), 20) for x in data.ravel()[:8].tolist())
-    return [
-        tag("code", name),
-        f"{data.dtype}{list(data.shape)}".replace(" ", ""),
-        tag("code", first, ", …" if data.size > 8 else ""),
-    ]
+        return [tag("code", name), type(data).__name__, "", tag("code", clip(str(data), 120))]
+    kind = f"{data.dtype}{list(data.shape)}".replace(" ", "")
+    return [tag("code", name), kind, *([_aligned(data, worst), _extremes(data)] if data.size else ["", "empty"])]
 
 
 def _failure(check: Check) -> Markup:
@@ -60,8 +91,8 @@ def _failure(check: Check) -> Markup:
         [tag("b", "Worst element "), tag("code", f"{worst.name}{list(worst.index)}"), " was "],
         [tag("code", _number(worst.expected)), " and became ", tag("code", _number(worst.found)), "."],
     )
-    rows = [_input(name, data) for name, data in list((check.counterexample or {}).items())[:_ROWS]]
-    return join(element, bool(rows) and grid(("Counterexample", "Type", "First elements"), rows))
+    rows = [_input(name, data, worst) for name, data in (check.counterexample or {}).items()]
+    return join(element, _table(("Counterexample", "Type", "At that position", "Extremes"), rows))
 
 
 def _number(value: Any) -> str:
@@ -69,18 +100,29 @@ def _number(value: Any) -> str:
 
 
 def check_section(title: str, check: Check) -> Markup:
-    outputs = sorted(check.outputs, key=lambda output: -output.severity)[:_ROWS]
+    names = [output.name for output in check.outputs]
+    rows = [_output(output, names) for output in sorted(check.outputs, key=lambda output: -output.severity)]
     return tag(
         "section.wb-check",
         tag("h4", title, pill(check.verdict)),
         tag("p.wb-faint" if check.verdict is Verdict.PASS else "p", check.reason),
-        bool(outputs) and grid(("Output", "Error", "Tolerance", ""), map(_output, outputs)),
+        _table(("Output", "Error", "Tolerance", ""), rows),
         check.verdict is Verdict.FAIL and _failure(check),
     )
 
 
-def step_sections(step: Step) -> Markup:
+def baseline_of(step: Step, steps: Sequence[Step]) -> str:
+    """Name the model that a step's model check compares with: the original, unless an earlier step was forced."""
+    forced = next((other for other in reversed(steps[: step.number - 1]) if other.forced), None)
+    return f"the model after forced step {forced.number}" if forced else "the original"
+
+
+def step_sections(step: Step, baseline: str) -> Markup:
+    """`baseline` names the model that the step's model check compared with."""
     check = step.check
-    parts = [("The changed nodes", check.region), ("The whole model", check.model)]
+    parts = [
+        ("The changed nodes, against those before", check.region),
+        (f"The whole model, against {baseline}", check.model),
+    ]
     sections = [check_section(title, part) for title, part in parts if part] or [check_section("The step", check)]
     return join((tag("p", tag("b", "Waived: "), blocker.message) for blocker in step.proposal.waived), sections)

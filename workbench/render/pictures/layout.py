@@ -88,7 +88,7 @@ def to_dot(scene: Scene) -> str:
     for number, (width, height) in enumerate(map(_size, scene.boxes)):
         lines.append(f"{number} [width={width / _POINTS:.3f}, height={height / _POINTS:.3f}]")
     for link in scene.links:
-        room = f'fixedsize="true" width="{small_width(link.label) * 0.9 + 10:.0f}" height="12"'
+        room = f'fixedsize="true" width="{small_width(link.label) + 8:.0f}" height="12"'
         label = f' [label=<<table border="0" cellpadding="0" {room}><tr><td></td></tr></table>>]'
         lines.append(f"{index[link.source]} -> {index[link.target]}{label if link.label else ''}")
     # Boxes without edges would make one long row.

@@ -13,7 +13,11 @@ from workbench.graph.data.facts import Fact, constant_fact
 from workbench.graph.data.tensors import Tensor
 from workbench.graph.nodes import Initializer, Node, Value
 from workbench.render.labels import attribute_text, clip, input_name, literal, short_name, short_type
+from workbench.render.pictures.keys import node_key as node_key
+from workbench.render.pictures.keys import value_key
 from workbench.render.pictures.scene import MAX_BOXES, Box, Form, Link, Mark, Scene
+from workbench.render.pictures.scopes import size
+from workbench.words import count
 
 #: How many marked nodes are drawn, how many neighbours of each, and how many lines a box has.
 MAX_MARKED = 100
@@ -74,10 +78,6 @@ class Wiring:
         return list(dict.fromkeys(reader for value in node.results for reader in self.readers(value)))
 
 
-def node_key(node: Node) -> str:
-    return f"node:{node.id}"
-
-
 def node_lines(node: Node, wiring: Wiring, boxed: Collection[Value] = ()) -> tuple[str, ...]:
     """Return the lines of text in a node's box: its bodies, constants and attributes."""
     lines = []
@@ -85,7 +85,8 @@ def node_lines(node: Node, wiring: Wiring, boxed: Collection[Value] = ()) -> tup
         if value is not None and value not in boxed and (tensor := wiring.stored(value)) is not None:
             lines.append(f"{input_name(node, index)} = {literal(tensor)}")
     lines += [f"{name} = {attribute_text(node, name)}" for name in node.attributes]
-    lines = [f"▸ {name}: {len(body.nodes)} nodes" for name, body in zip(node.body_names, node.bodies)] + lines
+    bodies = zip(node.body_names, node.bodies)
+    lines = [f"▸ {name}: {count(size(body.nodes.values()), 'node')}" for name, body in bodies] + lines
     if len(lines) > _LINES:
         lines[_LINES - 1 :] = [f"and {len(lines) - _LINES + 1} more"]
     return tuple(clip(line, 32) for line in lines)
@@ -100,8 +101,8 @@ def node_box(node: Node, mark: Mark, lines: tuple[str, ...], badge: str = "", cu
     return Box(node_key(node), title, name, lines, mark, Form.NODE, tooltip, badge, *cut)
 
 
-def value_box(key: str, value: Value, role: str, mark: Mark = Mark.CONTEXT, lines: tuple[str, ...] = ()) -> Box:
-    return Box(key, short_name(value.name), role, lines, mark, Form.VALUE, clip(value.name, 400))
+def value_box(value: Value, role: str, mark: Mark = Mark.CONTEXT, lines: tuple[str, ...] = ()) -> Box:
+    return Box(value_key(value, role), short_name(value.name, 26), role, lines, mark, Form.VALUE, clip(value.name, 400))
 
 
 def neighbourhood(
@@ -154,14 +155,14 @@ def _scene(
         label = "" if value in labelled else short_type(wiring.fact(value))
         labelled.add(value)
         tooltip = clip(f"{value.name}: {wiring.fact(value)}", 400)
-        links.setdefault((sources[value], target), Link(sources[value], target, label, tooltip))
+        links.setdefault((sources[value], target), Link(sources[value], target, label, tooltip, value_key(value)))
 
     def terminal(value: Value, role: str, mark: Mark = Mark.CONTEXT, lines: tuple[str, ...] = ()) -> str | None:
         if len(boxes) + len(drawn) >= MAX_BOXES:
             return None
-        key = f"value:{len(boxes)}"
-        boxes[key] = value_box(key, value, role, mark, lines)
-        return key
+        box = value_box(value, role, mark, lines)
+        boxes[box.key] = box
+        return box.key
 
     for value, mark in constants.items():
         tensor = wiring.stored(value)

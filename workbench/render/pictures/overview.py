@@ -1,137 +1,103 @@
-"""Builds the scene of a whole graph in a few boxes, by grouping nodes by name scope, or else by position."""
+"""Builds the scene of one scope of a graph: a box for each of its parts, and for the values at its edge."""
 
 from __future__ import annotations
 
-import ast
-import math
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from workbench.graph.nodes import Graph, Node, Value
-from workbench.render.labels import clip, short_name, short_type
-from workbench.render.pictures.neighbourhood import Wiring, node_box, node_key, node_lines, value_box
+from workbench.graph.nodes import Node, Value
+from workbench.render.labels import clip, short_type
+from workbench.render.names import among
+from workbench.render.pictures.keys import EDGE, scope_key, value_key
+from workbench.render.pictures.neighbourhood import Wiring, node_box, node_lines, value_box
 from workbench.render.pictures.scene import Box, Form, Link, Mark, Scene
+from workbench.render.pictures.scopes import Scope, parts, size
+from workbench.words import count
 
-#: A scope of up to _UNFOLDED nodes is drawn node by node. Above _MAX_PARTS boxes, consecutive ones are grouped.
-_UNFOLDED, _MAX_PARTS, _MAX_TERMINALS, _MAX_LINKS = 30, 60, 16, 240
-#: Scopes deeper than this open only on request.
-_DEEPEST = 4
-_MAX_FAN = 6
-
-
-@dataclass(frozen=True)
-class Scope:
-    name: str
-    nodes: Sequence[Node]
-    #: How many leading levels of the nodes' scope paths the enclosing scopes account for.
-    depth: int = 0
+#: The most boxes for the values on one side of a scope, links in all, and links from one box.
+_MAX_TERMINALS, _MAX_LINKS, _MAX_FAN = 5, 400, 4
 
 
-def _path(node: Node) -> list[str]:
-    """Return the scopes around a node, from the metadata of torch's dynamo exporter or else from its name."""
-    for entry in node.proto.metadata_props:
-        if entry.key == "pkg.torch.onnx.name_scopes" and len(entry.value) < 2000:
-            try:
-                return [str(part) for part in ast.literal_eval(entry.value)[:-1] if part]
-            except (SyntaxError, ValueError, TypeError, KeyError, RecursionError):
-                break
-    return [part for part in node.proto.name.split("/")[:-1] if part]
-
-
-def whole(graph: Graph) -> Scope:
-    return Scope("", [node for node in graph.ordered() if node.op != "Constant"])
-
-
-def parts(scope: Scope) -> list[Scope]:
-    """Split a scope into the parts that are drawn when it is opened. A part of one node is drawn as that node."""
-    if len(scope.nodes) <= _UNFOLDED:
-        return [Scope("", [node]) for node in scope.nodes]
-    paths, depth = [_path(node) for node in scope.nodes], scope.depth
-    while all(len(path) > depth and path[depth] == paths[0][depth] for path in paths):
-        depth += 1
-    groups: dict[str | int, list[Node]] = {}
-    for node, path in zip(scope.nodes, paths):
-        groups.setdefault(path[depth] if len(path) > depth else node.id, []).append(node)
-    found = [Scope(key if isinstance(key, str) else "", nodes, depth + 1) for key, nodes in groups.items()]
-    if len(found) > _MAX_PARTS:
-        length = max(math.ceil(len(found) / _UNFOLDED), 12)
-        runs = (found[start : start + length] for start in range(0, len(found), length))
-        return [
-            Scope(f"{number}: from {_name(run[0])}", [node for part in run for node in part.nodes], depth)
-            for number, run in enumerate(runs, 1)
-        ]
-    # Open a scope that holds nearly all the nodes, such as "encoder", or the picture would be a single box.
-    largest = max(found, key=lambda part: len(part.nodes))
-    inner = parts(largest) if depth < _DEEPEST and len(largest.nodes) > 0.8 * len(scope.nodes) else [largest]
-    if len(found) + len(inner) > _MAX_PARTS or inner[0] is largest:
-        return found
-    opened = [replace(part, name=part.name and f"{largest.name}/{part.name}") for part in inner]
-    return [part for part in found if part is not largest] + opened
-
-
-def _name(scope: Scope) -> str:
-    return short_name(scope.name or scope.nodes[0].label, 18)
-
-
-def descend(graph: Graph, names: Sequence[str]) -> list[Scope]:
-    """Follow a path of scope names down from the whole graph, and return the scopes that still exist."""
-    trail = [whole(graph)]
-    for name in names:
-        inner = next((part for part in parts(trail[-1]) if part.name == name and part.nodes[1:]), None)
-        if inner is None:
-            break
-        trail.append(inner)
-    return trail
-
-
-def overview(scope: Scope, pending: Mapping[int, int]) -> Scene:
-    """Build the scene of one scope. `pending` maps a node's id to the number of pending sites there."""
-    wiring, boxes = Wiring(), []
-    keys: dict[Node, str] = {}
-    for part in parts(scope):
-        sites = sum(pending.get(inner.id, 0) for node in part.nodes for inner in node.walk())
-        first, badge = part.nodes[0], str(sites) if sites else ""
-        if part.nodes[1:]:
-            common = ", ".join(op for op, _ in Counter(node.proto.op_type for node in part.nodes).most_common(3))
-            lines = (f"{len(part.nodes):,} nodes", clip(common, 28))
-            tooltip = f"{part.name}\nClick to open"
-            boxes.append(
-                Box(f"scope:{part.name}", short_name(part.name, 36), "", lines, Mark.PLAIN, Form.SCOPE, tooltip, badge)
-            )
+def _terminals(values: Sequence[Value], leaving: bool) -> dict[Value, Box]:
+    """Give each value at one side of a scope a box. Of many, the numbered ones share a box, and so do the last."""
+    families: dict[object, list[Value]] = {}
+    for index, value in enumerate(values):
+        is_alone = len(values) < _MAX_TERMINALS or (leaving and not index) or "/" in value.name
+        families.setdefault(value if is_alone else re.sub(r"\d.*", "…", value.name), []).append(value)
+    groups = [(str(stem), members) for stem, members in families.items()]
+    if len(groups) > _MAX_TERMINALS:
+        rest = [value for _, members in groups[_MAX_TERMINALS - 1 :] for value in members]
+        groups[_MAX_TERMINALS - 1 :] = [("others", rest)]
+    boxes, names = dict[Value, Box](), [value.name for value in values]
+    for number, (stem, members) in enumerate(groups):
+        first, side = members[0], "out" if leaving else "in"
+        role = "output" if leaving and first.exits else "input" if not leaving and first.is_input else side
+        if members[1:]:
+            key, total = f"{EDGE}:{side}:{number}", count(len(members), "value")
+            box = Box(key, clip(stem, 22), total, (), Mark.CONTEXT, Form.VALUE, "Click to list them")
         else:
-            boxes.append(node_box(first, Mark.PLAIN, node_lines(first, wiring), badge))
-        keys |= dict.fromkeys(part.nodes, boxes[-1].key if part.nodes[1:] else node_key(first))
+            box = replace(value_box(first, role), title=among(first.name, names, 22))
+        boxes |= dict.fromkeys(members, box)
+    return boxes
 
-    terminals: dict[tuple[Value, str], Box] = {}
+
+def _part_box(part: Scope, siblings: Sequence[str], mark: Mark, badge: str) -> Box:
+    if not part.name:
+        return node_box(part.nodes[0], mark, node_lines(part.nodes[0], Wiring()), badge)
+    common = ", ".join(op for op, _ in Counter(node.proto.op_type for node in part.nodes).most_common(3))
+    title, total, tooltip = (
+        among(part.name, siblings, 28),
+        count(size(part.nodes), "node"),
+        f"{part.name}\nClick to open",
+    )
+    return Box(scope_key(part.name), title, total, (clip(common, 28),), mark, Form.SCOPE, tooltip, badge)
+
+
+def overview(
+    scope: Scope, pending: Mapping[int, int], chosen: object = None, drawn: Sequence[Scope] | None = None
+) -> Scene:
+    """Build the scene of one scope, divided into its usual parts or into `drawn`.
+
+    `pending` maps a node's id to the number of pending sites there. `chosen` is a node or a value to mark.
+    """
+    drawn, boxes = parts(scope) if drawn is None else drawn, []
+    keys: dict[Node | None, str] = {}
+    names = [part.name for part in drawn if part.name]
+    for part in drawn:
+        sites = sum(pending.get(inner.id, 0) for node in part.nodes for inner in node.walk())
+        mark = Mark.CHOSEN if not part.name and chosen is part.nodes[0] else Mark.PLAIN
+        boxes.append(_part_box(part, names, mark, str(sites) if sites else ""))
+        keys |= dict.fromkeys(part.nodes, boxes[-1].key)
+    entering, leaving = (_terminals(values, way) for values, way in zip(scope.edge, (False, True)))
     links: dict[tuple[str, str], Link] = {}
     labelled: set[Value] = set()
     dropped: set[Value] = set()
 
-    def terminal(value: Value, role: str) -> str | None:
-        if (value, role) not in terminals and len(terminals) < _MAX_TERMINALS:
-            terminals[value, role] = value_box(f"value:{len(terminals)}", value, role)
-        return terminals[value, role].key if (value, role) in terminals else None
-
-    def link(source: str | None, target: str | None, value: Value) -> None:
-        if source is None or target is None or len(links) >= _MAX_LINKS:
+    def link(value: Value, target: str, room: float = _MAX_LINKS) -> None:
+        source = entering[value].key if value in entering else keys.get(value.raw_producer)
+        if source is None or source == target or (source, target) in links:
+            return
+        if len(links) >= room:
             dropped.add(value)
-        elif source != target and (source, target) not in links:
-            label = "" if value in labelled else short_type(value.raw_fact)
-            links[source, target] = Link(source, target, label, clip(repr(value), 400))
-            labelled.add(value)
+            return
+        # A link to a stack or to several values may stand for more than one value.
+        is_shared = value in labelled or any(key.startswith((EDGE, "scope:")) for key in (source, target))
+        label = "" if is_shared else short_type(value.raw_fact)
+        links[source, target] = Link(source, target, label, clip(repr(value), 400), value_key(value))
+        labelled.add(value)
 
-    for node, key in keys.items():
+    for node in scope.nodes:
         for value in node.reads:
-            if value.raw_producer in keys:
-                link(keys[value.raw_producer], key, value)
-            elif wiring.stored(value) is None:
-                link(terminal(value, "input" if value.is_input else ""), key, value)
-        for value in node.results:
-            if value.exits or any(r not in keys and r.graph is node.graph for r in value.raw_readers.values()):
-                link(key, terminal(value, "output" if value.exits else ""), value)
+            link(value, keys[node])
+    for value, box in leaving.items():
+        link(value, box.key, float("inf"))
+    marked = {side[chosen].key for side in (entering, leaving) if isinstance(chosen, Value) and chosen in side}
+    ends = {box.key: box for side in (entering, leaving) for box in side.values()}
+    terminals = (replace(box, mark=Mark.CHOSEN) if key in marked else box for key, box in ends.items())
     note = f"the edges of {len(dropped):,} values are left out" if dropped else "" if boxes else "no nodes"
-    return _limit_fan_out(Scene((*terminals.values(), *boxes), tuple(links.values()), note))
+    return _limit_fan_out(Scene((*terminals, *boxes), tuple(links.values()), note))
 
 
 def _limit_fan_out(scene: Scene) -> Scene:
@@ -142,7 +108,8 @@ def _limit_fan_out(scene: Scene) -> Scene:
     for link in scene.links:
         if fan_out[link.source] > _MAX_FAN and fan_in[link.target] > 1 and any(link.source == k.source for k in links):
             source, target = boxes[link.source], boxes[link.target]
-            line = clip(f"also reads {source.title} {source.name}".rstrip(), 32)
+            name = "" if source.form is Form.SCOPE or source.key.startswith(EDGE) else source.name
+            line = clip(f"also reads {source.title} {name}".rstrip(), 32)
             boxes[link.target] = replace(target, lines=(*target.lines, line))
             fan_in[link.target] -= 1
         else:

@@ -58,6 +58,8 @@ class Link:
     target: str
     label: str = ""
     tooltip: str = ""
+    #: The key of the value that it carries.
+    key: str = ""
 
 
 @dataclass(frozen=True)

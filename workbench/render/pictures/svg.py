@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from workbench.render.markup import Child, Markup, asset, tag
+from workbench.render.markup import Child, Markup, asset, palette, tag
 from workbench.render.pictures.layout import (
     LINE_HEIGHT,
     PADDING,
@@ -26,14 +26,12 @@ _MARGIN, _GUTTER, _CAPTION = 22, 56, 26
 @cache
 def _own_styles() -> Markup:
     """Return picture.css with its variables filled in, since many SVG viewers do not support CSS variables."""
-    palette = dict(re.findall(r"--([\w-]+): (.+);", asset("colours.css")))
     rules = re.sub(r"/\*.*?\*/|\n", "", asset("picture.css"))
 
-    def filled(theme: int) -> str:
-        chosen = {name: (re.findall(r"#\w+", value) or [value] * 2)[theme] for name, value in palette.items()}
-        return re.sub(r"var\(--([\w-]+)\)", lambda match: chosen[match[1]], rules)
+    def filled(dark: bool) -> str:
+        return re.sub(r"var\(--([\w-]+)\)", lambda match: palette(dark)[match[1]], rules)
 
-    return Markup(f"{filled(0)}@media (prefers-color-scheme: dark) {{{filled(1)}}}")
+    return Markup(f"{filled(False)}@media (prefers-color-scheme: dark) {{{filled(True)}}}")
 
 
 def _edge(route: Route) -> Markup:
@@ -49,6 +47,7 @@ def _edge(route: Route) -> Markup:
         tag("path", d=f"M{start[0]:.1f},{start[1]:.1f}C{curve}"),
         tag("path.wb-head", d=head),
         route.label_at and tag("text", route.link.label, x=route.label_at[0] + 1, y=route.label_at[1] + 3),
+        data_key=route.link.key or None,
     )
 
 
@@ -62,7 +61,7 @@ def _stubs(box: Box, frame: Frame) -> Iterator[Markup]:
     for side, count, y, way in (("above", box.cut_above, 0.0, -1), ("below", box.cut_below, frame.height, 1)):
         if count:
             title = tag("title", f"{count} more {side}")
-            yield _pill("wb-stub", f"+{count}", 6.0, y + 1.0 * way, title, key=f"{side}:{box.key}")
+            yield _pill("wb-stub", f"+{count}", 14.0, y + 5.0 * way, title, key=f"{side}:{box.key}")
 
 
 def _box(box: Box, frame: Frame) -> Markup:

@@ -7,7 +7,7 @@ import hashlib
 import itertools
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,9 +27,10 @@ from workbench.graph.patch import Patch
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.findings import Proposal
 from workbench.session.history import Decision, History
+from workbench.session.trace.decisions import Recorded
 from workbench.session.trace.format import FORMAT, VERSION, Json, Settings, digest
 
-_SIGNS_OF_DAMAGE = (AttributeError, DecodeError, LookupError, ModelError, StaleError, TypeError, ValueError)
+SIGNS_OF_DAMAGE = (AttributeError, DecodeError, LookupError, ModelError, StaleError, TypeError, ValueError)
 
 
 class Trace:
@@ -61,43 +62,100 @@ class Trace:
             self.settings = Settings(str(written["target"]), written["opset"], axes, passes)
         except (KeyError, TypeError):
             raise self._damaged("its settings are incomplete") from None
-        self._side = b""
 
     def _damaged(self, how: str) -> TraceError:
         return TraceError(f"The trace {self.path} is damaged: {how}.")
 
-    def play(self, history: History) -> None:
-        """Repeat the decisions on a model that is as it was loaded."""
-        if self._content.get("model") != history.model.fingerprint:
+    def is_for(self, model: Model) -> bool:
+        return bool(self._content.get("model") == model.fingerprint)
+
+    def require_model(self, model: Model) -> None:
+        if not self.is_for(model):
             raise TraceError(
                 f"The trace {self.path} was made for another model: its fingerprint starts "
-                f"{str(self._content.get('model'))[:12]}, and this model's {history.model.fingerprint[:12]}. "
-                "Replay it on the model as it was before the first step."
+                f"{str(self._content.get('model'))[:12]}, and this model's {model.fingerprint[:12]}. "
+                "Replay it on the model as it was before the first step. For a new export of that model, use `follow` "
+                "or --follow."
             )
+
+    def play(self, history: History) -> None:
+        """Repeat the decisions on a model that is as it was loaded."""
+        self.require_model(history.model)
+        self.entries.play(history)
+
+    @property
+    def entries(self) -> Entries:
+        try:
+            return Entries(list(self._content["steps"]), self._read_side_file(), self._damaged)
+        except SIGNS_OF_DAMAGE as error:
+            raise self._damaged(f"its steps cannot be read ({type(error).__name__}: {error})") from None
+
+    def _read_side_file(self) -> bytes:
+        side = self._content.get("data")
+        if not side:
+            return b""
+        path = self.path.with_name(Path(side["file"]).name)
+        try:
+            data = path.read_bytes()
+        except OSError as error:
+            raise TraceError(f"Cannot read {path}, which holds the trace's large tensors: {error.strerror}.") from None
+        if hashlib.sha256(data).hexdigest() != side["sha256"]:
+            raise self._damaged(f"{path.name} does not match its checksum")
+        return data
+
+
+class Entries:
+    """The stored steps of a trace or a journal. `damaged` makes the error that names their file."""
+
+    def __init__(self, steps: Sequence[Json], side: bytes, damaged: Callable[[str], TraceError]) -> None:
+        self._steps, self._side, self._damaged = steps, side, damaged
+
+    def play(self, history: History) -> None:
+        """Apply the steps as they are, to the model that they were made on."""
         # A rejection that is taken back names the anchor as it was then.
         anchors: dict[int, Node] = {}
         try:
-            self._read_side_file()
-            for entry in self._content["steps"]:
+            for entry in self._steps:
                 decision, proposal = Decision(entry["decision"]), self._proposal(entry, history.model, anchors)
-                history.record(decision, proposal, bool(entry["applied"]), _read_check(entry["check"]))
-        except _SIGNS_OF_DAMAGE as error:
+                check = _read_check(entry["check"])
+                history.record(decision, proposal, bool(entry["applied"]), check, bool(entry.get("joined")))
+        except SIGNS_OF_DAMAGE as error:
             raise self._damaged(
                 f"step {len(history.steps) + 1} cannot be repeated ({type(error).__name__}: {error})"
             ) from None
 
-    def _read_side_file(self) -> None:
-        side = self._content.get("data")
-        if side:
-            path = self.path.with_name(Path(side["file"]).name)
-            try:
-                self._side = path.read_bytes()
-            except OSError as error:
-                raise TraceError(
-                    f"Cannot read {path}, which holds the trace's large tensors: {error.strerror}."
-                ) from None
-            if hashlib.sha256(self._side).hexdigest() != side["sha256"]:
-                raise self._damaged(f"{path.name} does not match its checksum")
+    def decisions(self) -> list[Recorded]:
+        """Describe the steps by their passes and the names of their sites, which needs no model."""
+        # A trace without names of sites still has those of the values that a step replaced.
+        replaced: dict[int, str] = {}
+        try:
+            return [self._decision(number, entry, replaced) for number, entry in enumerate(self._steps, 1)]
+        except SIGNS_OF_DAMAGE as error:
+            raise self._damaged(f"a step cannot be read ({type(error).__name__}: {error})") from None
+
+    def _decision(self, number: int, entry: Json, replaced: dict[int, str]) -> Recorded:
+        patch, anchor = entry["patch"] or {}, entry["anchor"]
+        if patch:
+            replaced[anchor] = patch["equals"][0][0][0] if patch["equals"] else ""
+        site = entry.get("site") or {"name": replaced.get(anchor, ""), "op": ""}
+        header = (
+            ModelProto.FromString(self._unpack(patch["header"])) if anchor is None and patch.get("header") else None
+        )
+        stored = patch["add_initializers"] if header else ()
+        return Recorded(
+            number,
+            Decision(entry["decision"]),
+            str(entry["pass"]),
+            str(entry["summary"]),
+            None if anchor is None else str(site["name"]),
+            bool(entry["applied"]),
+            Verdict(entry["check"]["verdict"]),
+            str(site["op"]),
+            tuple(str(blocker["kind"]) for blocker in entry["waived"]),
+            header,
+            {item["value"][0]: Tensor(TensorProto.FromString(self._unpack(item["tensor"]))) for item in stored},
+            joined=bool(entry.get("joined")),
+        )
 
     def _unpack(self, packed: Any) -> bytes:
         if isinstance(packed, str):

@@ -17,6 +17,7 @@ from workbench.graph.io.files import replacing, require_regular_file, target_of
 from workbench.graph.nodes import Node, Value
 from workbench.graph.patch import Patch
 from workbench.session.history import Decision, History, Step
+from workbench.session.trace.decisions import site_name
 from workbench.session.trace.format import FORMAT, VERSION, Json, Settings, digest
 
 #: A proto of more bytes than this goes to the side file.
@@ -46,7 +47,7 @@ def save_trace(path: str | os.PathLike[str], history: History, settings: Setting
         offset += len(data)
         return {"offset": offset - len(data), "length": len(data)}
 
-    steps = [_write_step(step, pack) for step in history.steps]
+    steps = [write_step(step, pack) for step in history.steps]
     side = {"file": f"{target.name}.{content.hexdigest()[:12]}.data", "sha256": content.hexdigest()} if blobs else None
     trace = {
         "format": FORMAT,
@@ -80,7 +81,7 @@ def _write_difference(difference: Difference) -> Json:
     }
 
 
-def _write_check(check: Check | None) -> Json | None:
+def write_check(check: Check | None) -> Json | None:
     if check is None:
         return None
     outputs = [_write_difference(difference) for difference in check.outputs[:_OUTPUTS]]
@@ -89,22 +90,23 @@ def _write_check(check: Check | None) -> Json | None:
         "verdict": str(check.verdict),
         "reason": check.reason,
         **own,
-        "region": _write_check(check.region),
-        "model": _write_check(check.model),
+        "region": write_check(check.region),
+        "model": write_check(check.model),
     }
 
 
-def _write_step(step: Step, pack: _Pack) -> Json:
+def write_step(step: Step, pack: _Pack) -> Json:
     proposal = step.proposal
     has_patch = step.decision in (Decision.ACCEPT, Decision.REJECT)
     return {
         "decision": str(step.decision),
         "pass": step.pass_name,
         "applied": step.applied,
-        "check": _write_check(step.check),
+        "check": write_check(step.check),
         "exact": proposal.exact,
         "summary": proposal.summary,
         "anchor": proposal.anchor and proposal.anchor.id,
+        "site": proposal.anchor and {"name": site_name(proposal.anchor), "op": proposal.anchor.op},
         "nodes": [node.id for node in proposal.nodes],
         "waived": [
             {"kind": str(b.kind), "node": b.at and b.at.id, "expected": b.expected, "found": b.found}

@@ -1,8 +1,10 @@
 // Pans, zooms and fits pictures. Each picture keeps its own camera: a scale and an offset in pixels.
 
 const LARGEST_FIT = 1.25;
-const SMALLEST_LEGIBLE = 0.7;
+// The smallest text in a picture has 10 px, and stays readable down to this scale.
+const SMALLEST_LEGIBLE = 0.9;
 const DRAG_THRESHOLD = 4;
+const MARGIN = 16;
 
 const pictureOf = (viewport) => viewport.querySelector(".wb-picture");
 
@@ -11,20 +13,60 @@ function aim(picture, camera) {
   picture.style.transform = `translate(${camera.x}px, ${camera.y}px) scale(${camera.scale})`;
 }
 
-// Pictures side by side get one scale, so that a node has the same size before and after.
+const sizeOf = (picture) => [picture.width.baseVal.value, picture.height.baseVal.value];
+
+// Returns the rectangle around some boxes, in the coordinates of their picture, or null if there are none.
+function extentOf(picture, boxes) {
+  if (!boxes.length) return null;
+  const whole = picture.getBoundingClientRect();
+  const scale = whole.width / sizeOf(picture)[0];
+  const all = (side) => [...boxes].map((box) => box.getBoundingClientRect()[side]);
+  const [left, top] = [Math.min(...all("left")), Math.min(...all("top"))];
+  const [width, height] = [Math.max(...all("right")) - left, Math.max(...all("bottom")) - top];
+  return { x: (left - whole.left) / scale, y: (top - whole.top) / scale, width: width / scale, height: height / scale };
+}
+
+function centre(viewport, { x, y, width, height }, scale) {
+  const camera = { scale, x: viewport.clientWidth / 2 - (x + width / 2) * scale, y: viewport.clientHeight / 2 - (y + height / 2) * scale };
+  aim(pictureOf(viewport), camera);
+}
+
+// Returns the offset along one axis: a picture that fits is centred, and a larger one shows the start of what matters.
+function offset(room, length, start, span) {
+  if (length <= room) return (room - length) / 2;
+  const wanted = span <= room ? room / 2 - start - span / 2 : MARGIN - start;
+  return Math.max(Math.min(wanted, 0), room - length);
+}
+
+// Pictures side by side get one scale, so that a node has the same size before and after, and room by their widths.
+// Unless `entirely` is set, a picture is not made too small to read, and the user drags it to see the rest.
 function fit(group, entirely) {
-  const sides = [...group.querySelectorAll(".wb-viewport")].map((viewport) => {
-    const picture = pictureOf(viewport);
-    const [width, height] = [picture.width.baseVal.value, picture.height.baseVal.value];
-    return { picture, width, height, across: viewport.clientWidth, down: viewport.clientHeight };
+  const viewports = [...group.querySelectorAll(".wb-viewport")];
+  if (!group.clientWidth) return;
+  for (const viewport of viewports) viewport.style.flexGrow = Math.min(sizeOf(pictureOf(viewport))[0], 600);
+  const scales = viewports.flatMap((viewport) => {
+    const [width, height] = sizeOf(pictureOf(viewport));
+    return [viewport.clientWidth / width, viewport.clientHeight / height];
   });
-  if (!sides[0].across) return;
-  let scale = Math.min(LARGEST_FIT, ...sides.flatMap((side) => [side.across / side.width, side.down / side.height]));
-  if (!entirely && group.classList.contains("wb-long")) scale = Math.max(scale, SMALLEST_LEGIBLE);
-  for (const { picture, width, height, across, down } of sides) {
+  const scale = Math.max(Math.min(LARGEST_FIT, ...scales), entirely ? 0 : SMALLEST_LEGIBLE);
+  for (const viewport of viewports) {
+    const picture = pictureOf(viewport);
+    const [width, height] = sizeOf(picture);
+    const [across, down] = [viewport.clientWidth, viewport.clientHeight];
+    const isCut = width * scale > across + 2 * MARGIN || height * scale > down + 2 * MARGIN;
+    const chosen = !entirely && extentOf(picture, picture.querySelectorAll(".wb-chosen"));
+    const marked = isCut && ["blocked", "removed", "added", "matched", "changed"].map((mark) => picture.querySelectorAll(`.wb-${mark}`)).find((boxes) => boxes.length);
+    const top = isCut && !marked && [...picture.querySelectorAll(".wb-box")].sort((a, b) => a.getBoundingClientRect().top - b.getBoundingClientRect().top);
+    const part = extentOf(picture, marked || (top || []).slice(0, 3)) ?? { x: 0, y: 0, width, height };
+    // Marking another box draws the picture anew, which must not undo the user's zoom.
+    const zoomed = chosen && viewport.zoomed?.size === `${width} ${height}` && viewport.zoomed.scale;
+    const head = isCut && viewport.querySelector(".wb-corner") ? MARGIN : 0;
     picture.source ??= picture.outerHTML;
     picture.moved = entirely;
-    aim(picture, { scale, x: (across - width * scale) / 2, y: Math.max((down - height * scale) / 2, 0) });
+    picture.toggleAttribute("data-cut", isCut);
+    if (chosen) centre(viewport, chosen, zoomed || scale);
+    else aim(picture, { scale, x: offset(across, width * scale, part.x * scale, part.width * scale), y: head + offset(down - head, height * scale, part.y * scale, part.height * scale) });
+    if (group.classList.contains("wb-graph")) for (const box of picture.querySelectorAll(".wb-box")) box.tabIndex = 0;
   }
 }
 
@@ -42,6 +84,7 @@ function zoom(viewport, factor, x = viewport.clientWidth / 2, y = viewport.clien
   const scale = Math.min(Math.max(old.scale * factor, 0.05), 4);
   const ratio = scale / old.scale;
   picture.moved = true;
+  viewport.zoomed = { scale, size: sizeOf(picture).join(" ") };
   aim(picture, { scale, x: x - (x - old.x) * ratio, y: y - (y - old.y) * ratio });
 }
 
@@ -65,6 +108,10 @@ function bindViewports(root) {
   root.addEventListener("pointerdown", (event) => {
     const viewport = event.target.closest(".wb-viewport");
     if (viewport && event.button === 0 && !event.target.closest("button")) drag(viewport, event);
+  });
+  root.addEventListener("focusin", ({ target }) => {
+    const viewport = target.matches(".wb-box:focus-visible") && target.closest(".wb-viewport");
+    if (viewport) centre(viewport, extentOf(pictureOf(viewport), [target]), pictureOf(viewport).camera.scale);
   });
   // The wheel alone scrolls the notebook. A pinch arrives as the wheel with Ctrl.
   root.addEventListener("wheel", (event) => {

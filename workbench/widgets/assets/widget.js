@@ -1,6 +1,6 @@
 // The widget's entry point in the browser. widget.py puts the other scripts in front of this one.
 
-const SLOTS = ["head", "status", "stage", "side"];
+const SLOTS = ["head", "status", "task", "stage", "side"];
 
 // A notebook's theme may differ from the system's, so tell light from dark by the notebook's text colour.
 function followTheme(root, host) {
@@ -19,29 +19,56 @@ function revealChosen(slot) {
   const key = row?.dataset.args;
   if (!list || list.revealed === key) return;
   list.revealed = key;
-  const [inner, outer] = [row.getBoundingClientRect(), list.getBoundingClientRect()];
-  if (inner.top < outer.top || inner.bottom > outer.bottom) list.scrollTop += inner.top - outer.top - outer.height / 3;
+  reveal(row);
 }
 
 function render({ model, el }) {
   const root = document.createElement("div");
   root.className = "wb-app wb-widget";
   root.tabIndex = 0;
-  root.innerHTML = `<div class="wb-frame">${SLOTS.map((name) => `<div class="wb-${name}-slot"></div>`).join("")}</div>`;
+  root.drafts = new Map();
+  const still = CSS.escape(model.get("still_id"));
+  root.innerHTML = `<style>.${still}, .jp-OutputArea-child:has(.${still}) { display: none !important }</style>
+    <div class="wb-connection" role="status" hidden></div>
+    <div class="wb-frame">${SLOTS.map((name) => `<div class="wb-${name}-slot"></div>`).join("")}</div>`;
   el.classList.add("wb-host");
   el.append(root);
+
+  const connection = watchConnection(model, (text, isFinal) => {
+    const banner = root.querySelector(".wb-connection");
+    if (banner.textContent === text) return;
+    [banner.textContent, banner.hidden] = [text, !text];
+    root.toggleAttribute("data-silent", Boolean(text));
+    root.toggleAttribute("data-disconnected", isFinal);
+    if (!isFinal) return;
+    delete root.dataset.busy;
+    keepingFocus(root, () => {
+      for (const control of root.querySelectorAll("button:not([data-zoom]), input, select")) control.disabled = true;
+    });
+  });
+  connection.ping();
+  const waiting = setInterval(() => "busy" in root.dataset && connection.ping(), PATIENCE);
 
   let awaited;
   bindViewports(root);
   bindCommands(root, (name, ...args) => {
-    if (name !== "stop") root.dataset.busy = awaited = Math.random().toString(36).slice(2);
-    model.send({ do: name, args, ticket: awaited });
+    // While a task runs, nothing but Stop is taken.
+    const running = root.querySelector(".wb-running");
+    if ("disconnected" in root.dataset || Boolean(running) !== (name === "stop")) return;
+    if (running) running.lastChild.textContent = "Stopping…";
+    else root.dataset.busy = awaited = Math.random().toString(36).slice(2);
+    model.send({ do: name, args, ticket: awaited, shown: model.get("shown") });
   });
 
   const listeners = SLOTS.map((name) => {
     const slot = root.querySelector(`.wb-${name}-slot`);
     const update = () => {
-      morph(slot, model.get(name));
+      const asked = slot.querySelector(".wb-prompt");
+      keepingFocus(root, () => morph(slot, model.get(name)));
+      const asking = slot.querySelector(".wb-prompt");
+      // A second Enter, meant for the button before, must not answer the question. Tab leads to the answers.
+      if (asking && asking !== asked && root.contains(document.activeElement)) asking.focus({ preventScroll: true });
+      restoreDrafts(root);
       fitAll(slot, false);
       revealChosen(slot);
     };
@@ -59,9 +86,15 @@ function render({ model, el }) {
   sizes.observe(root.querySelector(".wb-stage-slot"));
   return () => {
     for (const [event, listener] of listeners) model.off(event, listener);
+    clearInterval(waiting);
+    connection.stop();
     theme.observer.disconnect();
     sizes.disconnect();
   };
 }
 
-export default { render };
+function initialize({ model }) {
+  model.on("msg:custom", (message) => message.still && updateStills(model, message.still));
+}
+
+export default { initialize, render };

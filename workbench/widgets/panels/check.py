@@ -1,38 +1,42 @@
-"""The Check panel: the check of the latest accepted step and, on request, of the current model."""
+"""The Check panel: the check of the latest or the shown step and, on request, of the current model."""
 
 from __future__ import annotations
 
 from workbench.check.verdict import Verdict
-from workbench.render.html.verdicts import check_section, pill, step_sections
+from workbench.render.html.verdicts import baseline_of, check_section, pill, step_sections
 from workbench.render.markup import Child, Markup, tag
+from workbench.render.names import node_name
 from workbench.session.history import Decision, Step
 from workbench.widgets.panels.controls import button, link
 from workbench.widgets.panels.history import outcome
-from workbench.widgets.view import Tab, View
+from workbench.widgets.view import View
 
 
 def _step(view: View, step: Step) -> Child:
+    anchor = step.proposal.anchor
     open_failure = step.check.verdict is Verdict.FAIL and (not step.applied or view.checks.failed_late(step))
     choices = tag(
         "div.wb-group",
         step is view.latest and button("Keep anyway", "keep_anyway", look="wb-button.wb-danger"),
-        button("Continue without it", "tab", Tab.PROPOSAL) if not step.applied else None,
+        button("Continue without it", "resume") if not step.applied else None,
     )
     return [
         tag(
             "h4.wb-heading",
             f"Step {step.number} {outcome(view, step)}: {step.pass_name}",
+            anchor is not None and tag("code", node_name(anchor, 44), title=anchor.label),
             tag("span.wb-faint", step.proposal.summary),
-            step is view.latest and link("Show it", "review", step.number),
+            link("Show it", "review", step.number),
         ),
         open_failure and choices,
-        step_sections(step),
+        step_sections(step, baseline_of(step, view.engine.history.steps)),
         view.checks.checking(step) and tag("section.wb-check", tag("h4", "The whole model", pill("checking"))),
     ]
 
 
 def panel(view: View) -> Markup:
-    step = next((step for step in reversed(view.session.history) if step.decision is Decision.ACCEPT), None)
+    steps = [*view.engine.history.steps, *filter(None, [view.step_shown])]
+    step = next((step for step in reversed(steps) if step.decision is Decision.ACCEPT), None)
     now = view.if_current(view.model_check)
     return tag(
         "div.wb-scroll.wb-padded",

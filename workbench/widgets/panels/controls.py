@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 from workbench.errors import WorkbenchError
-from workbench.graph.nodes import Node
-from workbench.render.labels import short_name
+from workbench.graph.nodes import Node, Value
 from workbench.render.markup import Child, Markup, prose, tag
+from workbench.render.names import node_name
+from workbench.render.pictures.keys import value_key
+from workbench.widgets.prompts import Way
+from workbench.widgets.view import Tab, View
+
+T = TypeVar("T")
 
 
 def command(name: str, *arguments: Any) -> dict[str, Any]:
@@ -29,8 +35,33 @@ def row(label: Child, name: str, *arguments: Any, on: bool = False, look: str = 
 
 
 def node_link(node: Node) -> Markup:
-    label = [node.proto.op_type, " ", tag("code", short_name(node.label))]
-    return link(label, "show_node", node.id, title=node.label) if node.alive else tag("span", label)
+    label = [node.proto.op_type, " ", tag("code", node_name(node, 26))]
+    return link(label, "show_node", node.id, title=node.label) if node.alive else tag("span", label, title=node.label)
+
+
+def value_link(value: Value, label: str) -> Markup:
+    return link(tag("code", label), "click", value_key(value), title=value.name)
+
+
+def way_button(way: Way | None) -> Child:
+    return way is not None and button(way.label, way.command, *way.arguments)
+
+
+def cut(view: View, key: str, items: Sequence[T], limit: int, show: Callable[[T], Child]) -> Child:
+    """Show the first items of a list, and a link that opens the rest. `key` tells the list apart from others."""
+    shown = view.limits.get(key, limit)
+    shown += len(items) == shown + 1
+    rest = len(items) > shown and button(f"and {len(items) - shown:,} more", "more", key, shown, look="wb-link.wb-more")
+    return [[show(item) for item in items[:shown]], rest]
+
+
+def pairs(title: str, rows: Iterable[tuple[Child, Child]]) -> Child:
+    items = [[tag("dt", name), tag("dd", value)] for name, value in rows]
+    return bool(items) and [title and tag("h4", title), tag("dl", items)]
+
+
+def export_link() -> Markup:
+    return link("Export…", "tab", Tab.EXPORT, title="Save this picture, or extract its nodes as a small model")
 
 
 def viewport(svg: Markup, caption: str = "") -> Markup:

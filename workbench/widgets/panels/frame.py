@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from workbench.render.markup import Markup, join, tag
+from workbench.render.markup import Child, Markup, join, tag
+from workbench.render.names import node_name
+from workbench.widgets.aim import aim
 from workbench.widgets.panels import check, export, graph, history, inspector, proposal, queue, timeline, why_not
-from workbench.widgets.panels.controls import alert, button, error_text
+from workbench.widgets.panels.controls import alert, button, error_text, link
 from workbench.widgets.view import SideTab, Tab, View
 
 _PANELS: dict[Tab | SideTab, Callable[[View], Markup]] = {
@@ -22,21 +24,44 @@ _PANELS: dict[Tab | SideTab, Callable[[View], Markup]] = {
 }
 
 
-def _tabbed(view: View, tabs: Iterable[Tab | SideTab], chosen: Tab | SideTab, name: str) -> Markup:
-    heads = (
-        button(tab, name, tab, look="wb-tab", role="tab", aria_selected=str(tab is chosen).lower()) for tab in tabs
-    )
+def _tabs(tabs: Iterable[Tab | SideTab], chosen: Tab | SideTab, name: str) -> Markup:
+    def head(tab: Tab | SideTab) -> Markup:
+        on = tab is chosen
+        return button(
+            tab, name, tab, look="wb-tab", role="tab", aria_selected=str(on).lower(), tabindex=0 if on else -1
+        )
+
+    return tag("div.wb-tabs", map(head, tabs), role="tablist")
+
+
+def _panel(view: View, chosen: Tab | SideTab) -> Markup:
     try:
         body = _PANELS[chosen](view)
     except Exception as error:
         # Keep the tabs visible, so that the user can leave a panel that fails.
         body = alert(error_text(error))
-    return join(tag("div.wb-tabs", heads, role="tablist"), tag("div.wb-panel", body, role="tabpanel", data_id=chosen))
+    return tag("div.wb-panel", body, role="tabpanel", data_id=chosen)
+
+
+def _aim_line(view: View) -> Child:
+    """Say what Accept and Reject act on, or why they are disabled. The Proposal panel's own heading names its site."""
+    target = aim(view)
+    if target.proposal is None:
+        way = target.way is not None and link(target.way.label, target.way.command, *target.way.arguments)
+        return tag("div.wb-aim", tag("span.wb-grow", f"Accept and Reject are off, as {target.reason}."), way)
+    anchor, name = target.proposal.anchor, target.proposal.pass_name
+    where = anchor is not None and [" at ", tag("code", node_name(anchor, 34), title=anchor.label)]
+    return view.tab is not Tab.PROPOSAL and tag(
+        "div.wb-aim",
+        tag("span.wb-grow", "Accept and Reject act on ", tag("b", name), where),
+        link("Show it", "show_site", name, anchor and anchor.id),
+    )
 
 
 def stage(view: View) -> Markup:
-    return _tabbed(view, Tab, view.tab, "tab")
+    panel = _panel(view, view.tab)
+    return join(_tabs(Tab, view.tab, "tab"), _aim_line(view), panel)
 
 
 def side(view: View) -> Markup:
-    return _tabbed(view, SideTab, view.side, "side")
+    return join(_tabs(SideTab, view.side, "side"), _panel(view, view.side))

@@ -2,50 +2,45 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from workbench.graph.nodes import Graph
 from workbench.render.html.legend import legend
-from workbench.render.labels import short_name
 from workbench.render.markup import Child, Markup, join, tag
-from workbench.render.pictures.neighbourhood import Wiring, neighbourhood
-from workbench.render.pictures.overview import descend, overview
+from workbench.render.names import node_name, short_name
 from workbench.render.pictures.scene import Mark
+from workbench.render.pictures.scopes import size
 from workbench.render.pictures.svg import to_svg
-from workbench.widgets.lineage import successor
-from workbench.widgets.panels.controls import link, viewport
+from workbench.widgets.panels.controls import button, export_link, link, viewport
+from workbench.widgets.pictured import graph_scene
 from workbench.widgets.view import View
+from workbench.words import count
+
+_HINTS = ("Click any box or edge.", "Amber numbers count pending sites.")
 
 
-def _breadcrumbs(graph: Graph) -> list[Child]:
-    owner = graph.owner
-    if owner is None:
+def _breadcrumbs(graph: Graph | None) -> list[Child]:
+    if graph is None or graph.owner is None:
         return [link("Model", "show_body", None)]
-    name = f"{short_name(owner.label)}: {owner.body_names[graph.id[1]]}"
-    return [*_breadcrumbs(owner.graph), link(name, "show_body", *graph.id)]
+    name = f"{node_name(graph.owner, 24)}: {graph.owner.body_names[graph.id[1]]}"
+    return [*_breadcrumbs(graph.owner.graph), link(name, "show_body", *graph.id)]
 
 
 def panel(view: View) -> Markup:
-    model = view.engine.model
-    pending = Counter(proposal.anchor.id for proposal in view.pending() if proposal.anchor)
-    view.centre = view.centre and successor(view.centre, view.session.history)
-    if centre := view.centre:
-        wiring = Wiring()
-        near = [centre, *wiring.above(centre)[:6], *wiring.below(centre)[:6]]
-        marks = dict.fromkeys(near, Mark.PLAIN) | {centre: Mark.CHOSEN}
-        badges = {model.nodes[key]: str(sites) for key, sites in pending.items()}
-        scene = neighbourhood(marks, opened=view.opened, badges=badges)
-        trail, key = (
-            [*_breadcrumbs(centre.graph), tag("b", short_name(centre.label, 40))],
-            legend(Mark.CHOSEN, Mark.CONTEXT),
-        )
-    else:
-        graph = (view.body and model.graphs.get(view.body.id)) or model.main
-        scopes = descend(graph, view.scopes)
-        del view.scopes[len(scopes) - 1 :]
-        scene = overview(scopes[-1], pending)
-        trail = [*_breadcrumbs(graph), *(link(name, "show_scope", depth) for depth, name in enumerate(view.scopes, 1))]
-        hints = ("Click a stack to open it, or a node to inspect it.", "An amber number counts pending sites.")
-        key = tag("div.wb-legend", (tag("span", hint) for hint in hints))
-    crumbs = tag("div.wb-bar.wb-trail", ([index > 0 and tag("span.wb-faint", "›"), c] for index, c in enumerate(trail)))
-    return join(crumbs, tag("div.wb-pictures.wb-long", viewport(to_svg(scene, standalone=False))), key)
+    place = view.place
+    trail = _breadcrumbs(place.body)
+    trail += [link(short_name(scope.name, 32), "show_scope", depth) for depth, scope in enumerate(place.scopes, 1)]
+    if place.centre:
+        trail.append(tag("b", short_name(place.centre.label.rpartition("/")[2], 32), title=place.centre.label))
+    bar = tag(
+        "div.wb-bar",
+        button("‹ Back", "back", disabled=not view.visited, title="Back (B)", aria_label="Back"),
+        tag(
+            "div.wb-trail",
+            ([index > 0 and tag("span.wb-faint", "›"), crumb] for index, crumb in enumerate(trail)),
+            place.centre is None and tag("span.wb-faint", count(size(view.scope.nodes), "node")),
+        ),
+        link("Inputs and outputs", "inspect_edge"),
+        export_link(),
+    )
+    key = legend(Mark.CHOSEN, Mark.CONTEXT) if place.centre else tag("div.wb-legend", (tag("span", h) for h in _HINTS))
+    picture = viewport(to_svg(graph_scene(view), standalone=False))
+    return join(bar, tag("div.wb-pictures.wb-graph", picture), key)

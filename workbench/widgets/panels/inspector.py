@@ -1,4 +1,4 @@
-"""The Inspector panel: shows search results, or else the clicked node, or else the pass behind the proposal."""
+"""The Inspector panel: search results, or else what was clicked, or else the drawn proposal's pass or scope's edge."""
 
 from __future__ import annotations
 
@@ -6,48 +6,24 @@ import textwrap
 from collections.abc import Iterable
 
 from workbench.graph.nodes import Node, Value
-from workbench.render.labels import literal, short_name
+from workbench.render.labels import literal
 from workbench.render.markup import Child, Markup, prose, tag
-from workbench.widgets.panels.controls import row
-from workbench.widgets.panels.node import node_details, value_and_producer
-from workbench.widgets.view import View
-from workbench.words import count
-
-_RESULTS = 100
-
-
-def _names(node: Node) -> list[str]:
-    """Return the names to search a node by: its operator, its label, its outputs, and inputs with no producer."""
-    values = (value for value in (*node.results, *node.operands) if value.raw_producer in (node, None))
-    return [node.op, node.label, *(value.name for value in values)]
-
-
-def _results(view: View) -> Markup:
-    word = view.query.casefold()
-    found = [node for node in view.engine.model.ordered() if any(word in name.casefold() for name in _names(node))]
-    found.sort(key=lambda node: (word not in (node.op.casefold(), node.label.casefold()), node.op == "Constant"))
-    rows = (
-        row(tag("span.wb-grow", tag("b", node.op), tag("small", short_name(node.label, 44))), "show_node", node.id)
-        for node in found[:_RESULTS]
-    )
-    head = f"{count(len(found), 'node')} with “{view.query}”" + (
-        f"; showing the first {_RESULTS}" if len(found) > _RESULTS else ""
-    )
-    return tag("div.wb-scroll", tag("p.wb-padded.wb-faint", head), rows, data_id="results")
+from workbench.rules.findings import Proposal
+from workbench.widgets.panels.controls import cut, link, node_link
+from workbench.widgets.panels.node import node_details
+from workbench.widgets.panels.search import results
+from workbench.widgets.panels.values import edge_details, value_and_producer, value_details
+from workbench.widgets.view import Listing, Tab, View
 
 
 def _bound(bound: object) -> Child:
     return value_and_producer(bound) if isinstance(bound, Value) else tag("code", literal(bound))
 
 
-def _rule(view: View) -> Iterable[Child]:
-    proposal = view.drawn
-    if proposal is None:
-        yield tag("p.wb-faint", "Click a node in a picture, or search for one.")
-        return
-    owner = view.engine.explainer.known_passes.get(proposal.pass_name)
+def _rule(view: View, proposal: Proposal) -> Iterable[Child]:
+    owner = view.engine.edits.get(proposal) or view.engine.explainer.known_passes.get(proposal.pass_name)
     yield tag("h4.wb-heading", proposal.pass_name)
-    yield (tag("p", prose(paragraph)) for paragraph in (owner.doc.split("\n\n") if owner else ()))
+    yield (tag("p", prose(paragraph)) for paragraph in (owner.doc.split("\n\n") if owner else [proposal.summary]))
     if proposal.bindings:
         yield tag("h4", "Variables")
         bound = {name: value for name, value in proposal.bindings.items() if value is not None}
@@ -56,12 +32,23 @@ def _rule(view: View) -> Iterable[Child]:
             yield tag("p.wb-faint", "Not present at this site: ", tag("code", ", ".join(absent)))
     if owner and (source := owner.source):
         yield [tag("h4", "Source"), tag("pre", textwrap.dedent(source))]
+    for title, nodes in (("Removes", proposal.patch.deleted), ("Adds", proposal.patch.created)):
+        if shown := [node for node in nodes if node.op != "Constant"]:
+            lines = cut(view, title, shown, 12, lambda node: tag("div", node_link(node)))
+            yield [tag("h4", title, tag("span.wb-count", len(shown))), lines]
 
 
 def panel(view: View) -> Markup:
     if view.query:
-        return _results(view)
-    node = view.inspected
+        return results(view)
+    subject = view.inspected or (Listing.EDGE if view.tab is Tab.GRAPH else view.drawn)
+    if isinstance(subject, Node):
+        body: Child = node_details(view, subject)
+    elif isinstance(subject, Value):
+        body = value_details(view, subject)
+    else:
+        body = _rule(view, subject) if isinstance(subject, Proposal) else edge_details(view)
+    back = bool(view.visited) and view.tab is not Tab.GRAPH and tag("p", link("‹ Back", "back", title="Back (B)"))
     return tag(
-        "div.wb-scroll.wb-padded", node_details(view, node) if node else _rule(view), data_id=str(node and node.id)
+        "div.wb-scroll.wb-padded", back, body, data_id=str(id(subject.memo if isinstance(subject, Node) else subject))
     )

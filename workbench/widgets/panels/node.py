@@ -1,98 +1,89 @@
-"""Shows one node in the Inspector: its attributes, inputs, readers and activations, and where it came from."""
+"""Shows one node in the Inspector: its attributes, inputs, readers and numbers, and where it came from."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
-import numpy as np
-
-from workbench.errors import WorkbenchError
+from workbench.graph.data.tensors import Tensor
 from workbench.graph.nodes import Node, Value
-from workbench.render.labels import attribute_text, clip, input_name, literal, short_name, short_type
-from workbench.render.markup import Child, Markup, tag
+from workbench.render.labels import INLINE, attribute_text, clip, input_name, literal
+from workbench.render.markup import Child, tag
+from workbench.render.pictures.scopes import size
+from workbench.session.history import Step
 from workbench.widgets.lineage import ancestry
-from workbench.widgets.panels.controls import button, link, node_link
+from workbench.widgets.panels.controls import button, cut, link, node_link, pairs
+from workbench.widgets.panels.values import numbers, readers, value_and_producer, value_line
 from workbench.widgets.view import View
+from workbench.words import count
 
-_LISTED, _BINS = 12, 32
-
-
-def _pairs(title: str, pairs: Iterable[tuple[Child, Child]]) -> Child:
-    items = [[tag("dt", name), tag("dd", value)] for name, value in pairs]
-    return bool(items) and [tag("h4", title), tag("dl", items)]
+_LISTED, _WITH_NUMBERS = 12, 3
 
 
-def _some(items: list[Markup]) -> Child:
-    return [
-        (tag("div", item) for item in items[:_LISTED]),
-        len(items) > _LISTED and f"and {len(items) - _LISTED:,} more",
-    ]
+def _attribute(view: View, node: Node, name: str) -> Child:
+    found = node.attributes[name]
+    items = found.array.reshape(-1).tolist() if isinstance(found, Tensor) and found.size > INLINE else found
+    if isinstance(items, list | tuple) and len(items) > INLINE:
+        return tag("code.wb-elements", cut(view, f"attribute {node.id} {name}", items, 16, lambda x: [literal(x), " "]))
+    return tag("code", attribute_text(node, name))
 
 
-def _value(value: Value) -> Child:
-    fact = value.raw_fact
-    detail = clip(literal(fact.tensor), 80) if fact.tensor else short_type(fact)
-    return [tag("code", short_name(value.name, 30), title=value.name), " ", tag("code.wb-faint", detail)]
-
-
-def value_and_producer(value: Value) -> Child:
-    producer = value.raw_producer if value.raw_fact.tensor is None else None
-    return [_value(value), producer is not None and tag("div", "from ", node_link(producer))]
-
-
-def _statistics(view: View, value: Value) -> Child:
-    checker = view.engine.checker
-    try:
-        data = checker.activation(value) if checker else None
-    except WorkbenchError as error:
-        return tag("p.wb-faint", f"No activations: {error}")
-    if not isinstance(data, np.ndarray) or data.dtype.kind not in "biuf" or not data.size:
-        return tag("p.wb-faint", "No activations: the check is off." if checker is None else "No numbers to show.")
-    finite = data[np.isfinite(data)].astype(np.float64)
-    figures = [("shape", str(list(data.shape))), ("zeros", f"{np.mean(data == 0):.0%}")]
-    if finite.size < data.size:
-        figures.append(("not finite", f"{data.size - finite.size:,}"))
-    bars: Child = None
-    if finite.size:
-        low, high = finite.min(), finite.max()
-        figures += [("range", f"{low:.4g} to {high:.4g}"), ("mean", f"{finite.mean():.4g} ± {finite.std():.3g}")]
-        if 0 < high - low < np.inf:
-            counts = np.histogram((finite - low) / (high - low), _BINS)[0]
-            bars = tag("div.wb-histogram", (tag("i", style=f"height:{100 * n / counts.max():.0f}%") for n in counts))
-    return [_pairs("Activations on the first feed", figures), bars]
-
-
-def _provenance(view: View, node: Node) -> Child:
-    nodes, steps = ancestry(node, view.session.history)
+def _provenance(view: View, node: Node, nodes: Sequence[Node], steps: Sequence[Step]) -> Child:
     if not steps:
         return node.id in node.origins and tag("p.wb-faint", "This node is from the original model.")
-    names = [tag("code", short_name(old.label, 34), title=old.label) for old in nodes]
-    links = [link(f"{s.number} {s.pass_name}", "review", s.number, title="Go back to this step") for s in steps]
-    return _pairs("Came from", [("nodes", _some(names)), ("steps", _some(links))])
+
+    def step_line(step: Step) -> Child:
+        shown = link(f"{step.number} {step.pass_name}", "review", step.number, title="Show this step")
+        return tag("div", shown, " · ", link("rule", "inspect_rule", step.number, title=f"Show {step.pass_name}"))
+
+    olds = cut(view, f"came from {node.id}", nodes, _LISTED, lambda old: tag("div", node_link(old)))
+    return pairs("Came from", [("steps", cut(view, f"steps {node.id}", steps, 6, step_line)), ("nodes", olds)])
+
+
+def _inputs(view: View, node: Node) -> Child:
+    def row(given: tuple[int, Value]) -> Child:
+        return [tag("dt", input_name(node, given[0])), tag("dd", value_and_producer(given[1], node.operands[:64]))]
+
+    given = [(index, value) for index, value in enumerate(node.inputs) if value]
+    return bool(given) and [tag("h4", "Inputs"), tag("dl", cut(view, f"inputs {node.id}", given, _LISTED, row))]
+
+
+def _outputs(view: View, node: Node) -> Child:
+    def section(value: Value) -> Child:
+        index = node.results.index(value)
+        rows = [("value", value_line(value, node.results[:64])), ("readers", readers(view, value))]
+        return [pairs("Output", rows), index < _WITH_NUMBERS and numbers(view, value, f"output {index}")]
+
+    return cut(view, f"outputs {node.id}", node.results, _WITH_NUMBERS, section)
+
+
+def _weights(view: View, node: Node) -> Child:
+    tensors = ((index, value, value.raw_fact.tensor) for index, value in enumerate(node.inputs) if value)
+    weights = [(index, value) for index, value, tensor in tensors if tensor and tensor.size > INLINE]
+    return [
+        [tag("h4", f"Weight {clip(input_name(node, index), 20)}"), numbers(view, value, f"weight {place}")]
+        for place, (index, value) in enumerate(weights[:_WITH_NUMBERS])
+    ]
 
 
 def node_details(view: View, node: Node) -> Iterator[Child]:
     current = view.engine.model.nodes.get(node.id)
     node = current if current and current.memo is node.memo else node
-    yield tag("h4.wb-heading", tag("span.wb-grow", node.op), link("Show the pass", "inspect_rule"))
+    nodes, steps = ancestry(node, view.engine.history.steps)
+    rule = bool(steps) and link("Show the rule", "inspect_rule", steps[0].number)
+    yield tag("h4.wb-heading", tag("span.wb-grow", node.op), rule)
     yield tag("p", tag("code", node.label))
     if node.alive:
-        bodies = (button(f"Open {name}", "show_body", node.id, n) for n, name in enumerate(node.body_names))
-        here = [button("Why not here?", "ask_node", node.id), button("Show in graph", "show_node", node.id)]
-        yield tag("div.wb-group", here, bodies)
+        bodies = (
+            [button(f"Open {name}", "show_body", node.id, n), count(size(body.nodes.values()), "node")]
+            for n, (name, body) in enumerate(zip(node.body_names, node.bodies))
+        )
+        here = (("Why not here?", "ask_node"), ("Show in graph", "show_node"), ("Extract…", "export_node"))
+        yield tag("div.wb-group.wb-small", (button(label, name, node.id) for label, name in here))
+        yield (tag("div.wb-group.wb-small.wb-faint", body) for body in bodies)
     else:
         yield tag("p.wb-faint", "This node is not in the current graph.")
-    yield _pairs("Attributes", ((name, tag("code", attribute_text(node, name))) for name in node.attributes))
-    yield _pairs(
-        "Inputs",
-        ((input_name(node, n), value_and_producer(value)) for n, value in enumerate(node.inputs[:64]) if value),
-    )
+    yield pairs("Attributes", ((name, _attribute(view, node, name)) for name in node.attributes))
+    yield _inputs(view, node)
     if node.alive:
-        for value in node.results[:_LISTED]:
-            readers = [
-                *map(node_link, value.raw_readers.values()),
-                *([tag("b", "a graph output")] if value.exits else []),
-            ]
-            yield _pairs("Output", [("value", _value(value)), ("readers", _some(readers) if readers else "none")])
-            yield _statistics(view, value)
-    yield _provenance(view, node)
+        yield [_outputs(view, node), _weights(view, node)]
+    yield _provenance(view, node, nodes, steps)

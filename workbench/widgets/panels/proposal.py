@@ -1,35 +1,51 @@
-"""The Proposal panel: the graph before and after the next proposal, or a past step that the user went back to."""
+"""The Proposal panel: the graph before and after the next proposal, or a past step that the user is looking at."""
 
 from __future__ import annotations
 
 from workbench.render.html.legend import change_legend
-from workbench.render.labels import short_name
 from workbench.render.markup import Markup, join, tag
-from workbench.render.pictures.proposals import proposal_scenes
+from workbench.render.names import node_name
 from workbench.render.pictures.svg import to_svg
-from workbench.widgets.panels.controls import button, empty, link, viewport
+from workbench.widgets.outcomes import held_back
+from workbench.widgets.panels.controls import button, cut, empty, export_link, link, viewport
+from workbench.widgets.panels.history import outcome
+from workbench.widgets.pictured import change_scenes
 from workbench.widgets.view import Tab, View
+from workbench.words import count
+
+
+def _nothing_pending(view: View) -> Markup:
+    def line(held: tuple[str, int, str]) -> Markup:
+        name, sites, cause = held
+        return tag(
+            "div", link(name, "ask_about", name), f": {count(sites, 'site')} ", tag("span.wb-faint", f"({cause})")
+        )
+
+    held = held_back(view)
+    return empty(
+        "No proposal is pending",
+        tag("p", "These sites match, but are held back:" if held else "No pass has a site that is ready or held back."),
+        tag("div.wb-held", cut(view, "held back", held, 8, line)),
+        tag("div.wb-group", button("Ask why not", "ask_anew"), button("Save the model", "tab", Tab.EXPORT)),
+    )
 
 
 def panel(view: View) -> Markup:
     step, proposal = view.step_shown, view.drawn
     if proposal is None:
-        ways = [button("Ask why not", "tab", Tab.WHY_NOT), button("Save the model", "tab", Tab.EXPORT)]
-        return empty("No proposal is pending", tag("p", "No pass has a site that is ready."), tag("div.wb-group", ways))
-    before, after = (to_svg(scene, standalone=False) for scene in proposal_scenes(proposal, view.opened))
+        return _nothing_pending(view)
+    scenes = change_scenes(view, proposal)
+    before, after = (to_svg(scene, standalone=False) for scene in scenes)
     anchor = proposal.anchor
     title = tag(
-        "div.wb-bar",
-        step is not None and tag("b", f"Step {step.number}"),
-        link(tag("b", proposal.pass_name), "inspect_rule", title="Show the pass"),
-        tag(
-            "span.wb-grow",
-            proposal.summary,
-            anchor is not None
-            and tag("span.wb-faint", " at ", tag("code", short_name(anchor.label, 40), title=anchor.label)),
-        ),
-        button("Continue from here", "resume")
-        if step
-        else tag("span.wb-pill", "exact" if proposal.exact else "changes rounding"),
+        "div.wb-bar.wb-site-bar",
+        step is not None and tag("b", f"Step {step.number} {outcome(view, step)}:"),
+        link(tag("b", proposal.pass_name), "inspect_rule", title="Show the rule"),
+        anchor is not None and tag("code", node_name(anchor, 44), title=anchor.label),
+        tag("span.wb-grow.wb-faint", proposal.summary, title=proposal.summary),
+        any(scene.note.startswith("and ") for scene in scenes) and link("List all nodes", "inspect_rule"),
+        step is None and tag("span.wb-pill", "exact" if proposal.exact else "changes rounding"),
+        export_link(),
     )
-    return join(title, tag("div.wb-pictures", viewport(before, "Before"), viewport(after, "After")), change_legend())
+    pictures = tag("div.wb-pictures", viewport(before, "Before"), viewport(after, "After"))
+    return join(title, pictures, change_legend())
