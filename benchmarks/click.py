@@ -54,9 +54,11 @@ TIMED_CLICK = """([button, picture]) => new Promise((resolve) => {
 ACCEPT = '[data-do="accept"]'
 
 
-def measure(lab: Lab, model: Path, clicks: int, opset: int | None) -> tuple[list[float], list[float]]:
+def measure(lab: Lab, model: Path, clicks: int, opset: int | None, journal: bool) -> tuple[list[float], list[float]]:
     """Time clicks on the workbench and on the bare widget, in ms. Each waits for the previous one's model check."""
-    lab.show(f"wb.Session({str(model.absolute())!r}, opset={opset})")
+    lab.show(
+        f"wb.Session({str(model.absolute())!r}, opset={opset}, journal={f'{model.stem}.journal' if journal else None!r})"
+    )
     ours, bare = [], []
     while len(ours) < clicks and lab.widget.locator(ACCEPT).is_enabled():
         bare.append(lab.page.evaluate(TIMED_CLICK, ["#bare", "#drawn"]))
@@ -71,6 +73,7 @@ def main() -> None:
     parser.add_argument("models", metavar="MODEL", type=Path, nargs="+")
     parser.add_argument("--clicks", type=int, default=30)
     parser.add_argument("--opset", type=int)
+    parser.add_argument("--journal", action="store_true", help="write each decision to a journal")
     arguments = parser.parse_args()
     if CHROMIUM is None:
         parser.error("there is no Chromium on PATH")
@@ -80,7 +83,7 @@ def main() -> None:
         lab = Lab(browser, address)
         lab.run_cell(1, BARE).locator("#bare").wait_for()
         for model in arguments.models:
-            ours, bare = measure(lab, model, arguments.clicks, arguments.opset)
+            ours, bare = measure(lab, model, arguments.clicks, arguments.opset, arguments.journal)
             if not ours:
                 print(f"| {model.stem} | 0 | | | | |")
                 continue

@@ -26,7 +26,7 @@ def _without(name: str, dropped: Collection[str]) -> str:
     for part in parts:
         if part not in dropped or kept[-1:] != ["…"]:
             kept.append("…" if part in dropped else part)
-    return separator.join(kept)
+    return re.sub(r"\.?…\.?", "…", separator.join(kept))
 
 
 @lru_cache(256)

@@ -29,8 +29,8 @@ def replay(model: ModelSource, trace: str | os.PathLike[str], **options: Any) ->
     freeze, values = options.pop("freeze", False), options.pop("values", None)
     session = Session(model, **(defaults | options))
     engine = engine_of(session)
-    if settings.unrelated_axes:
-        engine.model.separate_axes(settings.unrelated_axes)
-    recorded.play(engine.history)
+    # A journal that has steps has gone on from this trace.
+    if not engine.history.timeline:
+        session.load_trace(trace)
     engine.request(opset, shapes, freeze, values)
     return session

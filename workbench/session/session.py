@@ -132,6 +132,8 @@ class Session(display.Drawable):
             if earlier := _journalled.get(path):
                 Content(path).require_model(engine.model.fingerprint)
                 earlier._give_way()
+                # A graph is full of cycles, and its weights do not count toward the collector's thresholds.
+                gc.collect()
             engine.keep_journal(path)
         except BaseException:
             # A traceback keeps this session alive, which must not keep the journal locked.
@@ -140,17 +142,16 @@ class Session(display.Drawable):
         _journalled[path] = self
 
     def _give_way(self) -> None:
-        """Close, and let go of the model. A notebook keeps the results of its cells, and with them this object."""
-        engine, self._own_engine = self._own_engine, None
-        if engine:
+        """Close. A session that a notebook has shown also lets go of its model, as the notebook never lets go of it."""
+        if engine := self._own_engine:
             engine.stop()
             with engine.lock:
                 engine.close()
                 engine.is_replaced = True
-            for observer in list(engine.observers):
-                observer()
-            del engine
-            gc.collect()
+            if observers := list(engine.observers):
+                self._own_engine = None
+                for observer in observers:
+                    observer()
 
     @property
     def _engine(self) -> Engine:

@@ -7,6 +7,7 @@ from workbench.ort.latency import latency
 from workbench.session.explain.explanation import Move, Site
 from workbench.session.explain.sites import reexamine
 from workbench.session.history import Decision
+from workbench.widgets.aim import aim
 from workbench.widgets.commands.base import pick_of
 from workbench.widgets.commands.deciding import Deciding
 from workbench.widgets.commands.files import Files
@@ -36,7 +37,7 @@ class Actions(Deciding, Navigating, Files):
         self.pick(pass_name, anchor)
 
     def next_site(self, way: int) -> None:
-        current, pending = self._view.proposal, self._view.pending()
+        current, pending = aim(self._view).proposal or self._view.proposal, self._view.pending()
         picks = [pick_of(proposal) for proposal in pending]
         if current and pick_of(current) in picks:
             chosen = picks[(picks.index(pick_of(current)) + way) % len(picks)]

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 
 from workbench.rules.blockers import Kind
 from workbench.session.explain.explanation import Site
 from workbench.session.history import Decision
 from workbench.session.run import Run, Stop
-from workbench.session.trace.decisions import Recorded
 from workbench.widgets.view import Breakpoint, View
 from workbench.words import count, some
 
@@ -36,10 +34,6 @@ def held_back(view: View) -> list[tuple[str, int, str]]:
     return view.remembered("held back", (view.history_key, view.session.passes), find)
 
 
-def listed(decisions: Sequence[Recorded]) -> str:
-    return some([f"step {each.number} ({each})" for each in decisions])
-
-
 def run_summary(view: View, run: Run, stop_at: Breakpoint, only: str | None, was_stopped: bool) -> str:
     made = [step for step in run.steps if step.decision is Decision.ACCEPT]
     failed, kept = sum(not step.applied for step in made), len(run.steps) - len(made)
@@ -57,6 +51,6 @@ def run_summary(view: View, run: Run, stop_at: Breakpoint, only: str | None, was
             "No check failed." if stop_at.key == "failure" else f"The breakpoint at {stop_at.text} was never reached."
         )
     if held := held_back(view):
-        causes = some([f"{sites:,} {name} ({cause})" for name, sites, cause in held])
-        sentences.append(f"Held back: {count(sum(sites for _, sites, _ in held), 'site')}: {causes}.")
+        causes = some([f"{sites:,} {name} ({cause})" for name, sites, cause in held], 4)
+        sentences.append(f"Sites that are held back: {causes}.")
     return " ".join(sentences)

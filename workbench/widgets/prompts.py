@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from workbench.session.trace.decisions import Recorded
+
 
 @dataclass(frozen=True)
 class Way:
@@ -35,6 +37,8 @@ class Prompt:
     choices: Sequence[Choice]
     grave: bool = False
     deadline: float = math.inf
+    #: The decisions to list below the text.
+    about: Sequence[Recorded] = ()
     #: An answer names the question that it is for.
     serial: int = field(default_factory=itertools.count().__next__)
 

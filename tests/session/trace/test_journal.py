@@ -6,6 +6,7 @@ import random
 import shutil
 import subprocess
 import sys
+import threading
 import weakref
 
 import pytest
@@ -112,15 +113,31 @@ def test_a_record_does_not_grow_with_the_history(tmp_path):
 def test_the_same_call_takes_over_and_frees_the_old_session(tmp_path):
     old = wb.Session(models.chain(3), check="off", journal=tmp_path / "j")
     old.accept()
-    graph = weakref.ref(engine_of(old).model)
-    gc.disable()
-    try:
-        new = wb.Session(models.chain(3), check="off", journal=tmp_path / "j")
-        assert graph() is None and len(new.history) == 1
-    finally:
-        gc.enable()
-    with pytest.raises(wb.WorkbenchError, match="a newer one has resumed"):
+    shown = wb.Session(models.chain(3), check="off", journal=tmp_path / "j")
+    assert shown.model == old.model
+    with pytest.raises(wb.WorkbenchError, match="closed"):
         old.accept()
+
+    widget, graph = shown.widget(), weakref.ref(engine_of(shown).model)
+    assert len(wb.Session(models.chain(3), check="off", journal=tmp_path / "j").history) == 1
+    for thread in threading.enumerate():
+        if thread.name == "workbench widget":
+            thread.join()
+    gc.collect()
+    assert graph() is None and "newer session" in widget.ended
+    with pytest.raises(wb.WorkbenchError, match="a newer one has resumed"):
+        shown.accept()
+
+
+def test_a_replay_with_a_journal_resumes_too(tmp_path):
+    session = wb.Session(models.chain(3), check="off")
+    session.accept()
+    session.save_trace(tmp_path / "t.json")
+    for count in (2, 3):
+        assert (
+            wb.replay(models.chain(3), tmp_path / "t.json", check="off", journal=tmp_path / "j").accept().number
+            == count
+        )
 
 
 @pytest.mark.parametrize(

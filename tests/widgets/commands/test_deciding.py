@@ -117,7 +117,7 @@ def test_the_question_names_the_decisions_that_would_have_no_site():
     desk.do.run()
     desk.do.goto(0)
     desk.do.reject()
-    assert "0 can be made again" in desk.status and "accept gelu_tanh at /h.0/mlp/act/Tanh" in desk.status
+    assert "0 of them can be made again" in desk.status and "accept gelu_tanh at /h.0/mlp/act/Tanh" in desk.status
 
 
 def test_reject_all_is_one_undo():
@@ -169,7 +169,7 @@ def test_a_counterexample_shows_the_element_that_breaks_the_rule():
     data = onnx.numpy_helper.to_array(onnx.helper.make_tensor("x", 1, [5, 4], [1.0] * 18 + [-3.5, 1.0]))
     desk = Desk(wb.Session(models.relu(), [models.drop_relu], feeds={"x": data}))
     desk.do.accept()
-    assert "x float32[5,4] [4, 2] = -3.5" in desk.stage
+    assert "x float32[5,4] [4,2] = -3.5" in desk.stage
 
 
 def test_passes_can_be_filtered_moved_to_the_top_and_reset():

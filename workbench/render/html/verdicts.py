@@ -51,8 +51,8 @@ def _table(head: Sequence[str], rows: Sequence[list[Child]]) -> Child:
 
 
 def _element(data: Any, index: Sequence[int]) -> Markup:
-    place = f"[{', '.join(str(int(i)) for i in index)}] = " if len(index) else ""
-    return tag("div", tag("code", place, tag("b", clip(_number(data[tuple(index)]), 40))))
+    place = f"[{','.join(str(int(i)) for i in index)}] = " if len(index) else ""
+    return tag("div.wb-element", tag("code", place, tag("b", clip(_number(data[tuple(index)]), 40))))
 
 
 def _aligned(data: Any, worst: Difference | None) -> Child:
@@ -76,10 +76,12 @@ def _extremes(data: Any) -> Child:
 
 
 def _input(name: str, data: Any, worst: Difference | None) -> list[Child]:
-    if not isinstance(data, np.ndarray):
-        return [tag("code", name), type(data).__name__, "", tag("code", clip(str(data), 120))]
-    kind = f"{data.dtype}{list(data.shape)}".replace(" ", "")
-    return [tag("code", name), kind, *([_aligned(data, worst), _extremes(data)] if data.size else ["", "empty"])]
+    is_array = isinstance(data, np.ndarray)
+    kind = f"{data.dtype}{list(data.shape)}".replace(" ", "") if is_array else type(data).__name__
+    head = [tag("code", name), " ", tag("span.wb-faint", kind)]
+    if not is_array:
+        return [head, "", tag("code", clip(str(data), 120))]
+    return [head, *([_aligned(data, worst), _extremes(data)] if data.size else ["", "empty"])]
 
 
 def _failure(check: Check) -> Markup:
@@ -92,7 +94,7 @@ def _failure(check: Check) -> Markup:
         [tag("code", _number(worst.expected)), " and became ", tag("code", _number(worst.found)), "."],
     )
     rows = [_input(name, data, worst) for name, data in (check.counterexample or {}).items()]
-    return join(element, _table(("Counterexample", "Type", "At that position", "Extremes"), rows))
+    return join(element, _table(("Counterexample", "At that position", "Extremes"), rows))
 
 
 def _number(value: Any) -> str:

@@ -48,7 +48,7 @@ def _part_box(part: Scope, siblings: Sequence[str], mark: Mark, badge: str) -> B
         return node_box(part.nodes[0], mark, node_lines(part.nodes[0], Wiring()), badge)
     common = ", ".join(op for op, _ in Counter(node.proto.op_type for node in part.nodes).most_common(3))
     title, total, tooltip = (
-        among(part.name, siblings, 28),
+        among(part.title or part.name, siblings, 28),
         count(size(part.nodes), "node"),
         f"{part.name}\nClick to open",
     )
@@ -64,7 +64,7 @@ def overview(
     """
     drawn, boxes = parts(scope) if drawn is None else drawn, []
     keys: dict[Node | None, str] = {}
-    names = [part.name for part in drawn if part.name]
+    names = [part.title or part.name for part in drawn if part.name]
     for part in drawn:
         sites = sum(pending.get(inner.id, 0) for node in part.nodes for inner in node.walk())
         mark = Mark.CHOSEN if not part.name and chosen is part.nodes[0] else Mark.PLAIN

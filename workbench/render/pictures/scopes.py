@@ -32,6 +32,8 @@ class Scope:
     select: _Select = list
     #: The graph, if the scope is all of it.
     graph: Graph | None = None
+    #: What its box is called, if that is shorter than its name.
+    title: str = ""
 
     @property
     def edge(self) -> tuple[list[Value], list[Value]]:
@@ -125,6 +127,10 @@ def _stage(depth: int, name: str, nodes: Sequence[Node]) -> list[Node]:
 
 def parts(scope: Scope) -> list[Scope]:
     """Split a scope into the parts that are drawn when it is opened."""
+    return _with_largest_open(scope) if scope.graph else _split(scope)
+
+
+def _split(scope: Scope) -> list[Scope]:
     if len(scope.nodes) <= _UNFOLDED:
         return every_node(scope)
     paths, depth = [_path(node) for node in scope.nodes], scope.depth
@@ -146,7 +152,7 @@ def parts(scope: Scope) -> list[Scope]:
         stacked = {node for nodes in stages.values() for node in nodes}
         loose = [node for node in loose if node not in stacked]
     found = sorted([*found, *(Scope("", [node]) for node in loose)], key=lambda part: part.nodes[0].position)
-    return _runs(scope, found, depth) if len(found) > _MAX_PARTS else _with_largest_open(scope, found, depth)
+    return _runs(scope, found, depth) if len(found) > _MAX_PARTS else found
 
 
 def _runs(scope: Scope, found: Sequence[Scope], depth: int) -> list[Scope]:
@@ -161,18 +167,21 @@ def _runs(scope: Scope, found: Sequence[Scope], depth: int) -> list[Scope]:
     ]
 
 
-def _with_largest_open(scope: Scope, found: list[Scope], depth: int) -> list[Scope]:
+def _with_largest_open(scope: Scope) -> list[Scope]:
     """Open a scope that holds nearly all the nodes, such as "encoder", or the picture would be a single box."""
-    largest = max(found, key=lambda part: len(part.nodes))
-    if depth >= _DEEPEST or largest.depth == depth or len(largest.nodes) <= 0.8 * len(scope.nodes):
+    found = _split(scope)
+    largest = max(found, key=lambda part: len(part.nodes), default=scope)
+    if not largest.name or largest.depth > _DEEPEST or len(largest.nodes) <= 0.8 * len(scope.nodes):
         return found
-    inner = parts(largest)
+    inner = _with_largest_open(largest)
     if len(found) + len(inner) > _MAX_PARTS:
         return found
 
     def moved_up(part: Scope) -> Scope:
         name = part.name and f"{largest.name}/{part.name}"
-        return replace(part, name=name, select=lambda nodes: part.select(largest.select(nodes)))
+        return replace(
+            part, name=name, title=part.title or part.name, select=lambda nodes: part.select(largest.select(nodes))
+        )
 
     return [*(part for part in found if part is not largest), *map(moved_up, inner)]
 

@@ -11,7 +11,6 @@ from workbench.session.explain.explanation import Move
 from workbench.session.follower import standing
 from workbench.session.history import Step
 from workbench.session.trace.decisions import Recorded
-from workbench.widgets.outcomes import listed
 from workbench.widgets.prompts import Choice, Prompt
 from workbench.widgets.view import Pick, Tab, View
 from workbench.words import count
@@ -51,17 +50,16 @@ class Commands:
         with self._view.tasks.running("Finding the later decisions that still apply…") as task:
             lost = self._engine.rehearse(later, planned, task.check)
         kept = len(later) - len(lost)
-        text = (
-            f"You have gone back by {count(len(later), 'other decision')}. After this one, {kept:,} can be made again."
-        )
-        text += f" These would have no site: {listed(lost)}." if lost else ""
+        text = f"You have gone back past {count(len(later), 'other decision')}. {kept:,} of them can be made again."
+        text += " These would have no site:" if lost else ""
 
         def keep() -> None:
             action()
             self._follow(later)
 
         choices = [Choice(f"{verb} and keep {kept:,}", keep)] if kept else []
-        self._view.prompt = Prompt(text, [*choices, Choice(f"{verb} and drop {len(later):,}", action, destroys=True)])
+        choices.append(Choice(f"{verb} and drop {len(later):,}", action, destroys=True))
+        self._view.prompt = Prompt(text, choices, about=lost)
 
     def _follow(self, decisions: Sequence[Recorded]) -> None:
         view, steps = self._view, self._engine.history.steps

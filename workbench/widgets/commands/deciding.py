@@ -12,7 +12,7 @@ from workbench.session.follower import standing
 from workbench.session.history import Decision
 from workbench.widgets.aim import aim
 from workbench.widgets.commands.base import Commands, is_at, pick_of
-from workbench.widgets.outcomes import held_back, listed, run_summary
+from workbench.widgets.outcomes import held_back, run_summary
 from workbench.widgets.prompts import Choice, Prompt, Way
 from workbench.widgets.view import Breakpoint, Tab
 from workbench.words import count
@@ -129,13 +129,13 @@ class Deciding(Commands):
             run(True)
             return
         sentences = [
-            own and f"You have gone back to before {listed(own)}.",
-            unsure and f"{len(unsure):,} of those can be kept only if the run comes to the site.",
-            dropped and f"A run drops {listed(dropped)}, as forced or of a pass that is switched off.",
+            f"You have gone back past {count(len(own) + len(dropped), 'decision')} that a run would not make.",
+            unsure and f"{len(unsure):,} can be kept only if the run comes to the site.",
+            dropped and f"{len(dropped):,} cannot be kept, being forced or of a pass that is switched off.",
         ]
         choices = [Choice("Keep them and run", partial(run, True))] if own else []
         choices.append(Choice("Drop them and run", partial(run, False), destroys=True))
-        view.prompt = Prompt(" ".join(sentence for sentence in sentences if sentence), choices)
+        view.prompt = Prompt(" ".join(sentence for sentence in sentences if sentence), choices, about=[*dropped, *own])
 
     def _run(self, stop_at: Breakpoint, only: str | None, keep_later: bool) -> None:
         view, steps = self._view, self._engine.history.steps

@@ -35,7 +35,8 @@ def row(label: Child, name: str, *arguments: Any, on: bool = False, look: str = 
 
 
 def node_link(node: Node) -> Markup:
-    label = [node.proto.op_type, " ", tag("code", node_name(node, 26))]
+    name = node_name(node, 26)
+    label = [node.proto.op_type not in name and f"{node.proto.op_type} ", tag("code", name)]
     return link(label, "show_node", node.id, title=node.label) if node.alive else tag("span", label, title=node.label)
 
 

@@ -70,8 +70,8 @@ def node_details(view: View, node: Node) -> Iterator[Child]:
     node = current if current and current.memo is node.memo else node
     nodes, steps = ancestry(node, view.engine.history.steps)
     rule = bool(steps) and link("Show the rule", "inspect_rule", steps[0].number)
-    yield tag("h4.wb-heading", tag("span.wb-grow", node.op), rule)
-    yield tag("p", tag("code", node.label))
+    yield tag("h4.wb-heading", tag("span.wb-op", node.proto.op_type), rule)
+    yield tag("p", tag("code", node.label), node.proto.domain and tag("span.wb-faint", f" of {node.proto.domain}"))
     if node.alive:
         bodies = (
             [button(f"Open {name}", "show_body", node.id, n), count(size(body.nodes.values()), "node")]

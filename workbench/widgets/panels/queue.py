@@ -9,6 +9,7 @@ from workbench.render.markup import Child, Markup, join, tag
 from workbench.render.names import among
 from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Pass
+from workbench.widgets.aim import aim
 from workbench.widgets.commands.base import pick_of
 from workbench.widgets.panels.controls import alert, button, command, link, row
 from workbench.widgets.view import View
@@ -18,7 +19,7 @@ from workbench.words import count
 _ALL, _WINDOW = 16, 6
 
 
-def _group(view: View, name: str, sites: Sequence[Proposal], current: Proposal | None) -> Child:
+def _group(view: View, name: str, sites: Sequence[Proposal], current: Proposal | None, is_aimed_at: bool) -> Child:
     label = [tag("b.wb-grow", name), tag("span.wb-count", len(sites))]
     head = row(label, "pick", name, None, data_pass=name, data_id=name)
     if current is None or current.pass_name != name:
@@ -27,9 +28,16 @@ def _group(view: View, name: str, sites: Sequence[Proposal], current: Proposal |
 
     def site_row(site: Proposal) -> Markup:
         key, full = (site.anchor.id, site.anchor.label) if site.anchor else (None, "the whole model")
-        text, title = tag("code.wb-where", among(full, siblings, 28)), f"{full}\n{site.summary}"
+        text, title = tag("code.wb-where", among(full, siblings, 27)), f"{full}\n{site.summary}"
         return row(
-            text, "pick", name, key, on=site is sites[index], look="wb-inner", title=title, data_id=f"{name} {key}"
+            text,
+            "pick",
+            name,
+            key,
+            on=is_aimed_at and site is sites[index],
+            look="wb-inner",
+            title=title,
+            data_id=f"{name} {key}",
         )
 
     def more(text: str, key: str, shown: int) -> Markup:
@@ -66,9 +74,10 @@ def panel(view: View) -> Markup:
     try:
         for proposal in view.pending():
             groups.setdefault(proposal.pass_name, []).append(proposal)
-        current, problem = view.proposal, ""
+        aimed_at = aim(view).proposal
+        current, problem = aimed_at or view.proposal, ""
     except RuleError as error:
-        current, problem = None, str(error)
+        aimed_at, current, problem = None, None, str(error)
     if current and current.pass_name not in groups:
         groups[current.pass_name] = [current]
     if view.arranging or problem:
@@ -105,7 +114,7 @@ def panel(view: View) -> Markup:
             ),
             link("Passes…", "arrange", True),
         ]
-        body = [_group(view, name, sites, current) for name, sites in groups.items()]
+        body = [_group(view, name, sites, current, aimed_at is not None) for name, sites in groups.items()]
     return join(
         tag("div.wb-bar", bar, data_id=f"bar {view.arranging}"), tag("div.wb-scroll", body, data_id=str(view.arranging))
     )

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from workbench.check.verdict import Verdict
 from workbench.render.html.verdicts import pill
 from workbench.render.markup import Child, Markup, join, tag
 from workbench.render.names import node_name
 from workbench.session.history import Decision, Step
+from workbench.session.trace.decisions import Recorded
 from workbench.widgets.panels.controls import alert, button, cut, link, way_button
 from workbench.widgets.panels.history import outcome, verdict
-from workbench.widgets.prompts import Prompt
 from workbench.widgets.tasks import Progress
 from workbench.widgets.view import Tab, View
 from workbench.words import count
@@ -56,6 +58,10 @@ def _failure(view: View) -> Child:
     return tag("div.wb-banner.wb-warning", tag("span", view.engine.forced_warning), back, role="alert")
 
 
+def _list(view: View, decisions: Sequence[Recorded]) -> Markup:
+    return tag("div.wb-missed", cut(view, "decisions", decisions, 3, lambda d: tag("div", f"step {d.number}: {d}")))
+
+
 def _notice(view: View) -> Child:
     check = view.if_current(view.model_check)
     against = check is not None and [
@@ -64,15 +70,12 @@ def _notice(view: View) -> Child:
         " ",
         check.verdict is not Verdict.PASS and check.reason,
     ]
-    missed = bool(view.missed) and tag(
-        "div.wb-missed",
-        f"{count(len(view.missed), 'decision')} found no site:",
-        cut(view, "missed", view.missed, 3, lambda each: tag("div", f"step {each.number}: {each}")),
-    )
+    missed = bool(view.missed) and [f" {count(len(view.missed), 'decision')} found no site:", _list(view, view.missed)]
     return view.notice and tag("div.wb-banner", tag("span", view.notice, against, missed), way_button(view.way_on))
 
 
-def _question(prompt: Prompt | None) -> Child:
+def _question(view: View) -> Child:
+    prompt = view.prompt
     if prompt is None or prompt.seconds_left <= 0:
         return None
     choices = (
@@ -81,7 +84,7 @@ def _question(prompt: Prompt | None) -> Child:
     )
     return tag(
         f"div.wb-banner.wb-prompt.{'wb-error' if prompt.grave else 'wb-warning'}",
-        tag("span", prompt.text),
+        tag("span", prompt.text, _list(view, prompt.about)),
         tag("div.wb-group", choices, button("Cancel", "answer", prompt.serial, None, data_cancel="")),
         role="alertdialog",
         tabindex=-1,
@@ -96,7 +99,7 @@ def status(view: View) -> Markup:
         _failure(view),
         view.error and alert(view.error),
         _notice(view),
-        _question(view.prompt),
+        _question(view),
     )
 
 
