@@ -126,6 +126,9 @@ def command_parser() -> argparse.ArgumentParser:
     explain.add_argument("model", metavar="MODEL")
     explain.add_argument("--pass", metavar="NAME", dest="pass_name", help="explain only this pass")
     explain.add_argument("--at", metavar="NAME", help="explain only the sites at this node or value")
+    explain.add_argument(
+        "--attempt", action="store_true", help="with --pass and --at, show the match comparison by comparison"
+    )
     replay = command("replay", "rewriting", "repeat the steps of a trace", running, writing, checking)
     replay.add_argument("model", metavar="MODEL")
     replay.add_argument("trace", metavar="TRACE")

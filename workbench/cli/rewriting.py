@@ -81,7 +81,7 @@ def optimize(arguments: Namespace) -> int:
         if arguments.trace:
             session.save_trace(arguments.trace)
         run = Run(session.history, result.check, session.nodes_before, session.node_count, result.stopped)
-        return _save_and_print(arguments, session, run, engine_of(session).explainer.held_back())
+        return _save_and_print(arguments, session, run, result.held_back)
 
 
 def replay(arguments: Namespace) -> int:
@@ -99,9 +99,11 @@ def replay(arguments: Namespace) -> int:
 
 
 def explain(arguments: Namespace) -> int:
+    if arguments.attempt and None in (arguments.pass_name, arguments.at):
+        raise WorkbenchError("--attempt shows one pass at one node. Name them with --pass and --at.")
     with _session(arguments, "off") as session:
-        explanation = session.explain(arguments.pass_name, at=arguments.at)
-        emit(arguments, explanation.to_json, lambda: records.to_text(explanation))
+        answer = (session.attempt if arguments.attempt else session.explain)(arguments.pass_name, at=arguments.at)
+        emit(arguments, answer.to_json, lambda: repr(answer))
     return 0
 
 

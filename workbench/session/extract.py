@@ -71,7 +71,7 @@ def _storable(data: Any) -> Any:
 def nodes_of(engine: Engine, piece: Piece) -> list[Node]:
     """Return the nodes of the current graph that a piece stands for."""
     if isinstance(piece, Site):
-        finding = engine.explainer.now(piece)
+        finding = engine.explainer.now(piece).finding
         return [*finding.nodes, *(blocker.at for blocker in finding.blockers if blocker.at)]
     if isinstance(piece, Proposal):
         return list(engine.current(piece).nodes)

@@ -8,6 +8,7 @@ import os
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -29,10 +30,11 @@ from workbench.rules.protocol import Pass, Target
 from workbench.rules.visit import Answer, Visitor
 from workbench.session.activations import activations, value_named
 from workbench.session.engine import EDIT, Engine
+from workbench.session.explain.attempt import Attempt
 from workbench.session.explain.explanation import Explanation, Site
 from workbench.session.extract import Extract, Piece, extract, nodes_of
 from workbench.session.history import Decision, Step
-from workbench.session.run import Run
+from workbench.session.run import Run, Stop
 from workbench.session.stepper import NOTHING_TO_CHECK, CheckMode
 from workbench.session.trace.decisions import Recorded
 from workbench.session.trace.files import read_decisions
@@ -71,6 +73,11 @@ def _choice(kind: type[_Choice], given: str, what: str) -> _Choice:
 def _require(given: object, kind: Any, what: str) -> None:
     if not isinstance(given, kind):
         raise WorkbenchError(f"Expected {what}, not {type(given).__name__}.")
+
+
+def _name_of(at: str | Node | Value) -> str:
+    _require(at, str | Node | Value, "a node, a value, or the name of one for `at`")
+    return at.label if isinstance(at, Node) else at.name if isinstance(at, Value) else at
 
 
 class Session(display.Drawable):
@@ -377,7 +384,8 @@ class Session(display.Drawable):
         engine, names = self._engine, None if only is None else self._own(only)
         with engine.changing():
             kept = engine.own_later_decisions() if keep_later else []
-            return engine.run(names, until, stop_on_failure, progress, engine.follower(kept) if kept else None)
+            run = engine.run(names, until, stop_on_failure, progress, engine.follower(kept) if kept else None)
+            return replace(run, held_back=engine.explainer.held_back(names)) if run.stopped is Stop.DONE else run
 
     # Asking why not
 
@@ -386,12 +394,17 @@ class Session(display.Drawable):
 
         With `at`, list only the sites at that node or value.
         """
-        _require(at, str | Node | Value | None, "a node, a value, or the name of one for `at`")
-        name = at.label if isinstance(at, Node) else at.name if isinstance(at, Value) else at
-        explainer = self._engine.explainer
+        name, explainer = None if at is None else _name_of(at), self._engine.explainer
         with self._engine.lock:
             named = () if only is None else catalogue.resolve(only, self._engine.agenda.passes)
             return explainer.explain(named, name, None if name is None else explainer.node_named(name))
+
+    def attempt(self, which: str | Pass, *, at: str | Node | Value) -> Attempt:
+        """Return what one pass does at one node, comparison by comparison, however far the node is from a match."""
+        _require(which, str | Pass, "one pass, or its name")
+        with self._engine.lock:
+            (owner,) = catalogue.resolve(which, self._engine.agenda.passes)
+            return self._engine.explainer.attempt(owner, _name_of(at))
 
     def apply_remedy(self, site: Site) -> list[Step]:
         """Make the decisions of a site's remedy, as ordinary checked steps. A site that is ready by now needs none."""

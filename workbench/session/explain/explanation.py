@@ -97,7 +97,7 @@ class Event:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Site(display.Shown):
+class Site(display.Drawn):
     """One place where a pass fires, or nearly does."""
 
     owner: Pass
