@@ -33,6 +33,14 @@ def near_gelu():
     )
 
 
+def respelled_gelu():
+    """The tanh GELU with a sigmoid for its gate: 0.5 * (1 + tanh(z)) is sigmoid(2 * z)."""
+    return model(
+        """g (float[N,8] x) => (float[N,8] y) <float k = {0.044715}, float c = {1.5957691}, float three = {3}> {
+        p = Pow(x, three)\n m = Mul(p, k)\n a = Add(x, m)\n s = Mul(a, c)\n t = Sigmoid(s)\n [last] y = Mul(x, t) }"""
+    )
+
+
 def branching():
     return model(
         """g (bool c, float[2] x) => (float[2] y) { [choice] y = If(c) <

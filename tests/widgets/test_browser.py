@@ -144,7 +144,7 @@ def test_the_inspector_shows_the_rule_and_a_node_with_its_past(lab):
     lab.widget.get_by_role("searchbox").fill("gelu")
     click(lab, side(lab).locator(".wb-row", has_text="Gelu").first)
     expect(boxes(lab, "chosen")).to_contain_text("Gelu")
-    expect(side(lab)).to_contain_text(re.compile("approximate.*readers.*range.*Came from.*2 gelu_tanh.*nodesPow.*Tanh"))
+    expect(side(lab)).to_contain_text(re.compile("approximate.*readers.*range.*Came from.*2 gelu_tanh.*Pow.*Tanh"))
     click(lab, boxes(lab, "plain").locator(".wb-title", has_text="MatMul").first)
     expect(side(lab).locator(".wb-heading")).to_contain_text("MatMul")
 
@@ -261,6 +261,64 @@ def test_a_remedy_leads_from_a_blocked_site_to_a_fused_node(lab):
     expect(latest(lab)).to_contain_text(re.compile("✓ pass.*gelu_tanh"))
     lab.tab("Graph")
     expect(boxes(lab, "chosen")).to_contain_text("Gelu")
+
+
+def test_an_unfamiliar_spelling_is_recognised_and_fused(lab):
+    lab.show("wb.Session(respelled_gelu(), ['gelu_tanh'])")
+    lab.click("Ask why not")
+    expect(stage(lab).locator(".wb-site")).to_contain_text(
+        re.compile(r"spelling.*The nodes compute what the pattern does.*Remedy \(verified\)")
+    )
+    lab.click("Apply remedy")
+    lab.click("Accept")
+    expect(latest(lab)).to_contain_text(re.compile("✓ pass.*gelu_tanh"))
+    lab.tab("Graph")
+    expect(boxes(lab, "node")).to_contain_text(["Gelu"])
+    expect(lab.widget.locator(".wb-nodes")).to_have_text("6 → 1 nodes")
+
+
+def test_a_watched_matchers_blocker_opens_its_line_beside_the_graph(lab):
+    setup = f"""import random, sys
+sys.path.insert(0, {str(Path(__file__).parents[2])!r})
+from tests.adapters.matchers import MATCHERS, planted
+proto, fuse, watch = MATCHERS["own"]"""
+    lab.show("wb.Session(planted(proto, 'after t', random.Random(0)), [wb.from_function(fuse, watch=watch)])", setup)
+    lab.click("Ask why not")
+    click(lab, stage(lab).get_by_role("button", name=re.compile(r"matchers\.py:\d+")))
+    line = stage(lab).locator("mark")
+    expect(line).to_contain_text('if gate is not None and gate.op_type == "Add"')
+    for shown in (line, boxes(lab, "blocked")):
+        shown.evaluate("element => element.closest('.wb-widget').scrollIntoView()")
+        expect(shown).to_be_in_viewport()
+    lab.press("Escape")
+    expect(stage(lab).locator(".wb-blocker")).to_be_visible()
+
+
+def test_an_attempt_is_stepped_through_with_the_pattern_beside_the_graph(lab):
+    lab.show("wb.Session(near_gelu(), ['gelu_tanh'])")
+    lab.click("Ask why not")
+    lab.click("Step through")
+    chosen = stage(lab).locator(".wb-comparison.wb-on")
+    expect(stage(lab).locator(".wb-caption")).to_have_text(["Pattern", "Graph"])
+    expect(boxes(lab, "matched")).to_have_count(0)
+    lab.press("n", "n", "n", "p")
+    expect(chosen.locator(".wb-index")).to_have_text("3")
+    expect(boxes(lab, "matched").first).to_be_attached()
+    lab.click("Next ✕")
+    expect(chosen.locator(".wb-no")).to_be_visible()
+    expect(boxes(lab, "blocked").first).to_be_attached()
+    lab.click("‹ Sites")
+    expect(stage(lab).locator(".wb-blocker")).to_contain_text("0.044715")
+
+
+def test_why_not_shows_its_progress_and_can_be_stopped(lab):
+    # The search runs the shipped passes ahead, and they have thousands of steps to make here.
+    lab.show("wb.Session(chain(20000), ['gelu_tanh'], check='off')")
+    lab.widget.get_by_role("tab", name="Why not?").click()
+    expect(lab.widget.locator(".wb-running")).to_contain_text("Asking why not: trying sum_to_add first")
+    lab.click("Stop")
+    expect(stage(lab)).to_contain_text("The search was stopped")
+    expect(lab.widget.locator(".wb-nodes")).to_have_text("20,000 nodes")
 
 
 def test_waiving_shows_the_damage(lab):

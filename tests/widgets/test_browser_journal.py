@@ -49,7 +49,8 @@ def test_decisions_outlast_a_reload_a_restart_and_going_back(chromium, tmp_path)
         widget.locator(".wb-row", has_text="raise_opset").click()
         lab.settle()
         lab.click("Run")
-        expect(widget.locator(".wb-banner")).to_contain_text(re.compile(r"kept 1 later.*1 gelu_tanh \(rejected\)"))
+        expect(widget.locator(".wb-banner")).to_contain_text(re.compile(r"kept 1 later.*1 site is held back"))
+        expect(widget.locator(".wb-held")).to_have_text("gelu_tanh: 1 site blocked (rejected)")
 
         saved = tmp_path / "notebooks" / "gpt.optimized.onnx"
         saved.write_text("mine")

@@ -12,14 +12,10 @@ from workbench.graph.data.dtypes import type_name
 from workbench.graph.data.facts import Fact, constant_fact
 from workbench.graph.data.tensors import Tensor
 from workbench.graph.nodes import Node
-from workbench.render.names import short_name as short_name
+from workbench.words import clip
 
 #: A constant of at most this many elements is written out.
 INLINE = 6
-
-
-def clip(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def short_type(fact: Fact) -> str:

@@ -33,6 +33,8 @@ def on_screen(view: View) -> str:
 
 
 def _aim(view: View) -> Aim:
+    if view.tab is Tab.WHY_NOT and (attempt := view.attempt):
+        return Aim(attempt.proposal) if attempt.proposal else _none(view, "the pass proposes nothing here")
     if view.tab is Tab.WHY_NOT:
         site = view.site
         if site and site.proposal:

@@ -2,36 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
-from workbench.rules.blockers import Kind
-from workbench.session.explain.explanation import Site
+from workbench.render.html.held_back import in_python
+from workbench.session.explain.held_back import Row
 from workbench.session.history import Decision
 from workbench.session.run import Run, Stop
 from workbench.widgets.view import Breakpoint, View
-from workbench.words import count, some
+from workbench.words import count
 
 
-def _cause(site: Site) -> tuple[int, str]:
-    """Return why a site is blocked, after a rank that puts first what the user can change most easily."""
-    blockers = site.blockers
-    if all(blocker.opset for blocker in blockers):
-        return 0, f"needs opset {max(blocker.opset or 0 for blocker in blockers)}"
-    if closed := next((blocker for blocker in blockers if blocker.kind is Kind.REJECTED), None):
-        return 1, "rejected" if closed.found.startswith("a rejection") else "failed its check"
-    return 2, ", ".join(dict.fromkeys(blocker.kind.replace("_", " ") for blocker in blockers))
-
-
-def held_back(view: View) -> list[tuple[str, int, str]]:
-    """Return, for each pass and cause: the pass, the number of its sites that match but are blocked, and the cause."""
-
-    def find() -> list[tuple[str, int, str]]:
-        tally = Counter((*_cause(site), site.pass_name) for site in view.engine.explainer.held_back().blocked)
-        return [
-            (name, n, cause) for (_, cause, name), n in sorted(tally.items(), key=lambda item: (item[0][0], -item[1]))
-        ]
-
-    return view.remembered("held back", (view.history_key, view.session.passes), find)
+def held_back(view: View) -> list[Row]:
+    key = (view.history_key, view.session.passes)
+    return view.remembered("held back", key, lambda: in_python(view.engine.explainer.held_back()))
 
 
 def run_summary(view: View, run: Run, stop_at: Breakpoint, only: str | None, was_stopped: bool) -> str:
@@ -50,7 +31,4 @@ def run_summary(view: View, run: Run, stop_at: Breakpoint, only: str | None, was
         sentences.append(
             "No check failed." if stop_at.key == "failure" else f"The breakpoint at {stop_at.text} was never reached."
         )
-    if held := held_back(view):
-        causes = some([f"{sites:,} {name} ({cause})" for name, sites, cause in held], 4)
-        sentences.append(f"Sites that are held back: {causes}.")
     return " ".join(sentences)

@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 from workbench.render.names import node_name
 from workbench.render.pictures.figures import Figure, figure
 from workbench.render.pictures.neighbourhood import Wiring, neighbourhood
 from workbench.render.pictures.overview import overview
+from workbench.render.pictures.patterns import comparison_scenes
 from workbench.render.pictures.proposals import proposal_scenes
 from workbench.render.pictures.scene import Mark, Scene
 from workbench.rules.findings import Proposal
+from workbench.session.explain.attempt import Attempt
 from workbench.session.extract import Piece
 from workbench.widgets.view import Tab, View
 
@@ -49,6 +53,11 @@ def graph_scene(view: View, counted: bool = True) -> Scene:
     return neighbourhood(dict.fromkeys(near, Mark.PLAIN) | {centre: Mark.CHOSEN}, opened=view.opened, badges=badges)
 
 
+def comparison_figure(attempt: Attempt, index: int) -> Figure:
+    """Return the pattern and the graph as they were after one comparison."""
+    return Figure.of(next(islice(comparison_scenes(attempt.pattern, attempt.comparisons), index, None)))
+
+
 @dataclass(frozen=True)
 class Pictured:
     """What the latest tab with a picture shows."""
@@ -64,6 +73,9 @@ def pictured(view: View) -> Pictured | None:
         centre, scopes = view.place.centre, view.place.scopes
         text = node_name(centre, 60) if centre else " › ".join(scope.name for scope in scopes) or "the graph"
         return Pictured(text, lambda: Figure({"": graph_scene(view, False)}), centre or list(view.scope.nodes))
+    if view.picture_tab is Tab.WHY_NOT and view.stepping and (attempt := view.attempt) and attempt.comparisons:
+        text = f"comparison {view.stepping.index + 1} of {attempt.pass_name} at {node_name(attempt.at, 60)}"
+        return Pictured(text, partial(comparison_figure, attempt, view.stepping.index), attempt.at)
     if view.picture_tab is Tab.WHY_NOT:
         site = view.site
         if site is None:

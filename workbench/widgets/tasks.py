@@ -12,6 +12,8 @@ from typing import Any
 
 #: Seconds between two reports of progress.
 _INTERVAL = 0.2
+#: Seconds for which a task that is often quick stays out of sight.
+_GRACE = 0.4
 
 _all: weakref.WeakSet[Tasks] = weakref.WeakSet()
 
@@ -33,12 +35,17 @@ class Task:
         self._progress, self._show, self._shown = progress, show, time.monotonic()
         #: Whether the user has asked it to stop.
         self.stopping = False
+        self.is_shown = False
+
+    def show(self) -> None:
+        self.is_shown, self._shown = True, time.monotonic()
+        self._show(self._progress)
 
     def report(self, text: str, share: float | None = None) -> None:
         """Show how far the work is. It may be called as often as is convenient."""
-        if not self.stopping and time.monotonic() - self._shown > _INTERVAL:
-            self._progress, self._shown = replace(self._progress, text=text, share=share), time.monotonic()
-            self._show(self._progress)
+        if self.is_shown and not self.stopping and time.monotonic() - self._shown > _INTERVAL:
+            self._progress = replace(self._progress, text=text, share=share)
+            self.show()
 
     def check(self) -> None:
         """Raise `Stopped` if the user has asked for that. Call it where the work can be left without harm."""
@@ -47,8 +54,8 @@ class Task:
 
     def stop(self) -> None:
         if self._progress.can_stop:
-            self.stopping = True
-            self._show(Progress("Stopping, and checking what has been done…", self._progress.share, can_stop=False))
+            self.stopping, self._progress = True, Progress("Stopping…", self._progress.share, can_stop=False)
+            self.show()
 
 
 class Tasks:
@@ -56,7 +63,7 @@ class Tasks:
 
     def __init__(self, show: Callable[[Progress], None] = lambda progress: None) -> None:
         self._show = show
-        #: Keeps a Stop from another thread from being shown after its task has ended.
+        #: Keeps other threads from showing a task after it has ended.
         self._ending = threading.RLock()
         self.current: Task | None = None
         #: How many tasks have ended. Input from before the end of one was meant for a screen that is gone.
@@ -64,19 +71,29 @@ class Tasks:
         _all.add(self)
 
     @contextmanager
-    def running(self, text: str, can_stop: bool = True) -> Iterator[Task]:
-        """Show the `with` block as a task. Inside another task, it is a part of that one."""
+    def running(self, text: str, can_stop: bool = True, at_once: bool = True) -> Iterator[Task]:
+        """Show the `with` block as a task. Inside another task, it is a part of that one.
+
+        Without `at_once`, it is shown only if it takes long, and until then no input is dropped.
+        """
         if self.current:
             yield self.current
             return
+        task = self.current = Task(Progress(text, can_stop=can_stop), self._show)
+        later = threading.Timer(_GRACE, self._show_if_running, [task])
+        later.daemon = True
         try:
-            progress = Progress(text, can_stop=can_stop)
-            self.current = Task(progress, self._show)
-            self._show(progress)
-            yield self.current
+            (task.show if at_once else later.start)()
+            yield task
         finally:
+            later.cancel()
             with self._ending:
-                self.current, self.ended = None, self.ended + 1
+                self.current, self.ended = None, self.ended + task.is_shown
+
+    def _show_if_running(self, task: Task) -> None:
+        with self._ending:
+            if task is self.current:
+                task.show()
 
     def stop(self) -> None:
         """Ask the task that is running, if any, to stop. It may be called from any thread."""

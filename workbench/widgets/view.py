@@ -17,15 +17,17 @@ from workbench.render.pictures.scopes import Scope, descend
 from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Pass
 from workbench.session.engine import Engine
+from workbench.session.explain.attempt import Attempt, attempt_at
 from workbench.session.explain.explanation import Explanation, Site
+from workbench.session.explain.held_back import Row
 from workbench.session.explain.sites import examine
 from workbench.session.history import Step
 from workbench.session.session import Session, engine_of
 from workbench.session.trace.decisions import Recorded
 from workbench.widgets.background_checks import ModelChecks
 from workbench.widgets.lineage import successor
-from workbench.widgets.prompts import Prompt, Way
-from workbench.widgets.tasks import Tasks
+from workbench.widgets.prompts import Prompt
+from workbench.widgets.tasks import Stopped, Tasks
 
 #: Seconds to spend counting pending sites in one go. Counting all at once would delay clicks on a large model.
 COUNTING_SLICE = 0.04
@@ -62,6 +64,25 @@ class Question:
 
     pass_name: str | None = None
     node: Node | None = None
+
+
+@dataclass(frozen=True)
+class Stepping:
+    """The attempt that the Why not? panel steps through."""
+
+    pass_name: str
+    node: Node
+    #: The comparison on screen.
+    index: int = 0
+
+
+@dataclass(frozen=True)
+class Source:
+    """The line of code that the Why not? panel shows, and what it said."""
+
+    #: "file.py:LINE"
+    line: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -120,7 +141,8 @@ class View:
     side: SideTab = SideTab.QUEUE
     error: str = ""
     notice: str = ""
-    way_on: Way | None = None
+    #: The sites that were held back at the end of the run that the notice is about.
+    held: Sequence[Row] = ()
     #: The decisions that found no site when they were last followed.
     missed: Sequence[Recorded] = ()
     #: The question to show, and the one that was shown when the command at hand was given.
@@ -147,6 +169,8 @@ class View:
     question: Question = Question()
     #: The chosen group of sites, and the site in it.
     chosen: tuple[int, int] = (0, 0)
+    stepping: Stepping | None = None
+    source: Source | None = None
 
     arranging: bool = False
     pass_filter: str = ""
@@ -155,7 +179,7 @@ class View:
     model_check: Measured[Check] | None = None
     latency: Measured[Latency] | None = None
     _order: list[Pass] = field(default_factory=list)
-    _answer: tuple[object, Explanation] | None = None
+    _answer: tuple[object, Explanation | None] | None = None
     _remedied: dict[Site, Site] = field(default_factory=dict)
     _memory: dict[str, tuple[object, Any]] = field(default_factory=dict)
     _turns: tuple[object, int] = (None, 0)
@@ -191,12 +215,12 @@ class View:
         return found
 
     def clear_messages(self) -> None:
-        self.error, self.notice, self.way_on, self.missed = "", "", None, ()
+        self.error, self.notice, self.held, self.missed = "", "", (), ()
         self.asked, self.prompt = self.prompt, None
 
     def follow_history(self) -> None:
         """After a change: stop showing a past step, close the stubs, and follow the shown nodes to their successors."""
-        self.reviewed, self.opened = None, []
+        self.reviewed, self.opened, self.stepping, self.source = None, [], None, None
         self.place, self.inspected = self._current(self.place, self.inspected)
 
     def _current(self, place: Place, subject: Inspected) -> tuple[Place, Inspected]:
@@ -283,25 +307,49 @@ class View:
     def forget_order(self) -> None:
         self._order = []
 
+    def pass_named(self, name: str) -> Pass:
+        return next(owner for owner in (*self.order, *self.engine.agenda.passes) if owner.name == name)
+
     @property
-    def explanation(self) -> Explanation:
+    def explanation(self) -> Explanation | None:
+        """The answer to the question, or None if the user has stopped the search for it."""
         node = self.question.node
         question = self.question = Question(self.question.pass_name, node and successor(node, self.session.history))
         key = (self.history_key, question, self.session.passes)
         if self._answer is None or self._answer[0] != key:
-            asked = [owner for owner in self.order if owner.name == question.pass_name]
-            at = question.node.label if question.node else None
-            self._answer = (key, self.engine.explainer.explain(asked, at, question.node, remedied=False))
+            self._answer = (key, self._explain(question))
             self.chosen, self._remedied = (0, 0), {}
         return self._answer[1]
 
+    def _explain(self, question: Question) -> Explanation | None:
+        asked = [self.pass_named(question.pass_name)] if question.pass_name else []
+        at = question.node.label if question.node else None
+        with self.tasks.running("Asking why not…", at_once=False) as task:
+
+            def progress(text: str) -> None:
+                task.check()
+                task.report(f"Asking why not: {text}")
+
+            try:
+                return self.engine.explainer.explain(asked, at, question.node, remedied=False, progress=progress)
+            except Stopped:
+                return None
+
+    def ask(self, question: Question) -> None:
+        """Show the answer to a question. A search that was stopped starts again."""
+        self.question, self.tab, self.opened, self.stepping, self.source = question, Tab.WHY_NOT, [], None, None
+        if self._answer and self._answer[1] is None:
+            self._answer = None
+
     @property
     def groups(self) -> list[list[Site]]:
-        """The explanation's sites in groups: the blocked ones, closest to a pattern first, then the ready ones."""
+        """The explanation's sites in groups: the blocked ones in the order of their rank, then the ready ones."""
         explanation = self.explanation
+        if explanation is None:
+            return []
         blocked = [group for name in explanation.pass_names for group in explanation.groups(name)]
         ready = [[site for site in explanation.ready if site.pass_name == name] for name in explanation.pass_names]
-        blocked.sort(key=lambda group: (group[0].finding.pattern is None, group[0].finding.distance))
+        blocked.sort(key=lambda group: explanation.sites.index(group[0]))
         return blocked + [group for group in ready if group]
 
     @property
@@ -311,5 +359,16 @@ class View:
             return None
         site = groups[self.chosen[0]][self.chosen[1]]
         if site not in self._remedied:
-            self._remedied[site] = self.engine.explainer.with_remedy(site)
+            with self.tasks.running(f"Trying remedies for {site.pass_name}…", can_stop=False, at_once=False):
+                self._remedied[site] = self.engine.explainer.with_remedy(site)
         return self._remedied[site]
+
+    @property
+    def attempt(self) -> Attempt | None:
+        """The attempt that is being stepped through, if any."""
+        # A cell may have changed the graph since it was opened.
+        if self.stepping is None or not self.stepping.node.alive:
+            return None
+        owner, node = self.pass_named(self.stepping.pass_name), self.stepping.node
+        key = (self.history_key, owner, node)
+        return self.remembered("attempt", key, lambda: attempt_at(self.engine.agenda, owner, node))

@@ -137,7 +137,10 @@ def test_a_run_says_what_ended_it_and_what_is_held_back():
     desk.do.break_at("pass:gelu_tanh")
     desk.do.run()
     assert "The breakpoint at gelu_tanh was never reached" in desk.status
-    assert "2 gelu_tanh (needs opset 20)" in desk.status and "gelu_tanh : 2 sites (needs opset 20)" in desk.stage
+    assert "7 sites are held back." in desk.status
+    assert "gelu_tanh : 2 sites blocked by the opset; opset=20 " in desk.stage
+    desk.do.tab(Tab.GRAPH)
+    assert "gelu_tanh : 2 sites blocked by the opset; opset=20 " in desk.status
 
 
 def test_a_forced_step_stays_marked_and_verdicts_say_what_they_compare_with(tmp_path):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 
+from workbench.render.dispatch import to_text
+from workbench.render.html.held_back import in_python
 from workbench.render.html.legend import change_legend, legend
 from workbench.render.html.plots import error_plot, node_plot, operator_table
 from workbench.render.html.site_details import site_details
@@ -12,9 +14,11 @@ from workbench.render.markup import Child, Markup, asset, grid, join, prose, tag
 from workbench.render.pictures.records import proposal_svgs, site_svg
 from workbench.render.pictures.scene import Mark
 from workbench.session.engine import Engine
+from workbench.session.explain.attempt import attempt_at
+from workbench.session.explain.explanation import Site
 from workbench.session.history import Decision, Step
 from workbench.session.session import Session, engine_of
-from workbench.words import count
+from workbench.words import count, some
 
 #: The most bytes of pictures for steps, and separately for blocked sites. Pages past the limit have only text.
 _BUDGET = 2_000_000
@@ -75,6 +79,18 @@ def _step_pages(engine: Engine) -> list[tuple[Markup, Markup]]:
     return pages
 
 
+def _attempt(engine: Engine, site: Site) -> Child:
+    if site.anchor is None or site.owner.whole_model:
+        return None
+    text = to_text(attempt_at(engine.agenda, site.owner, site.anchor))
+    return tag("details.wb-source", tag("summary", "The attempt, comparison by comparison"), tag("pre", text))
+
+
+def _held_back(engine: Engine) -> Child:
+    rows = [(row.pass_name, prose(row.text)) for row in in_python(engine.explainer.held_back())]
+    return bool(rows) and [tag("h4", "Held back"), grid((), rows)]
+
+
 def _blocked_pages(engine: Engine) -> Iterator[tuple[Markup, Markup]]:
     thorough = engine.model.node_count <= _SEARCHED
     explanation, spent = engine.explainer.explain(remedied=False) if thorough else engine.explainer.held_back(), 0
@@ -83,14 +99,15 @@ def _blocked_pages(engine: Engine) -> Iterator[tuple[Markup, Markup]]:
         picture = site_svg(first.finding, standalone=False) if spent < _BUDGET else ""
         spent += len(picture)
         kinds = ", ".join(dict.fromkeys(blocker.kind for blocker in first.blockers))
-        places = [site.anchor.label for site in sites[:_LISTED] if site.anchor]
+        places = [site.place for site in sites if site.anchor]
         yield _page(
             f"blocked-{number}",
             [tag("span.wb-grow", tag("b", first.pass_name), tag("small", kinds)), tag("span.wb-count", len(sites))],
             tag("h2", f"{first.pass_name}: {count(len(sites), 'site')} blocked"),
             site_details(first),
             picture and [tag("div.wb-sides", tag("figure", picture)), legend(Mark.MATCHED, Mark.BLOCKED, Mark.CONTEXT)],
-            bool(places) and tag("p.wb-faint", "At ", ", ".join(places)),
+            bool(places) and tag("p.wb-faint", "At ", some(places, _LISTED)),
+            _attempt(engine, first),
         )
 
 
@@ -105,6 +122,7 @@ def to_report(session: Session) -> str:
             tag("h2", sizes),
             engine.forced_warning and tag("p", tag("b", engine.forced_warning)),
             check_section("The model against the original", session.check()),
+            _held_back(engine),
             tag("div.wb-plots", node_plot(session.nodes_before, steps, len(steps)), error_plot(steps, len(steps))),
             operator_table(engine.model),
             session.node_count > _SEARCHED

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import linecache
+from collections.abc import Callable
+from pathlib import PurePath
 
 from workbench.render.markup import Child, Markup, join, prose, tag
-from workbench.render.text.records import short_source
 from workbench.rules.blockers import Blocker
 from workbench.session.explain.explanation import Site
 
@@ -13,34 +14,35 @@ from workbench.session.explain.explanation import Site
 _ABOVE, _BELOW = 6, 2
 
 
-def source_lines(blocker: Blocker) -> Child:
-    """Return a folded excerpt of the code that said no, with that line marked."""
-    path, _, number = (blocker.source or "").rpartition(":")
-    if not number.isdecimal():
+def excerpt(source: str, above: int, below: int) -> Child:
+    """Return the code around "file.py:LINE" with that line marked, or None if it cannot be read."""
+    path, _, number = source.rpartition(":")
+    if not number.isdecimal() or not linecache.getline(path, int(number)):
         return None
-    span = range(max(int(number) - _ABOVE, 1), int(number) + _BELOW + 1)
+    span = range(max(int(number) - above, 1), int(number) + below + 1)
     lines = {n: text for n in span if (text := linecache.getline(path, n))}
     indent = min((len(text) - len(text.lstrip()) for text in lines.values() if text.strip()), default=0)
     numbered = ((n, f"{n:>4}  {text[indent:].rstrip()}\n") for n, text in lines.items())
-    code = (tag("mark", text) if n == int(number) else text for n, text in numbered)
-    excerpt = tag("pre", code, style="overflow-x:auto;white-space:pre;margin:4px 0;font-size:11px")
-    return tag(
-        "details.wb-source", tag("summary", short_source(blocker), style="cursor:pointer"), bool(lines) and excerpt
-    )
+    return tag("pre.wb-code", (tag("mark", text) if n == int(number) else text for n, text in numbered))
 
 
-def _blocker(number: int, blocker: Blocker) -> Markup:
+def _folded_source(_: int, source: str) -> Child:
+    return tag("details.wb-source", tag("summary", PurePath(source).name), excerpt(source, _ABOVE, _BELOW))
+
+
+def _blocker(number: int, blocker: Blocker, source: Child) -> Markup:
     head = tag("div", tag("b", blocker.kind.replace("_", " ")), " at ", tag("code", blocker.node))
     facts = tag("dl", tag("dt", "expected"), tag("dd", blocker.expected), tag("dt", "found"), tag("dd", blocker.found))
-    body = tag("div", head, facts, source_lines(blocker), style="min-width:0")
+    body = tag("div", head, facts, source, style="min-width:0")
     return tag("div.wb-blocker", tag("span.wb-number", number), body)
 
 
-def site_details(site: Site) -> Markup:
+def site_details(site: Site, source: Callable[[int, str], Child] = _folded_source) -> Markup:
+    """`source` shows the line that a blocker comes from. It gets the blocker's index and "file.py:LINE"."""
     remedy = tag("p.wb-remedy", tag("b", site.remedy_heading), " ", prose(site.remedy_text))
     return join(
-        (_blocker(number, blocker) for number, blocker in enumerate(site.blockers, 1)),
-        site.diagnosis and tag("p", site.diagnosis),
+        (_blocker(n + 1, each, each.source and source(n, each.source)) for n, each in enumerate(site.blockers)),
+        site.diagnosis and tag("p.wb-diagnosis", site.diagnosis),
         bool(site.blockers) and remedy,
         (tag("p.wb-faint", prose(event.text)) for event in site.events),
     )

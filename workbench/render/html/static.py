@@ -6,7 +6,6 @@ from collections import Counter
 from functools import singledispatch
 
 from workbench.render.html.inline import badge_and_reason, beside, faint, image, line, table
-from workbench.render.labels import clip
 from workbench.render.markup import Child, Markup, join, prose, tag
 from workbench.render.pictures.records import pattern_svg, proposal_svgs, site_svg
 from workbench.render.pictures.scene import Mark
@@ -18,7 +17,7 @@ from workbench.rules.terms import Term, formula
 from workbench.session.explain.explanation import Explanation, Site
 from workbench.session.history import Decision, Step
 from workbench.session.session import Session, engine_of
-from workbench.words import count, some
+from workbench.words import clip, count, some
 
 #: How many groups of sites an explanation draws. The other groups get only their table of blockers.
 _PICTURES = 6

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from workbench.check.verdict import Check, Difference, Verdict
-from workbench.render.labels import clip
 from workbench.render.markup import Child, Markup, grid, join, tag
 from workbench.render.names import among
 from workbench.session.history import Decision, Step
+from workbench.words import clip
 
 _SIGNS = {"pass": "✓", "fail": "✕", "unchecked": "?", "checking": "…"}
 _ROWS = 12

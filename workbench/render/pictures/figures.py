@@ -9,9 +9,9 @@ from functools import singledispatch
 import graphviz
 
 from workbench.errors import WorkbenchError
-from workbench.render.markup import palette, visible
+from workbench.render.markup import Markup, palette, visible
 from workbench.render.pictures.overview import overview
-from workbench.render.pictures.patterns import pattern_scene, site_scenes
+from workbench.render.pictures.patterns import SiteScenes, pattern_scene, site_scenes
 from workbench.render.pictures.proposals import proposal_scenes
 from workbench.render.pictures.scene import Box, Form, Mark, Scene
 from workbench.render.pictures.scopes import every_node, whole
@@ -38,9 +38,17 @@ class Figure:
     #: The keys of boxes on the left and on the right that correspond.
     pairs: Sequence[tuple[str, str]] = ()
 
-    def to_svg(self) -> str:
+    @classmethod
+    def of(cls, scenes: SiteScenes) -> Figure:
+        if scenes.pattern is None:
+            return cls({"": scenes.graph})
+        return cls({"Pattern": scenes.pattern, "Graph": scenes.graph}, scenes.pairs)
+
+    def to_svg(self, standalone: bool = True) -> Markup:
         (caption, scene), *others = self.scenes.items()
-        return aligned_svg((scene, others[0][1]), (caption, others[0][0]), self.pairs) if others else to_svg(scene)
+        if not others:
+            return to_svg(scene, standalone)
+        return aligned_svg((scene, others[0][1]), (caption, others[0][0]), self.pairs, standalone)
 
     def to_graphviz(self) -> graphviz.Digraph:
         graph = graphviz.Digraph(
@@ -110,10 +118,7 @@ def _step(step: Step) -> Figure:
 
 @figure.register
 def _site(site: Site) -> Figure:
-    scenes = site_scenes(site.finding)
-    if scenes.pattern is None:
-        return Figure({"": scenes.graph})
-    return Figure({"Pattern": scenes.pattern, "Graph": scenes.graph}, scenes.pairs)
+    return Figure.of(site_scenes(site.finding))
 
 
 @figure.register

@@ -8,13 +8,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from workbench.graph.nodes import Node, Value
-from workbench.render.labels import clip, short_type
+from workbench.render.labels import short_type
 from workbench.render.names import among
 from workbench.render.pictures.keys import EDGE, scope_key, value_key
 from workbench.render.pictures.neighbourhood import Wiring, node_box, node_lines, value_box
 from workbench.render.pictures.scene import Box, Form, Link, Mark, Scene
 from workbench.render.pictures.scopes import Scope, parts, size
-from workbench.words import count
+from workbench.words import clip, count
 
 #: The most boxes for the values on one side of a scope, links in all, and links from one box.
 _MAX_TERMINALS, _MAX_LINKS, _MAX_FAN = 5, 400, 4

@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, replace
 
 from workbench.graph.nodes import Node
-from workbench.render.labels import clip
 from workbench.render.pictures.neighbourhood import neighbourhood, node_key
 from workbench.render.pictures.scene import Box, Form, Link, Mark, Scene
 from workbench.rules.blockers import Kind
@@ -15,6 +14,7 @@ from workbench.rules.findings import Finding
 from workbench.rules.pattern import PRODUCT_OPS, SUM_OPS
 from workbench.rules.terms import Call, Either, Named, Operand, Role, Shared, Term, Variable, formula, is_optional, walk
 from workbench.rules.tracing import Comparison, Outcome
+from workbench.words import clip
 
 
 def _keys(terms: Iterable[Term]) -> dict[Term, str]:

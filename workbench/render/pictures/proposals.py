@@ -9,10 +9,10 @@ from onnx import ModelProto, helper
 
 from workbench.graph.nodes import Initializer, Node
 from workbench.graph.patch import Patch
-from workbench.render.labels import clip
 from workbench.render.pictures.neighbourhood import Wiring, neighbourhood
 from workbench.render.pictures.scene import Box, Mark, Scene
 from workbench.rules.findings import Proposal
+from workbench.words import clip
 
 #: A change to the whole model is shown by at most this many of its nodes.
 _SAMPLE = 6

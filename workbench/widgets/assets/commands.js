@@ -6,7 +6,7 @@ const KEYS = {
   n: ["next_site", 1], p: ["next_site", -1], b: ["back"],
 };
 // The commands for which a double click means twice. For all others it means once.
-const REPEATABLE = new Set(["accept", "reject", "undo", "redo", "back", "choose_site"]);
+const REPEATABLE = new Set(["accept", "reject", "undo", "redo", "back", "choose_site", "next_site"]);
 
 function bindCommands(root, send) {
   const sendFrom = (element, ...values) => send(element.dataset.do, ...JSON.parse(element.dataset.args ?? "[]"), ...values);

@@ -14,9 +14,9 @@ function followTheme(root, host) {
 }
 
 function revealChosen(slot) {
-  const row = slot.querySelector(".wb-row.wb-on");
+  const row = slot.querySelector(".wb-row.wb-on, .wb-code mark");
   const list = row?.closest(".wb-scroll, .wb-sites");
-  const key = row?.dataset.args;
+  const key = row?.dataset.args ?? row?.textContent;
   if (!list || list.revealed === key) return;
   list.revealed = key;
   reveal(row);

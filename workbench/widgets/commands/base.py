@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from workbench.check.verdict import Verdict
+from workbench.errors import StaleError
+from workbench.graph.nodes import Node
 from workbench.rules.findings import Proposal
 from workbench.session.explain.explanation import Move
 from workbench.session.follower import standing
@@ -28,6 +30,16 @@ def is_at(decision: Recorded, proposal: Proposal) -> bool:
 class Commands:
     def __init__(self, view: View) -> None:
         self._view, self._session, self._engine = view, view.session, view.engine
+
+    def _node(self, key: int) -> Node:
+        if key not in self._engine.model.nodes:
+            raise StaleError("That node is no longer in the graph.")
+        return self._engine.model.nodes[key]
+
+    def _switch(self, name: str, on: bool) -> None:
+        names = {owner.name for owner in self._session.passes}
+        if (name in names) != on and any(owner.name == name for owner in self._view.order):
+            self._session.passes = [owner for owner in self._view.order if owner.name in names ^ {name}]
 
     def _after_decision(self, step: Step) -> None:
         view = self._view

@@ -13,7 +13,7 @@ from workbench.session.history import Decision
 from workbench.widgets.aim import aim
 from workbench.widgets.commands.base import Commands, is_at, pick_of
 from workbench.widgets.outcomes import held_back, run_summary
-from workbench.widgets.prompts import Choice, Prompt, Way
+from workbench.widgets.prompts import Choice, Prompt
 from workbench.widgets.view import Breakpoint, Tab
 from workbench.words import count
 
@@ -164,7 +164,6 @@ class Deciding(Commands):
             view.model_check = view.measured(run.check)
             was_stopped = task.stopping and self._session.propose() is not None
             view.notice = run_summary(view, run, stop_at, only, was_stopped)
-            if self._session.propose() is None and held_back(view):
-                view.way_on = Way("Why not?", "ask_anew")
+            view.held = held_back(view) if self._session.propose() is None else ()
         if on_failure and any(step.outcome == "rolled back" for step in run.steps):
             view.tab = Tab.CHECK

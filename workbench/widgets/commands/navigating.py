@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from workbench.errors import StaleError
 from workbench.graph.nodes import Node
 from workbench.render.pictures import keys
 from workbench.render.pictures.scopes import parts, path_to
@@ -83,11 +82,6 @@ class Navigating(Commands):
         patches += [step.proposal.patch for step in reversed(self._engine.history.steps) if step.applied]
         changed = (node for patch in patches for node in (*patch.removed, *patch.added) if node.id == key)
         return self._engine.model.nodes.get(key) or next(changed, None)
-
-    def _node(self, key: int) -> Node:
-        if key not in self._engine.model.nodes:
-            raise StaleError("That node is no longer in the graph.")
-        return self._engine.model.nodes[key]
 
     def _go(self, place: Place, subject: Inspected) -> None:
         self._view.visit(place, subject)

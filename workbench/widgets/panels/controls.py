@@ -11,7 +11,8 @@ from workbench.graph.nodes import Node, Value
 from workbench.render.markup import Child, Markup, prose, tag
 from workbench.render.names import node_name
 from workbench.render.pictures.keys import value_key
-from workbench.widgets.prompts import Way
+from workbench.rules.protocol import Pass
+from workbench.session.explain.held_back import Row
 from workbench.widgets.view import Tab, View
 
 T = TypeVar("T")
@@ -44,8 +45,15 @@ def value_link(value: Value, label: str) -> Markup:
     return link(tag("code", label), "click", value_key(value), title=value.name)
 
 
-def way_button(way: Way | None) -> Child:
-    return way is not None and button(way.label, way.command, *way.arguments)
+def pass_select(passes: Iterable[Pass], chosen: str | None, name: str, *arguments: Any, everything: str = "") -> Markup:
+    names = sorted(owner.name for owner in passes)
+    options = (tag("option", each, value=each, selected=each == chosen) for each in names)
+    first = everything and tag("option", everything, value="", selected=not chosen)
+    return tag("select", first, options, aria_label="Pass", **command(name, *arguments))
+
+
+def held_line(row: Row) -> Markup:
+    return tag("div", link(row.pass_name, "ask_about", row.pass_name, title="Ask why not"), ": ", prose(row.text))
 
 
 def cut(view: View, key: str, items: Sequence[T], limit: int, show: Callable[[T], Child]) -> Child:

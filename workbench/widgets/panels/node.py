@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from workbench.graph.data.tensors import Tensor
 from workbench.graph.nodes import Node, Value
-from workbench.render.labels import INLINE, attribute_text, clip, input_name, literal
+from workbench.render.labels import INLINE, attribute_text, input_name, literal
 from workbench.render.markup import Child, tag
 from workbench.render.pictures.scopes import size
 from workbench.session.history import Step
@@ -14,7 +14,7 @@ from workbench.widgets.lineage import ancestry
 from workbench.widgets.panels.controls import button, cut, link, node_link, pairs
 from workbench.widgets.panels.values import numbers, readers, value_and_producer, value_line
 from workbench.widgets.view import View
-from workbench.words import count
+from workbench.words import clip, count
 
 _LISTED, _WITH_NUMBERS = 12, 3
 

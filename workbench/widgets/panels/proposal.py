@@ -7,25 +7,21 @@ from workbench.render.markup import Markup, join, tag
 from workbench.render.names import node_name
 from workbench.render.pictures.svg import to_svg
 from workbench.widgets.outcomes import held_back
-from workbench.widgets.panels.controls import button, cut, empty, export_link, link, viewport
+from workbench.widgets.panels.controls import button, cut, empty, export_link, held_line, link, viewport
 from workbench.widgets.panels.history import outcome
 from workbench.widgets.pictured import change_scenes
 from workbench.widgets.view import Tab, View
-from workbench.words import count
 
 
 def _nothing_pending(view: View) -> Markup:
-    def line(held: tuple[str, int, str]) -> Markup:
-        name, sites, cause = held
-        return tag(
-            "div", link(name, "ask_about", name), f": {count(sites, 'site')} ", tag("span.wb-faint", f"({cause})")
-        )
-
     held = held_back(view)
     return empty(
         "No proposal is pending",
-        tag("p", "These sites match, but are held back:" if held else "No pass has a site that is ready or held back."),
-        tag("div.wb-held", cut(view, "held back", held, 8, line)),
+        tag(
+            "p",
+            "These sites are held back:" if held else "There may still be near misses.",
+        ),
+        tag("div.wb-held", cut(view, "held back", held, 8, held_line)),
         tag("div.wb-group", button("Ask why not", "ask_anew"), button("Save the model", "tab", Tab.EXPORT)),
     )
 

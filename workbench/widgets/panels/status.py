@@ -10,7 +10,7 @@ from workbench.render.markup import Child, Markup, join, tag
 from workbench.render.names import node_name
 from workbench.session.history import Decision, Step
 from workbench.session.trace.decisions import Recorded
-from workbench.widgets.panels.controls import alert, button, cut, link, way_button
+from workbench.widgets.panels.controls import alert, button, cut, held_line, link
 from workbench.widgets.panels.history import outcome, verdict
 from workbench.widgets.tasks import Progress
 from workbench.widgets.view import Tab, View
@@ -71,7 +71,14 @@ def _notice(view: View) -> Child:
         check.verdict is not Verdict.PASS and check.reason,
     ]
     missed = bool(view.missed) and [f" {count(len(view.missed), 'decision')} found no site:", _list(view, view.missed)]
-    return view.notice and tag("div.wb-banner", tag("span", view.notice, against, missed), way_button(view.way_on))
+    # The Proposal panel lists the same sites once nothing is pending.
+    is_listed = view.tab is Tab.PROPOSAL and view.step_shown is None
+    sites = sum(row.sites for row in view.held)
+    held = bool(sites) and [
+        f" {count(sites, 'site')} {'is' if sites == 1 else 'are'} held back{'.' if is_listed else ':'}",
+        not is_listed and tag("div.wb-missed", cut(view, "held by the run", view.held, 2, held_line)),
+    ]
+    return view.notice and tag("div.wb-banner", tag("span", view.notice, against, missed, held))
 
 
 def _question(view: View) -> Child:

@@ -9,13 +9,14 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.graph.nodes import Value
-from workbench.render.labels import clip, literal, short_type
+from workbench.render.labels import literal, short_type
 from workbench.render.markup import Child, Markup, join, tag
 from workbench.render.names import among
 from workbench.render.pictures.keys import value_key
 from workbench.session.activations import kept_activation
 from workbench.widgets.panels.controls import cut, node_link, pairs, value_link
 from workbench.widgets.view import View
+from workbench.words import clip
 
 _LISTED, _BINS, _ELEMENTS = 12, 32, 12
 

@@ -7,44 +7,56 @@ from collections.abc import Sequence
 from workbench.render.html.legend import legend
 from workbench.render.html.site_details import site_details
 from workbench.render.html.verdicts import pill
-from workbench.render.labels import short_name
 from workbench.render.markup import Child, Markup, join, prose, tag
+from workbench.render.names import node_name
 from workbench.render.pictures.records import site_svg
 from workbench.render.pictures.scene import Mark
-from workbench.session.explain.explanation import Site
-from workbench.widgets.panels.controls import button, command, empty, link, row, viewport
+from workbench.session.explain.explanation import Equivalence, Explanation, Site
+from workbench.widgets.panels import attempt
+from workbench.widgets.panels.controls import button, cut, empty, export_link, link, pass_select, row
+from workbench.widgets.panels.source import beside_picture, source_link
 from workbench.widgets.view import View
 from workbench.words import count
 
-_EVENTS = 8
+_EVENTS, _GROUPS = 8, 60
+_STEP_THROUGH = "Follow the matcher here, comparison by comparison"
 
 
 def _question(view: View) -> Markup:
-    asked, node, explanation = view.question.pass_name, view.question.node, view.explanation
-    options = (tag("option", owner.name, value=owner.name, selected=owner.name == asked) for owner in view.order)
-    everything = tag("option", "All passes", value="", selected=not asked)
-    totals = f"{len(explanation.ready):,} ready, {len(explanation.blocked):,} blocked"
+    node, explanation = view.question.node, view.explanation
+    totals = explanation is not None and f"{len(explanation.ready):,} ready, {len(explanation.blocked):,} blocked"
+    where = node is not None and [" at ", tag("code", node_name(node, 40), title=node.label)]
     return tag(
         "div.wb-bar",
-        tag("select", everything, options, aria_label="Pass", **command("ask_pass")),
-        tag("span.wb-grow", totals, node is not None and [" at ", tag("code", short_name(node.label, 40))]),
-        node is not None and link("Ask everywhere", "ask_node", None),
+        pass_select(view.order, view.question.pass_name, "ask_pass", everything="All passes"),
+        tag("span.wb-grow", totals, where),
+        node is not None and link("Ask everywhere", "ask_everywhere"),
+        view.site is not None and export_link(),
     )
 
 
 def _buttons(site: Site) -> Child:
+    anchor, label = site.anchor, repr(site)
+    steps = anchor is not None and button("Step through", "attempt", anchor.id, site.pass_name, title=_STEP_THROUGH)
     if not site.blockers:
-        return button("Show the proposal", "pick", site.pass_name, site.anchor and site.anchor.id)
+        return [button("Show the proposal", "pick", site.pass_name, anchor and anchor.id), steps]
+    is_part = site.remedy is not None and not site.remedy.verified
+    remedy, look = ("Apply this part", "wb-button") if is_part else ("Apply remedy", "wb-button.wb-primary")
+    waiving = "Fire the rule despite its blockers, and check the result"
+    if site.hidden:
+        waiving = "The pass does not match these nodes as they are, so it cannot fire here"
     return [
-        button("Apply remedy", "apply_remedy", repr(site), look="wb-button.wb-primary", disabled=not site.remedy),
-        button("Waive", "waive", repr(site), title="Fire the rule despite its blockers, and check the result"),
+        button(remedy, "apply_remedy", label, look=look, disabled=not site.remedy),
+        button("Waive", "waive", label, disabled=site.hidden, title=waiving),
+        steps,
     ]
 
 
 def _group(view: View, number: int, sites: Sequence[Site]) -> Child:
     first, on = sites[0], number == view.chosen[0]
     kinds = ", ".join(dict.fromkeys(blocker.kind.replace("_", " ") for blocker in first.blockers))
-    label = tag("span.wb-grow", tag("b", first.pass_name), " ", tag("span.wb-faint", kinds))
+    kinds += ", computes something else" * (first.equivalence is Equivalence.DIFFERENT and bool(first.finding.distance))
+    label = tag("span.wb-grow", tag("b", first.pass_name), " ", tag("span.wb-faint", kinds), title=kinds)
     tally = tag("span.wb-count", f"{len(sites):,} blocked") if first.blockers else pill("ready")
     head = row([label, not first.blockers and len(sites), tally], "choose_site", number, 0, on=on)
     site = view.site if on else None
@@ -57,19 +69,37 @@ def _group(view: View, number: int, sites: Sequence[Site]) -> Child:
         f"{index + 1} of {count(len(sites), 'site')}",
         link("›", "choose_site", number, index + 1, aria_label="Next site"),
     )
-    return [head, tag("div.wb-site", site_details(site), tag("div.wb-group", _buttons(site), pager))]
+    details = site_details(site, lambda n, line: source_link(line, "blocker_source", repr(site), n))
+    where = site.anchor is not None and tag("code", node_name(site.anchor, 34), title=site.place)
+    return [head, tag("div.wb-site", tag("p.wb-place", where, pager), details, tag("div.wb-group", _buttons(site)))]
+
+
+def _nothing(view: View, explanation: Explanation, events: Child) -> Markup:
+    asked, node = view.question.pass_name, view.question.node
+    if asked is None:
+        hint = "Choose a pass above to see what was looked for" + ", or to step through its attempt" * bool(node)
+        return empty(f"No site was found {'here' if node else 'in this graph'}", tag("p", hint, "."), events)
+    can_step = node is not None and not view.pass_named(asked).whole_model
+    steps = can_step and node is not None and button("Step through", "attempt", node.id, asked, title=_STEP_THROUGH)
+    return empty("No site was found", tag("p", explanation.headline(asked), "."), tag("div.wb-group", steps), events)
 
 
 def panel(view: View) -> Markup:
-    explanation, site, asked = view.explanation, view.site, view.question.pass_name
-    events = [tag("p.wb-faint", prose(e.text)) for found in explanation.events.values() for e in found][:_EVENTS]
+    if view.stepping and view.attempt:
+        return attempt.panel(view, view.attempt, view.stepping.index)
+    explanation, site = view.explanation, view.site
+    if explanation is None:
+        hint = tag("p", "Nothing is known yet. Asking about one pass, or at one node, is often quicker.")
+        again = tag("div.wb-group", button("Ask again", "ask_again"))
+        return join(_question(view), empty("The search was stopped", hint, again))
+    past = [event for found in explanation.events.values() for event in found]
+    events = cut(view, "events", past, _EVENTS, lambda event: tag("p.wb-faint", prose(event.text)))
     if site is None:
-        nothing = explanation.headline(asked) if asked else f"No pass has a site {'here' if explanation.at else 'left'}"
-        return join(_question(view), empty(nothing, events))
-    groups = (_group(view, number, sites) for number, sites in enumerate(view.groups))
-    picture = tag("div.wb-pictures", viewport(site_svg(site.finding, view.opened, standalone=False)))
+        return join(_question(view), _nothing(view, explanation, events))
+    groups = cut(view, "groups", list(enumerate(view.groups)), _GROUPS, lambda group: _group(view, *group))
+    sites = tag("div.wb-sites", groups, tag("div.wb-padded", events), data_id="sites")
     return join(
         _question(view),
-        tag("div.wb-split", tag("div.wb-sites", groups, tag("div.wb-padded", events)), picture),
+        beside_picture(view, sites, site_svg(site.finding, view.opened, standalone=False)),
         legend(Mark.MATCHED, Mark.BLOCKED, Mark.CONTEXT),
     )
