@@ -299,6 +299,7 @@ def test_an_attempt_is_stepped_through_with_the_pattern_beside_the_graph(lab):
     lab.click("Ask why not")
     lab.click("Step through")
     chosen = stage(lab).locator(".wb-comparison.wb-on")
+    expect(side(lab)).to_be_hidden()
     expect(stage(lab).locator(".wb-caption")).to_have_text(["Pattern", "Graph"])
     expect(boxes(lab, "matched")).to_have_count(0)
     lab.press("n", "n", "n", "p")
@@ -307,6 +308,8 @@ def test_an_attempt_is_stepped_through_with_the_pattern_beside_the_graph(lab):
     lab.click("Next ✕")
     expect(chosen.locator(".wb-no")).to_be_visible()
     expect(boxes(lab, "blocked").first).to_be_attached()
+    click(lab, stage(lab).locator('[data-key^="node:"] .wb-title', has_text="Tanh"))
+    expect(side(lab).locator(".wb-heading")).to_be_visible()
     lab.click("‹ Sites")
     expect(stage(lab).locator(".wb-blocker")).to_contain_text("0.044715")
 

@@ -44,7 +44,8 @@ class Actions(Deciding, Navigating, Asking, Files):
             self.pick(chosen.pass_name, chosen.anchor)
 
     def arrange(self, arranging: bool) -> None:
-        self._view.arranging, self._view.side, self._view.pass_filter = arranging, SideTab.QUEUE, ""
+        self._view.arranging, self._view.pass_filter = arranging, ""
+        self._view.show_side(SideTab.QUEUE)
 
     def filter_passes(self, text: str) -> None:
         self._view.pass_filter = text.strip()

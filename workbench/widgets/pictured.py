@@ -53,9 +53,9 @@ def graph_scene(view: View, counted: bool = True) -> Scene:
     return neighbourhood(dict.fromkeys(near, Mark.PLAIN) | {centre: Mark.CHOSEN}, opened=view.opened, badges=badges)
 
 
-def comparison_figure(attempt: Attempt, index: int) -> Figure:
+def comparison_figure(view: View, attempt: Attempt, index: int) -> Figure:
     """Return the pattern and the graph as they were after one comparison."""
-    return Figure.of(next(islice(comparison_scenes(attempt.pattern, attempt.comparisons), index, None)))
+    return Figure.of(next(islice(comparison_scenes(attempt.pattern, attempt.comparisons, view.opened), index, None)))
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def pictured(view: View) -> Pictured | None:
         return Pictured(text, lambda: Figure({"": graph_scene(view, False)}), centre or list(view.scope.nodes))
     if view.picture_tab is Tab.WHY_NOT and view.stepping and (attempt := view.attempt) and attempt.comparisons:
         text = f"comparison {view.stepping.index + 1} of {attempt.pass_name} at {node_name(attempt.at, 60)}"
-        return Pictured(text, partial(comparison_figure, attempt, view.stepping.index), attempt.at)
+        return Pictured(text, partial(comparison_figure, view, attempt, view.stepping.index), attempt.at)
     if view.picture_tab is Tab.WHY_NOT:
         site = view.site
         if site is None:

@@ -139,6 +139,8 @@ class View:
     #: The tab from which Export takes its picture and its extract.
     picture_tab: Tab = Tab.PROPOSAL
     side: SideTab = SideTab.QUEUE
+    #: The tabs that have the whole width, without the side panel.
+    wide: set[Tab] = field(default_factory=lambda: {Tab.WHY_NOT})
     error: str = ""
     notice: str = ""
     #: The sites that were held back at the end of the run that the notice is about.
@@ -213,6 +215,10 @@ class View:
             self._memory[name] = key, make()
         found: T = self._memory[name][1]
         return found
+
+    def show_side(self, side: SideTab) -> None:
+        self.side = side
+        self.wide.discard(self.tab)
 
     def clear_messages(self) -> None:
         self.error, self.notice, self.held, self.missed = "", "", (), ()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 
-from workbench.render.dispatch import to_text
 from workbench.render.html.held_back import in_python
 from workbench.render.html.legend import change_legend, legend
 from workbench.render.html.plots import error_plot, node_plot, operator_table
@@ -13,6 +12,7 @@ from workbench.render.html.verdicts import baseline_of, check_section, step_pill
 from workbench.render.markup import Child, Markup, asset, grid, join, prose, tag
 from workbench.render.pictures.records import proposal_svgs, site_svg
 from workbench.render.pictures.scene import Mark
+from workbench.render.text.attempts import closing_lines, comparison_text
 from workbench.session.engine import Engine
 from workbench.session.explain.attempt import attempt_at
 from workbench.session.explain.explanation import Site
@@ -82,8 +82,10 @@ def _step_pages(engine: Engine) -> list[tuple[Markup, Markup]]:
 def _attempt(engine: Engine, site: Site) -> Child:
     if site.anchor is None or site.owner.whole_model:
         return None
-    text = to_text(attempt_at(engine.agenda, site.owner, site.anchor))
-    return tag("details.wb-source", tag("summary", "The attempt, comparison by comparison"), tag("pre", text))
+    attempt = attempt_at(engine.agenda, site.owner, site.anchor)
+    rows = ((n, each.outcome, comparison_text(each)) for n, each in enumerate(attempt.comparisons, 1))
+    body = [tag("p", attempt.opening), grid((), rows), [tag("p", text) for text in closing_lines(attempt)]]
+    return tag("details.wb-source", tag("summary", "The attempt, comparison by comparison"), body)
 
 
 def _held_back(engine: Engine) -> Child:

@@ -147,7 +147,9 @@ def site_scenes(finding: Finding, opened: Sequence[str] = ()) -> SiteScenes:
     return SiteScenes(pattern, graph, tuple((keys[term], node_key(node)) for term, node in pairs.items()))
 
 
-def comparison_scenes(pattern: Term | None, comparisons: Sequence[Comparison]) -> Iterator[SiteScenes]:
+def comparison_scenes(
+    pattern: Term | None, comparisons: Sequence[Comparison], opened: Sequence[str] = ()
+) -> Iterator[SiteScenes]:
     """Yield the scenes after each comparison. They all have the same boxes, so that nothing moves between them."""
     nodes = dict.fromkeys(node for each in comparisons for node in (*each.matched, each.at) if node)
     visited = {each.term for each in comparisons if each.outcome is Outcome.YES}
@@ -167,7 +169,8 @@ def comparison_scenes(pattern: Term | None, comparisons: Sequence[Comparison]) -
             marked[keys[term]] = mark
             agreed |= {term: each.at} if each.outcome is Outcome.YES else {}
         boxes = tuple(replace(box, mark=marked.get(box.key, box.mark)) for box in plain.boxes)
-        yield SiteScenes(None if pattern is None else replace(plain, boxes=boxes), neighbourhood(marks, context=False))
+        graph = neighbourhood(marks, opened=opened, context=False)
+        yield SiteScenes(None if pattern is None else replace(plain, boxes=boxes), graph)
 
 
 def _still_holds(term: Term, at: Node | None, now: Comparison) -> bool:

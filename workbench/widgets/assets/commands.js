@@ -3,7 +3,7 @@
 const SEARCH_DELAY = 200;
 const KEYS = {
   a: ["accept"], r: ["reject"], u: ["undo"], arrowleft: ["undo"], arrowright: ["redo"],
-  n: ["next_site", 1], p: ["next_site", -1], b: ["back"],
+  n: ["next_site", 1], p: ["next_site", -1], b: ["back"], s: ["widen"],
 };
 // The commands for which a double click means twice. For all others it means once.
 const REPEATABLE = new Set(["accept", "reject", "undo", "redo", "back", "choose_site", "next_site"]);

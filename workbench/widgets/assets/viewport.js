@@ -54,8 +54,8 @@ function fit(group, entirely) {
     const [width, height] = sizeOf(picture);
     const [across, down] = [viewport.clientWidth, viewport.clientHeight];
     const isCut = width * scale > across + 2 * MARGIN || height * scale > down + 2 * MARGIN;
-    const chosen = !entirely && extentOf(picture, picture.querySelectorAll(".wb-chosen"));
-    const marked = isCut && ["blocked", "removed", "added", "matched", "changed"].map((mark) => picture.querySelectorAll(`.wb-${mark}`)).find((boxes) => boxes.length);
+    const chosen = !entirely && group.classList.contains("wb-graph") && extentOf(picture, picture.querySelectorAll(".wb-chosen"));
+    const marked = isCut && ["chosen", "blocked", "removed", "added", "matched", "changed"].map((mark) => picture.querySelectorAll(`.wb-${mark}`)).find((boxes) => boxes.length);
     const top = isCut && !marked && [...picture.querySelectorAll(".wb-box")].sort((a, b) => a.getBoundingClientRect().top - b.getBoundingClientRect().top);
     const part = extentOf(picture, marked || (top || []).slice(0, 3)) ?? { x: 0, y: 0, width, height };
     // Marking another box draws the picture anew, which must not undo the user's zoom.

@@ -49,7 +49,7 @@ class Asking(Commands):
     def attempt(self, key: int, pass_name: str) -> None:
         """Step through what a pass does at a node."""
         view = self._view
-        view.stepping, view.source, view.tab = Stepping(pass_name, self._node(key)), None, Tab.WHY_NOT
+        view.stepping, view.source, view.tab, view.opened = Stepping(pass_name, self._node(key)), None, Tab.WHY_NOT, []
 
     def compare(self, index: int) -> None:
         """Show one comparison of the attempt."""

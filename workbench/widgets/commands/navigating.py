@@ -24,7 +24,11 @@ class Navigating(Commands):
         view.tab = Tab(name)
 
     def side(self, name: str) -> None:
-        self._view.side = SideTab(name)
+        self._view.show_side(SideTab(name))
+
+    def widen(self) -> None:
+        """Hide the side panel on this tab, or show it again."""
+        self._view.wide ^= {self._view.tab}
 
     def more(self, key: str, shown: int) -> None:
         """Open a list that was cut after this many items."""
@@ -42,7 +46,7 @@ class Navigating(Commands):
 
     def _inspect(self, subject: Inspected) -> None:
         self._view.visit(self._view.place, subject)
-        self._view.side, self._view.query = SideTab.INSPECTOR, ""
+        self.search("")
 
     def inspect_rule(self, number: int | None = None) -> None:
         """Show the pass of a step, by default of the drawn proposal."""
@@ -52,7 +56,8 @@ class Navigating(Commands):
         self._inspect(Listing.EDGE)
 
     def search(self, query: str) -> None:
-        self._view.query, self._view.side = query.strip(), SideTab.INSPECTOR
+        self._view.query = query.strip()
+        self._view.show_side(SideTab.INSPECTOR)
 
     # Pictures
 
@@ -93,7 +98,7 @@ class Navigating(Commands):
     def show_node(self, key: int) -> None:
         """Show a node among its neighbours."""
         self._go_to_node(self._node(key))
-        self._view.side, self._view.query = SideTab.INSPECTOR, ""
+        self.search("")
 
     def show_body(self, owner: int | None, index: int = 0) -> None:
         """Show the overview of a node's body, or of the main graph if `owner` is None."""

@@ -52,6 +52,6 @@ def panel(view: View, attempt: Attempt, index: int) -> Markup:
     listing = tag("div.wb-sites", tag("p.wb-padded.wb-faint", attempt.opening), rows, closing, data_id="comparisons")
     if not attempt.comparisons:
         return join(_bar(view, attempt, index), listing)
-    svg = comparison_figure(attempt, index).to_svg(standalone=False)
+    svg = comparison_figure(view, attempt, index).to_svg(standalone=False)
     key = legend(Mark.MATCHED, Mark.CHOSEN, Mark.BLOCKED)
     return join(_bar(view, attempt, index), beside_picture(view, listing, svg), key)

@@ -60,7 +60,11 @@ def _aim_line(view: View) -> Child:
 
 def stage(view: View) -> Markup:
     panel = _panel(view, view.tab)
-    return join(_tabs(Tab, view.tab, "tab"), _aim_line(view), panel)
+    is_wide = view.tab in view.wide
+    text = f"{'Show' if is_wide else 'Hide'} the side panel"
+    widen = button("« Side panel" if is_wide else "»", "widen", look="wb-widen", title=f"{text} (S)", aria_label=text)
+    tabs = tag(f"div.wb-tab-bar.{'wb-wide' if is_wide else ''}", _tabs(Tab, view.tab, "tab"), widen)
+    return join(tabs, _aim_line(view), panel)
 
 
 def side(view: View) -> Markup:
