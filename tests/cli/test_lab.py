@@ -1,6 +1,8 @@
 """What `workbench lab` prepares. The browser tests start their JupyterLab with it."""
 
 import os
+import sys
+from pathlib import Path
 
 import nbformat
 import numpy as np
@@ -66,6 +68,19 @@ def test_the_notebook_has_the_options_of_optimize_and_a_journal(tmp_path, monkey
     exec(source, namespace)
     assert [step.pass_name for step in namespace["s"].history] == ["raise_opset", "pin_shapes", "sum_to_add"]
     assert namespace["s"].activation("v0").tolist() == [[1] * 4] * 2
+
+
+def test_another_interpreter_is_found_from_the_notebooks_folder_too(tmp_path, monkeypatch):
+    onnx.save(models.chain(1), tmp_path / "model.onnx")
+    monkeypatch.chdir(Path(sys.executable).parent)
+    monkeypatch.setattr(os, "execve", lambda *_: None)
+    monkeypatch.setattr("subprocess.call", lambda command, env: 0)
+    python = f"./{Path(sys.executable).name}"
+    assert main(["lab", str(tmp_path / "model.onnx"), "--dir", str(tmp_path), "--python", python]) == 0
+    monkeypatch.chdir(tmp_path)
+    source, namespace = nbformat.read("model.ipynb", 4).cells[-1].source, {}
+    exec(source, namespace)
+    assert f"python={sys.executable!r}" in source and namespace["s"].accept().check.verdict == "pass"
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from workbench.cli.options_and_output import session_options
 from workbench.errors import WorkbenchError
 from workbench.graph.io.files import expanded
 from workbench.session.session import Session
+from workbench.worker.interpreter import find_interpreter
 
 _TOUR = "01-tour.ipynb"
 _INTRODUCTION = """\
@@ -104,6 +105,8 @@ def prepare(model: str | None, folder: Path, options: Mapping[str, Any] | None =
     if model is None and given:
         raise WorkbenchError("The options of `optimize` need a model: write `workbench lab MODEL --opset 23`.")
     # The kernel starts in the notebook's folder.
+    if "python" in given:
+        given["python"] = find_interpreter(given["python"]).path
     if "feeds" in given:
         given["feeds"] = str(expanded(given["feeds"]).absolute())
     if "custom_ops" in given:

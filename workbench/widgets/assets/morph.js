@@ -58,9 +58,9 @@ function keepingFocus(root, update) {
   if (heir !== root) reveal(heir);
 }
 
-function reveal(element) {
+function reveal(element, always) {
   const list = element.closest(".wb-scroll, .wb-sites");
   if (!list) return;
   const [inner, outer] = [element.getBoundingClientRect(), list.getBoundingClientRect()];
-  if (inner.top < outer.top || inner.bottom > outer.bottom) list.scrollTop += inner.top - outer.top - outer.height / 3;
+  if (always || inner.top < outer.top || inner.bottom > outer.bottom) list.scrollTop += inner.top - outer.top - outer.height / 3;
 }

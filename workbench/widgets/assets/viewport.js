@@ -70,11 +70,13 @@ function fit(group, entirely) {
   }
 }
 
-// Fits new pictures to their viewports. After a resize, it also fits those that the user has not moved.
-function fitAll(root, resized) {
+// Fits new pictures to their viewports, and also those whose room has changed, unless the user has moved them.
+function fitAll(root) {
   for (const group of root.querySelectorAll(".wb-pictures")) {
     const pictures = [...group.querySelectorAll(".wb-picture")];
-    if (pictures.some((p) => !p.camera) || (resized && !pictures.some((p) => p.moved))) fit(group, false);
+    const room = `${group.clientWidth} ${group.clientHeight}`;
+    if (pictures.some((p) => !p.camera) || (room !== group.room && !pictures.some((p) => p.moved))) fit(group, false);
+    group.room = room;
   }
 }
 

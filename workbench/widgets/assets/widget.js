@@ -19,7 +19,7 @@ function revealChosen(slot) {
   const key = row?.dataset.args ?? row?.textContent;
   if (!list || list.revealed === key) return;
   list.revealed = key;
-  reveal(row);
+  reveal(row, row.matches("mark"));
 }
 
 function render({ model, el }) {
@@ -69,7 +69,7 @@ function render({ model, el }) {
       // A second Enter, meant for the button before, must not answer the question. Tab leads to the answers.
       if (asking && asking !== asked && root.contains(document.activeElement)) asking.focus({ preventScroll: true });
       restoreDrafts(root);
-      fitAll(slot, false);
+      fitAll(slot);
       revealChosen(slot);
     };
     update();
@@ -81,7 +81,7 @@ function render({ model, el }) {
   const theme = followTheme(root, el);
   const sizes = new ResizeObserver(() => {
     theme.update();
-    fitAll(root, true);
+    fitAll(root);
   });
   sizes.observe(root.querySelector(".wb-stage-slot"));
   return () => {
