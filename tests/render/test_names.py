@@ -37,5 +37,11 @@ def test_no_two_nodes_of_one_operator_read_the_same(name):
     assert len({(node.op, node_name(node, 26)) for node in nodes}) == len({(node.op, node.label) for node in nodes})
 
 
+def test_neither_of_two_alternatives_is_left_out():
+    kinds = ("input_layernorm", "post_attention_layernorm")
+    names = [f"/model/model/layers.{layer}/{kind}/ReduceMean" for layer in range(3) for kind in kinds]
+    assert [among(name, names, 27) for name in names[:2]] == [f"…/layers.0/{kind}/…" for kind in kinds]
+
+
 def test_without_siblings_the_numbered_part_stays():
     assert short_name(NORMS[5], 40) == "…/layer.2/…/output/LayerNorm/ReduceMean"

@@ -158,6 +158,10 @@ def test_the_overview_opens_scopes_and_bodies(lab):
     expect(stage(lab).locator('[data-key="scope:attn"]')).to_be_attached()
     lab.click("Model")
     expect(layer).to_be_attached()
+    stage(lab).locator('[data-zoom="in"]').click()
+    zoomed = layer.bounding_box()["width"]
+    lab.click("Reject")
+    assert layer.bounding_box()["width"] == pytest.approx(zoomed, abs=3)
 
     lab.show("wb.Session(branching())")
     lab.tab("Graph")
@@ -235,6 +239,15 @@ def test_a_failed_check_shows_its_counterexample_and_can_be_kept(lab):
     lab.tab("Export")
     expect(lab.widget.get_by_role("alert")).to_contain_text("includes step 1 (drop_relu), which failed its check")
     expect(lab.widget.locator(".wb-nodes")).to_have_text("2 → 1 nodes")
+
+
+def test_refute_shows_a_graph_on_which_the_shown_pass_is_wrong(lab):
+    lab.show("wb.Session(relu(), [drop_relu])")
+    lab.click("Refute")
+    found = stage(lab).locator(".wb-refutation")
+    expect(found).to_contain_text(re.compile("drop_relu refuted.*input.*before.*after"))
+    expect(found.locator("img")).to_have_count(2)
+    expect(latest(lab)).to_contain_text("as it was loaded")
 
 
 def test_a_model_check_that_fails_later_offers_to_go_back(lab):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 
@@ -29,6 +29,15 @@ def _without(name: str, dropped: Collection[str]) -> str:
     return re.sub(r"\.?…\.?", "…", separator.join(kept))
 
 
+def _alternatives(split: Iterable[list[str]]) -> set[str]:
+    """Return the parts in which alone two names differ, such as "query" and "key". Leaving one out would hide it."""
+    slots: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
+    for parts in split:
+        for index, part in enumerate(parts):
+            slots[(*parts[:index], "", *parts[index + 1 :])].add(part)
+    return {part for found in slots.values() if len(found) > 1 for part in found}
+
+
 @lru_cache(256)
 def _spare_parts(names: frozenset[str]) -> list[str]:
     """Return the parts without which the names still differ, the commonest first, and of those the outermost."""
@@ -36,6 +45,8 @@ def _spare_parts(names: frozenset[str]) -> list[str]:
     counts = Counter(part for parts in split for part in dict.fromkeys(parts))
     distinct, spare = len(set(map(tuple, split))), list[str]()
     depths = {part: min(index, len(parts) - 1 - index) for parts in split for index, part in enumerate(parts)}
+    for part in _alternatives(split):
+        del counts[part]
     for part, times in sorted(counts.items(), key=lambda item: (-item[1], depths[item[0]]))[:_TRIED]:
         rests = {tuple(p for p in parts if p != part and p not in spare) for parts in split}
         # A numbered part, such as "layer.3", says where the node is, even if other parts would tell it apart.

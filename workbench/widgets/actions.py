@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from onnx import ModelProto
+
+from workbench.errors import WorkbenchError
 from workbench.ort.latency import latency
+from workbench.rules.rewrite import Rule
+from workbench.testing.search.refute import refute
 from workbench.widgets.aim import aim
 from workbench.widgets.commands.asking import Asking
 from workbench.widgets.commands.base import pick_of
@@ -69,6 +74,28 @@ class Actions(Deciding, Navigating, Asking, Files):
     def check_model(self) -> None:
         with self._view.tasks.running("Checking the model…", can_stop=False):
             self._view.model_check = self._view.measured(self._session.check())
+
+    def refute(self, name: str) -> None:
+        """Search for a small graph on which a pass changes the results."""
+        view, owner = self._view, self._view.pass_named(name)
+        with view.tasks.running(f"Searching for a graph on which {name} is wrong…", can_stop=False):
+            # The graphs that are built from a pattern have plain names, so the model's own come second.
+            found = refute(owner) if owner.is_shipped or isinstance(owner, Rule) else None
+            if found is None or not found.fired:
+                found = refute(owner, self._examples(name))
+            view.refutation = found
+        view.tab = Tab.CHECK
+
+    def _examples(self, name: str) -> list[ModelProto]:
+        """Return a pending site of a pass as a model, since a pass without a pattern can only be tried on examples."""
+        shown = aim(self._view).proposal
+        proposal = shown if shown and shown.pass_name == name else self._engine.agenda.next([name])
+        if proposal is None:
+            return []
+        try:
+            return [self._session.extract(proposal).model if proposal.anchor else self._session.model]
+        except WorkbenchError:
+            return []
 
     def measure(self) -> None:
         with self._view.tasks.running("Measuring…", can_stop=False):

@@ -24,6 +24,7 @@ from workbench.session.explain.sites import examine
 from workbench.session.history import Step
 from workbench.session.session import Session, engine_of
 from workbench.session.trace.decisions import Recorded
+from workbench.testing.search.refutation import Refutation
 from workbench.widgets.background_checks import ModelChecks
 from workbench.widgets.lineage import successor
 from workbench.widgets.prompts import Prompt
@@ -180,6 +181,7 @@ class View:
 
     model_check: Measured[Check] | None = None
     latency: Measured[Latency] | None = None
+    refutation: Refutation | None = None
     _order: list[Pass] = field(default_factory=list)
     _answer: tuple[object, Explanation | None] | None = None
     _remedied: dict[Site, Site] = field(default_factory=dict)

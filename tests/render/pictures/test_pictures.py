@@ -127,6 +127,12 @@ def test_many_nodes_between_the_named_scopes_do_not_hide_them():
     assert [part.name for part in parts(whole(load(model).main))] == ["enc", "dp", "after dp", "dec"]
 
 
+def test_a_scope_of_one_node_keeps_its_name():
+    text = 'g (float[2] x) => (float[2] y) { ["/pre/Neg"] a = Neg(x) ["/post/Neg"] y = Neg(a) }'
+    source = wb.Session(f'<ir_version: 10, opset_import: ["": 20]> {text}', check="off").to_graphviz().source
+    assert "Neg pre" in source and "Neg post" in source
+
+
 def test_the_main_output_has_its_own_box_among_many():
     inputs, outputs = (", ".join(f"float[2] {stem}.{n}.key" for n in range(30)) for stem in ("past", "present"))
     body = " ".join(f"present.{n}.key = Add(past.{n}.key, x)" for n in range(30))

@@ -105,9 +105,25 @@ def test_a_run_and_the_report_name_the_option_that_frees_a_site(model, says):
     assert says in desk.stage and says in words(display.report(desk.session))
 
 
+def test_a_site_that_failed_its_check_does_not_read_as_rejected():
+    desk = Desk(wb.Session(models.relu(), [models.drop_relu]))
+    desk.do.run()
+    assert "drop_relu : 1 site blocked (failed its check)" in desk.stage
+
+
 def test_the_report_has_the_diagnosis_and_the_attempt():
     report = words(display.report(wb.Session(models.near_gelu(), ["gelu_tanh"])))
     assert "This is a different computation" in report and "The rule starts at each Tanh" in report
+
+
+def test_a_pass_without_a_pattern_is_refuted_on_its_site():
+    @wb.visit("Relu")
+    def drop(node):
+        return node.operands[0]
+
+    desk = Desk(wb.Session(models.relu(), [drop]))
+    desk.do.refute("drop")
+    assert "drop refuted" in desk.stage and not desk.session.history
 
 
 def test_a_site_has_a_graphviz_picture():

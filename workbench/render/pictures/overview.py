@@ -65,10 +65,15 @@ def overview(
     drawn, boxes = parts(scope) if drawn is None else drawn, []
     keys: dict[Node | None, str] = {}
     names = [part.title or part.name for part in drawn if part.name]
+    tenants = Counter(node.label.rpartition("/")[0] for node in scope.nodes)
     for part in drawn:
         sites = sum(pending.get(inner.id, 0) for node in part.nodes for inner in node.walk())
         mark = Mark.CHOSEN if not part.name and chosen is part.nodes[0] else Mark.PLAIN
-        boxes.append(_part_box(part, names, mark, str(sites) if sites else ""))
+        box = _part_box(part, names, mark, str(sites) if sites else "")
+        # A scope of one node is drawn as that node, which then takes the scope's name.
+        own = part.nodes[0].label.rpartition("/")[0]
+        is_scope = not box.name and own and tenants[own] == 1
+        boxes.append(replace(box, name=clip(own.rpartition("/")[2], 22)) if is_scope else box)
         keys |= dict.fromkeys(part.nodes, boxes[-1].key)
     entering, leaving = (_terminals(values, way) for values, way in zip(scope.edge, (False, True)))
     links: dict[tuple[str, str], Link] = {}

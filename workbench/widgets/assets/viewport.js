@@ -64,8 +64,20 @@ function fit(group, entirely) {
     picture.source ??= picture.outerHTML;
     picture.moved = entirely;
     picture.toggleAttribute("data-cut", isCut);
-    if (chosen) centre(viewport, chosen, zoomed || scale);
-    else aim(picture, { scale, x: offset(across, width * scale, part.x * scale, part.width * scale), y: head + offset(down - head, height * scale, part.y * scale, part.height * scale) });
+    // A picture of the same boxes, with other counts on them, stays where the user has put it.
+    const subject = [...picture.querySelectorAll(".wb-box")].map((box) => `${box.dataset.key} ${box.getAttribute("class")}`).join();
+    const before = viewport.shown;
+    [picture.subject, viewport.shown] = [subject, picture];
+    if (!entirely && before?.moved && before.subject === subject) {
+      picture.moved = true;
+      aim(picture, before.camera);
+    } else if (chosen) centre(viewport, chosen, zoomed || scale);
+    else {
+      // A pattern is on the left, and stays in sight as far as the marked boxes allow.
+      const start = picture.querySelector(".wb-caption") ? Math.max(Math.min(part.x, part.x + part.width - (across - 2 * MARGIN) / scale), 0) : part.x;
+      const x = offset(across, width * scale, start * scale, (part.x + part.width - start) * scale);
+      aim(picture, { scale, x, y: head + offset(down - head, height * scale, part.y * scale, part.height * scale) });
+    }
     if (group.classList.contains("wb-graph")) for (const box of picture.querySelectorAll(".wb-box")) box.tabIndex = 0;
   }
 }

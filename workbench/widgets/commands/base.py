@@ -44,6 +44,7 @@ class Commands:
     def _after_decision(self, step: Step) -> None:
         view = self._view
         view.follow_history()
+        view.refutation = None
         if view.pick:
             view.pick = Pick(view.pick.pass_name, None) if self._engine.agenda.next([view.pick.pass_name]) else None
         if step.check.verdict is Verdict.FAIL:

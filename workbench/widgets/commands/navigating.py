@@ -23,6 +23,9 @@ class Navigating(Commands):
             view.opened = []
         view.tab = Tab(name)
 
+    def close_refutation(self) -> None:
+        self._view.refutation = None
+
     def side(self, name: str) -> None:
         self._view.show_side(SideTab(name))
 

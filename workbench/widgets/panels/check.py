@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from workbench.check.verdict import Verdict
+from workbench.render.dispatch import to_html
 from workbench.render.html.verdicts import baseline_of, check_section, pill, step_sections
 from workbench.render.markup import Child, Markup, tag
 from workbench.render.names import node_name
@@ -34,12 +35,21 @@ def _step(view: View, step: Step) -> Child:
     ]
 
 
+def _refutation(view: View) -> Child:
+    found = view.refutation
+    if found is None:
+        return None
+    heading = tag("h4.wb-heading", "The search for a counterexample", link("Close", "close_refutation"))
+    return tag("section.wb-refutation", heading, Markup(to_html(found)))
+
+
 def panel(view: View) -> Markup:
     steps = [*view.engine.history.steps, *filter(None, [view.step_shown])]
     step = next((step for step in reversed(steps) if step.decision is Decision.ACCEPT), None)
     now = view.if_current(view.model_check)
     return tag(
         "div.wb-scroll.wb-padded",
+        _refutation(view),
         _step(view, step) if step else tag("p.wb-faint", "No step has been accepted yet."),
         check_section("The current model against the original", now)
         if now

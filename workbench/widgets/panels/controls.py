@@ -69,6 +69,12 @@ def pairs(title: str, rows: Iterable[tuple[Child, Child]]) -> Child:
     return bool(items) and [title and tag("h4", title), tag("dl", items)]
 
 
+def refute_link(view: View, name: str) -> Child:
+    """Offer to refute a pass. The steps of options and edits have no pass that could be tried on other graphs."""
+    title = f"Search for a small graph on which {name} changes the results"
+    return any(owner.name == name for owner in view.order) and link("Refute", "refute", name, title=title)
+
+
 def export_link() -> Markup:
     return link("Export…", "tab", Tab.EXPORT, title="Save this picture, or extract its nodes as a small model")
 

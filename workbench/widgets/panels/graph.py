@@ -14,8 +14,6 @@ from workbench.widgets.pictured import graph_scene
 from workbench.widgets.view import View
 from workbench.words import count
 
-_HINTS = ("Click any box or edge.", "Amber numbers count pending sites.")
-
 
 def _breadcrumbs(graph: Graph | None) -> list[Child]:
     if graph is None or graph.owner is None:
@@ -41,6 +39,10 @@ def panel(view: View) -> Markup:
         link("Inputs and outputs", "inspect_edge"),
         export_link(),
     )
-    key = legend(Mark.CHOSEN, Mark.CONTEXT) if place.centre else tag("div.wb-legend", (tag("span", h) for h in _HINTS))
     picture = viewport(to_svg(graph_scene(view), standalone=False))
+    hints = (
+        "Click any box or edge.",
+        f"Amber numbers count {'the sites so far…' if view.counting else 'pending sites.'}",
+    )
+    key = legend(Mark.CHOSEN, Mark.CONTEXT) if place.centre else tag("div.wb-legend", (tag("span", h) for h in hints))
     return join(bar, tag("div.wb-pictures.wb-graph", picture), key)

@@ -9,7 +9,7 @@ from workbench.graph.nodes import Node, Value
 from workbench.render.labels import literal
 from workbench.render.markup import Child, Markup, prose, tag
 from workbench.rules.findings import Proposal
-from workbench.widgets.panels.controls import cut, link, node_link
+from workbench.widgets.panels.controls import cut, link, node_link, refute_link
 from workbench.widgets.panels.node import node_details
 from workbench.widgets.panels.search import results
 from workbench.widgets.panels.values import edge_details, value_and_producer, value_details
@@ -22,7 +22,7 @@ def _bound(bound: object) -> Child:
 
 def _rule(view: View, proposal: Proposal) -> Iterable[Child]:
     owner = view.engine.edits.get(proposal) or view.engine.explainer.known_passes.get(proposal.pass_name)
-    yield tag("h4.wb-heading", proposal.pass_name)
+    yield tag("h4.wb-heading", tag("span.wb-op", proposal.pass_name), refute_link(view, proposal.pass_name))
     yield (tag("p", prose(paragraph)) for paragraph in (owner.doc.split("\n\n") if owner else [proposal.summary]))
     if proposal.bindings:
         yield tag("h4", "Variables")

@@ -44,7 +44,10 @@ def _inputs(view: View, node: Node) -> Child:
         return [tag("dt", input_name(node, given[0])), tag("dd", value_and_producer(given[1], node.operands[:64]))]
 
     given = [(index, value) for index, value in enumerate(node.inputs) if value]
-    return bool(given) and [tag("h4", "Inputs"), tag("dl", cut(view, f"inputs {node.id}", given, _LISTED, row))]
+    return bool(given) and [
+        tag("h4", "Inputs"),
+        tag("dl.wb-stacked", cut(view, f"inputs {node.id}", given, _LISTED, row)),
+    ]
 
 
 def _outputs(view: View, node: Node) -> Child:

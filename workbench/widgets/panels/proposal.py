@@ -7,7 +7,7 @@ from workbench.render.markup import Markup, join, tag
 from workbench.render.names import node_name
 from workbench.render.pictures.svg import to_svg
 from workbench.widgets.outcomes import held_back
-from workbench.widgets.panels.controls import button, cut, empty, export_link, held_line, link, viewport
+from workbench.widgets.panels.controls import button, cut, empty, export_link, held_line, link, refute_link, viewport
 from workbench.widgets.panels.history import outcome
 from workbench.widgets.pictured import change_scenes
 from workbench.widgets.view import Tab, View
@@ -41,6 +41,7 @@ def panel(view: View) -> Markup:
         tag("span.wb-grow.wb-faint", proposal.summary, title=proposal.summary),
         any(scene.note.startswith("and ") for scene in scenes) and link("List all nodes", "inspect_rule"),
         step is None and tag("span.wb-pill", "exact" if proposal.exact else "changes rounding"),
+        refute_link(view, proposal.pass_name),
         export_link(),
     )
     pictures = tag("div.wb-pictures", viewport(before, "Before"), viewport(after, "After"))

@@ -44,7 +44,7 @@ def results(view: View) -> Markup:
             label = tag("span.wb-grow", tag("b", each.op), tag("code.wb-where", node_name(each, 30)))
             return row(label, "show_node", each.id, title=each.label)
         kind = tag("b", "input" if each.is_input else "constant")
-        label = tag("span.wb-grow", kind, tag("code.wb-where", among(each.name, values, 30)))
+        label = tag("span.wb-grow", kind, tag("code.wb-where", among(each.name, values, 60)))
         return row(label, "click", value_key(each), title=each.name)
 
     head = f"{len(found):,} match{'' if len(found) == 1 else 'es'} for “{view.query}”"

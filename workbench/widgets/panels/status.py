@@ -74,11 +74,9 @@ def _notice(view: View) -> Child:
     # The Proposal panel lists the same sites once nothing is pending.
     is_listed = view.tab is Tab.PROPOSAL and view.step_shown is None
     sites = sum(row.sites for row in view.held)
-    held = bool(sites) and [
-        f" {count(sites, 'site')} {'is' if sites == 1 else 'are'} held back{'.' if is_listed else ':'}",
-        not is_listed and tag("div.wb-missed", cut(view, "held by the run", view.held, 2, held_line)),
-    ]
-    return view.notice and tag("div.wb-banner", tag("span", view.notice, against, missed, held))
+    held = bool(sites) and f" {count(sites, 'site')} {'is' if sites == 1 else 'are'} held back."
+    rows = not is_listed and tag("div.wb-missed", cut(view, "held by the run", view.held, 2, held_line))
+    return view.notice and tag("div.wb-banner", tag("span", view.notice, missed, held, against, rows))
 
 
 def _question(view: View) -> Child:

@@ -55,8 +55,9 @@ def _buttons(site: Site) -> Child:
 def _group(view: View, number: int, sites: Sequence[Site]) -> Child:
     first, on = sites[0], number == view.chosen[0]
     kinds = ", ".join(dict.fromkeys(blocker.kind.replace("_", " ") for blocker in first.blockers))
-    kinds += ", computes something else" * (first.equivalence is Equivalence.DIFFERENT and bool(first.finding.distance))
-    label = tag("span.wb-grow", tag("b", first.pass_name), " ", tag("span.wb-faint", kinds), title=kinds)
+    kinds += ", a different computation" * (first.equivalence is Equivalence.DIFFERENT and bool(first.finding.distance))
+    place = not on and first.anchor is not None and tag("small", node_name(first.anchor, 34), ", …" * bool(sites[1:]))
+    label = tag("span.wb-grow", tag("b", first.pass_name), " ", tag("span.wb-faint", kinds), place, title=kinds)
     tally = tag("span.wb-count", f"{len(sites):,} blocked") if first.blockers else pill("ready")
     head = row([label, not first.blockers and len(sites), tally], "choose_site", number, 0, on=on)
     site = view.site if on else None
