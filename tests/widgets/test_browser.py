@@ -265,6 +265,7 @@ def test_a_remedy_leads_from_a_blocked_site_to_a_fused_node(lab):
     click(lab, side(lab).locator(".wb-row", has_text="Tanh").first)
     lab.click("Why not here?")
     expect(stage(lab).locator(".wb-blocker")).to_contain_text("opset 20")
+    expect(lab.widget.get_by_role("button", name="Waive")).to_be_disabled()
     expect(boxes(lab, "blocked").locator(".wb-badge")).to_have_text("1")
     lab.widget.get_by_role("button", name="Apply remedy").dblclick()
     lab.settle()

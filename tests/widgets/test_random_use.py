@@ -10,7 +10,9 @@ import pytest
 
 import workbench as wb
 from tests import oracle
+from tests.adapters.matchers import MATCHERS, planted
 from tests.widgets.by_hand import Desk, words
+from workbench import display
 from workbench.widgets.panels import frame, status, toolbar
 
 CLICKS = int(os.environ.get("WORKBENCH_CLICKS", 150))
@@ -18,6 +20,11 @@ CLICKS = int(os.environ.get("WORKBENCH_CLICKS", 150))
 LEFT_OUT = {"save", "load", "measure", "refute"}
 DECIDING = {"accept", "reject", "undo", "redo", "goto", "go_before", "run", "accept_all", "reject_all", "answer"}
 DECIDING |= {"apply_remedy", "waive", "keep_anyway"}
+
+
+@wb.rule
+def drop_tanh(x):
+    return wb.Rewrite(find=wb.op.Tanh(x), replace=x)
 
 
 class Controls(HTMLParser):
@@ -63,6 +70,15 @@ def click_about(desk, seed, clicks):
             raise AssertionError(made[-8:]) from error
         assert command in DECIDING or desk.view.history_key == before, made[-8:]
     return made
+
+
+def test_passes_that_are_wrong_or_wrapped_lead_to_no_error_either():
+    model, fuse, watch = MATCHERS["own"]
+    passes = [wb.from_function(fuse, watch=watch), drop_tanh, "gelu_tanh"]
+    desk = Desk(wb.Session(planted(model, "after t", random.Random(0)), passes))
+    desk.do.ask_about(passes[0].name)
+    assert "matchers.py" in display.report(desk.session)
+    click_about(desk, 0, CLICKS)
 
 
 @pytest.mark.parametrize(("name", "seed"), [("control_flow_ts", 0), ("tf_conv1d_gelu", 1)])

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from workbench.errors import WorkbenchError
+from workbench.graph.nodes import Node
 from workbench.render.html.legend import legend
 from workbench.render.html.site_details import site_details
 from workbench.render.html.verdicts import pill
@@ -11,6 +13,7 @@ from workbench.render.markup import Child, Markup, join, prose, tag
 from workbench.render.names import node_name
 from workbench.render.pictures.records import site_svg
 from workbench.render.pictures.scene import Mark
+from workbench.rules.protocol import Pass
 from workbench.session.explain.explanation import Equivalence, Explanation, Site
 from workbench.widgets.panels import attempt
 from workbench.widgets.panels.controls import button, cut, empty, export_link, link, pass_select, row
@@ -19,7 +22,6 @@ from workbench.widgets.view import View
 from workbench.words import count
 
 _EVENTS, _GROUPS = 8, 60
-_STEP_THROUGH = "Follow the matcher here, comparison by comparison"
 
 
 def _question(view: View) -> Markup:
@@ -35,19 +37,36 @@ def _question(view: View) -> Markup:
     )
 
 
-def _buttons(site: Site) -> Child:
+def _step_through(owner: Pass, node: Node | None) -> Child:
+    if node is None or owner.whole_model:
+        return None
+    return button(
+        "Step through", "attempt", node.id, owner.name, title="Follow the pass here, comparison by comparison"
+    )
+
+
+def _refusal(view: View, site: Site) -> str:
+    """Return why the site's blockers cannot be waived, or "" if they can."""
+    try:
+        with view.engine.model.unnoticed():
+            view.engine.explainer.waived_proposal(site, None)
+    except WorkbenchError as error:
+        return str(error)
+    return ""
+
+
+def _buttons(view: View, site: Site) -> Child:
     anchor, label = site.anchor, repr(site)
-    steps = anchor is not None and button("Step through", "attempt", anchor.id, site.pass_name, title=_STEP_THROUGH)
+    steps = _step_through(site.owner, anchor)
     if not site.blockers:
         return [button("Show the proposal", "pick", site.pass_name, anchor and anchor.id), steps]
     is_part = site.remedy is not None and not site.remedy.verified
     remedy, look = ("Apply this part", "wb-button") if is_part else ("Apply remedy", "wb-button.wb-primary")
-    waiving = "Fire the rule despite its blockers, and check the result"
-    if site.hidden:
-        waiving = "The pass does not match these nodes as they are, so it cannot fire here"
+    refusal = view.remembered("waiver", site, lambda: _refusal(view, site))
+    waiving = refusal or "Fire the rule despite its blockers, and check the result"
     return [
         button(remedy, "apply_remedy", label, look=look, disabled=not site.remedy),
-        button("Waive", "waive", label, disabled=site.hidden, title=waiving),
+        button("Waive", "waive", label, disabled=bool(refusal), title=waiving),
         steps,
     ]
 
@@ -56,7 +75,11 @@ def _group(view: View, number: int, sites: Sequence[Site]) -> Child:
     first, on = sites[0], number == view.chosen[0]
     kinds = ", ".join(dict.fromkeys(blocker.kind.replace("_", " ") for blocker in first.blockers))
     kinds += ", a different computation" * (first.equivalence is Equivalence.DIFFERENT and bool(first.finding.distance))
-    place = not on and first.anchor is not None and tag("small", node_name(first.anchor, 34), ", …" * bool(sites[1:]))
+    place = (
+        not on
+        and first.anchor is not None
+        and tag("small", node_name(first.anchor, 34), " and others" * bool(sites[1:]))
+    )
     label = tag("span.wb-grow", tag("b", first.pass_name), " ", tag("span.wb-faint", kinds), place, title=kinds)
     tally = tag("span.wb-count", f"{len(sites):,} blocked") if first.blockers else pill("ready")
     head = row([label, not first.blockers and len(sites), tally], "choose_site", number, 0, on=on)
@@ -72,7 +95,10 @@ def _group(view: View, number: int, sites: Sequence[Site]) -> Child:
     )
     details = site_details(site, lambda n, line: source_link(line, "blocker_source", repr(site), n))
     where = site.anchor is not None and tag("code", node_name(site.anchor, 34), title=site.place)
-    return [head, tag("div.wb-site", tag("p.wb-place", where, pager), details, tag("div.wb-group", _buttons(site)))]
+    return [
+        head,
+        tag("div.wb-site", tag("p.wb-place", where, pager), details, tag("div.wb-group", _buttons(view, site))),
+    ]
 
 
 def _nothing(view: View, explanation: Explanation, events: Child) -> Markup:
@@ -80,8 +106,7 @@ def _nothing(view: View, explanation: Explanation, events: Child) -> Markup:
     if asked is None:
         hint = "Choose a pass above to see what was looked for" + ", or to step through its attempt" * bool(node)
         return empty(f"No site was found {'here' if node else 'in this graph'}", tag("p", hint, "."), events)
-    can_step = node is not None and not view.pass_named(asked).whole_model
-    steps = can_step and node is not None and button("Step through", "attempt", node.id, asked, title=_STEP_THROUGH)
+    steps = _step_through(view.pass_named(asked), node)
     return empty("No site was found", tag("p", explanation.headline(asked), "."), tag("div.wb-group", steps), events)
 
 
