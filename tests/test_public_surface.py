@@ -27,6 +27,7 @@ CALLS = {
     "Session.goto": "self count",
     "Session.run": "self only * until stop_on_failure progress keep_later",
     "Session.explain": "self only * at",
+    "Session.attempt": "self which * at",
     "Session.apply_remedy": "self site",
     "Session.waive": "self site blocker * force",
     "Session.save": "self path",
@@ -54,7 +55,7 @@ OPTIONS = {
     "lab": f"{CHOOSING} --dir --check",
     "extract": f"{CHOOSING} --at --pass -o --output",
     "optimize": f"{CHOOSING} -o --output --report --check --trace",
-    "explain": f"{CHOOSING} --pass --at",
+    "explain": f"{CHOOSING} --pass --at --attempt",
     "replay": f"{RUNNING} -o --output --report --check --follow",
     "diff": f"{RUNNING} --tolerance",
     "runtime": f"{RUNNING} --shape --level --provider --repair -o --output --trace --opset --budget",
@@ -70,7 +71,7 @@ move_activation move_cast move_transpose neutral_arithmetic norm_affine open_seq
 remove_cast remove_identity remove_no_op remove_scatter remove_size_limit reshape_rest reshape_target rms_norm
 scale_matmul simplify_sizes sink_transposes skip_layer_norm slices_to_split softmax split_concat split_sequence
 squeeze_activation sum_to_add sum_to_mean swish transpose_gemm unflatten_batch unflatten_matmul unused_initializers
-zero_state failing_branch stale_declarations
+zero_state failing_branch stale_declarations unflatten_softmax
 """
 
 
@@ -88,6 +89,7 @@ def test_calls_keep_their_parameters(name):
 def test_records_keep_their_attributes():
     session = wb.Session(gelu(opset=18), ["gelu_tanh"])
     site = session.explain()[0]
+    attempt = session.attempt("gelu_tanh", at="t")
     session.apply_remedy(site)
     anchor, run = session.propose().anchor, session.run()
     step = run.steps[0]
@@ -102,8 +104,10 @@ def test_records_keep_their_attributes():
         (step.check, "verdict reason error runs outputs counterexample region model"),
         (step.check.outputs[0], "name agrees error tolerance index expected found"),
         (session.explain(), "ready blocked to_json"),
-        (site, "pass_name status nodes blockers remedy events proposal"),
-        (site.blockers[0], "kind node expected found message"),
+        (site, "pass_name status nodes blockers remedy events proposal equivalence check to_graphviz to_svg"),
+        (attempt, "pass_name proposal blockers comparisons to_json"),
+        (attempt.comparisons[0], "outcome text bindings source"),
+        (site.blockers[0], "kind node expected found message source"),
         (site.remedy, "text verified changes_interface changes_numbers"),
         (anchor, "op label input output operands results inputs outputs operand attribute attributes is_pure"),
         (anchor.output, "name dtype rank shape is_constant constant scalar producer source readers is_output uses"),

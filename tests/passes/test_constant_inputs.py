@@ -43,6 +43,12 @@ def test_a_wrong_step_after_a_value_is_still_caught():
     assert wb.Session(MODEL, [wb.from_function(other_weights)], values={"b": 5}).accept().check.verdict == "fail"
 
 
+def test_a_value_is_fitted_to_the_shape_that_was_fixed():
+    session = wb.Session(MODEL, shapes={"x": [3, 2]}, values={"x": 1}, freeze=["w", "w"])
+    assert session.run().check.verdict == "pass" and inputs(session.model) == ["rate", "b"]
+    assert oracle.run(session.model, {"rate": np.array(16000)})[0].tolist() == [[2, 3]] * 3
+
+
 def test_nothing_to_freeze_makes_no_step():
     assert wb.Session(wb.examples.tiny_cnn(), freeze=True).history == ()
 
@@ -53,10 +59,13 @@ def test_nothing_to_freeze_makes_no_step():
         ({"values": {"rat": 1}}, "Did you mean 'rate'"),
         ({"values": {"rate": 0.5}}, "int64, which cannot hold 0.5"),
         ({"values": {"rate": "fast"}}, "cannot hold 'fast'"),
-        ({"values": {"b": [1, 2, 3]}}, r"shape \[2\], and its value \[3\]"),
-        ({"values": {"x": 1}}, r"shape \[N,2\], and its value \[\]"),
+        ({"values": {"b": [1, 2, 3]}}, r"shape \[2\], and its value has shape \[3\]"),
+        ({"values": {"x": 1}}, r"shape \[N,2\], and its value has shape \[\]"),
         ({"values": ["rate"]}, "dict of input names"),
         ({"freeze": ["x"]}, "no initializer to freeze"),
+        ({"values": {"b": 1j}}, "cannot hold 1j"),
+        ({"freeze": {"w": 1}}, "use values="),
+        ({"skip": 3}, "skip is a pass"),
         ({"skip": ["remove_identty"]}, "Did you mean 'remove_identity'"),
     ],
 )

@@ -85,6 +85,12 @@ def test_a_pooling_of_an_input_shorter_than_its_kernel(op, kernel, stride, pad):
     assert_sound(model, feeds)
 
 
+@pytest.mark.parametrize("kernel, stride, pad", [(2, 2, 0), (3, 2, 1), (3, 3, 0), (4, 3, 1)])
+def test_an_average_with_ceil_mode_keeps_its_divisor_at_a_newer_opset(kernel, stride, pad):
+    attributes = f"kernel_shape=[{kernel}], strides=[{stride}], pads=[{pad}, {pad}], ceil_mode=1, count_include_pad=1"
+    assert_sound(graph(f"(float[1,1,S] x) => (y) {{ y = AveragePool<{attributes}>(x) }}", 17)[0], ramps(*range(1, 7)))
+
+
 def test_a_pooling_that_cannot_overhang_is_still_raised_and_padded():
     text = """(float[1,1,S] x) => (y) { p = Pad(x, [0, 0, 1, 0, 0, 1])
         y = AveragePool<kernel_shape=[3], strides=[2]>(p) }"""

@@ -57,21 +57,30 @@ def sum_to_mean(x: Term, axes: Term, keepdims: Term, count: Scalar) -> Rewrite:
 
 @rule
 def softmax(x: Term, axes: Term, axis: Term) -> Rewrite:
-    """Fuse a written-out Softmax over the last axis, and remove the subtraction of the maximum before a Softmax.
+    """Fuse a written-out Softmax over one axis, and remove the subtraction of the maximum before a Softmax.
 
     Subtracting the maximum only keeps Exp from overflowing, and the operator does that itself. The rule holds back if
     the subtraction is missing, because the nodes may then overflow where the operator does not.
     """
 
-    def last_axis(x: Value, axes: tuple[int, ...] | None, axis: int | None) -> Blocker | bool:
-        last = -1 if x.rank is None else x.rank - 1
-        found = f"axes={list(axes or ())}" if axis is None else f"axes={list(axes or ())} and axis={axis}"
-        return (axes == (last,) and axis in (None, last)) or Blocker(Kind.ATTRIBUTE, None, "the last axis", found)
+    def is_last(x: Value, axis: int) -> bool:
+        return axis in (-1, (x.rank or 0) - 1)
+
+    def one_axis(x: Value, axes: tuple[int, ...] | None, axis: int | None) -> Blocker | bool:
+        if not axes or axes[1:] or axis not in (None, axes[0]):
+            found = f"axes={list(axes or ())}" + ("" if axis is None else f" and axis={axis}")
+            return Blocker(Kind.ATTRIBUTE, None, "one axis throughout", found)
+        # Before opset 13, Softmax takes all axes from the given one on.
+        opset, expected = x.graph.model.opset, "opset 13 or later, for a Softmax over an inner axis"
+        return is_last(x, axes[0]) or opset >= 13 or Blocker(Kind.OPSET, None, expected, f"opset {opset}", opset=13)
+
+    def fused(x: Value, axes: tuple[int, ...]) -> Term:
+        return op.Softmax(x, axis=-1 if is_last(x, axes[0]) else axes[0])
 
     shifted = x - op.ReduceMax(x, axes=axes, keepdims=1)
     powers = op.Exp(shifted)
     return Rewrite(
         find=[powers / op.ReduceSum(powers, axes=axes, keepdims=1), op.Softmax(shifted, axis=axis)],
-        where=last_axis,
-        replace=op.Softmax(x, axis=-1),
+        where=one_axis,
+        replace=fused,
     )

@@ -134,8 +134,7 @@ class Pattern:
         """The operators that may stand where the key should, in a near miss."""
         if self.key is None:
             return self.root_ops | {"Add", "Sub", "Mul", "Div", "Max", "Min"}
-        families = (_ONE_INPUT, operators.REDUCTIONS) if self.size > 1 else ()
-        return next((family for family in families if self.key.op in family), self.anchor_ops)
+        return similar_ops(self.key.op) if self.size > 1 else self.anchor_ops
 
     def _ops(self, call: Call) -> frozenset[str]:
         if call not in self.chains:
@@ -199,6 +198,11 @@ def _require_keywords(call: Call) -> None:
             )
     for name in call.attributes.keys() - known:
         raise RuleError(f"{call.op} has no attribute or input {name!r}.{did_you_mean(name, known, 0.5)}")
+
+
+def similar_ops(op: str) -> frozenset[str]:
+    """Return the operators that are easily written in place of this one, and the operator itself."""
+    return next((family for family in (_ONE_INPUT, operators.REDUCTIONS) if op in family), frozenset({op}))
 
 
 def commonness(op: str) -> int:

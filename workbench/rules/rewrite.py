@@ -15,7 +15,7 @@ from workbench.rules.alignment import Alignment
 from workbench.rules.blockers import Blocked, Blocker, Kind, escape
 from workbench.rules.findings import Finding, Proposal
 from workbench.rules.guards import Guard, Match, parameters
-from workbench.rules.pattern import Pattern
+from workbench.rules.pattern import Pattern, similar_ops
 from workbench.rules.protocol import Context, Pass, Target
 from workbench.rules.replacement import Builder, opset_blockers
 from workbench.rules.root_search import alignments
@@ -229,7 +229,10 @@ class Rule(Pass):
 def _is_near(pattern: Pattern, anchor: Node, alignment: Alignment, objected: bool) -> bool:
     """Return True if far more of the pattern matches than differs. Whether a rare operator is there weighs most."""
     if anchor.op in pattern.anchor_ops:
-        is_enough = pattern.is_rare and pattern.size <= 2 and alignment.cost == 1
+        # One rare operator is half of a small pattern. That is too little if the other half is something unrelated.
+        swaps = (b for b in alignment.blockers if b.kind is Kind.OPERATOR)
+        is_related = all(blocker.found in similar_ops(blocker.expected) for blocker in swaps)
+        is_enough = pattern.is_rare and pattern.size <= 2 and alignment.cost == 1 and is_related
         return alignment.evidence >= alignment.cost * (1 if is_enough else 2)
     return not objected and alignment.evidence >= 2 * alignment.cost + (pattern.size > 3)
 

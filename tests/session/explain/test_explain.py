@@ -28,8 +28,8 @@ def test_a_site_lists_all_its_blockers():
     assert (escapes.kind, escapes.node) == ("escapes", "Tanh_t")
     assert "Neg_z" in escapes.message
     assert (opset.kind, opset.found) == ("opset", "opset 17")
-    assert site.remedy is None
-    assert "different computation" in site.advice
+    assert site.equivalence == "different" and "different computation" in site.advice
+    assert not site.remedy.verified and site.remedy.text.startswith("raise the opset to 20")
 
 
 def test_a_wrong_root_or_rarest_operator_hides_nothing():

@@ -100,7 +100,7 @@ def ranked(sites: Sequence[Site], order: Sequence[str]) -> list[Site]:
             return 0, *in_run
         is_cured = bool(site.remedy and site.remedy.verified) or all(b.kind is Kind.OPSET for b in site.blockers)
         if is_cured:
-            return 1, -len(finding.nodes), *in_run
+            return 1, bool(site.remedy and site.remedy.changes_interface), -len(finding.nodes), *in_run
         doubt = [Equivalence.SAME, None, Equivalence.UNKNOWN, Equivalence.DIFFERENT].index(site.equivalence)
         return 2, not finding.near, doubt, finding.distance, -finding.evidence, -len(finding.nodes), *in_run
 
