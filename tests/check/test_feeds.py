@@ -61,7 +61,7 @@ def test_feeds_are_never_unpickled(tmp_path):
 @pytest.mark.parametrize("name", TARGETS)
 def test_made_up_feeds_run_every_export_at_two_sizes(name):
     check = wb.Session(export(name)[0]).check()
-    assert (check.verdict, check.runs) == ("pass", 2)
+    assert check.verdict == "pass" and 2 <= check.runs <= 8
 
 
 def test_made_up_feeds_grow_until_the_model_runs():

@@ -73,7 +73,8 @@ def test_explain_as_json(workbench):
     assert (site["pass"], site["status"], site["nodes"][:2]) == ("gelu_tanh", "blocked", ["Pow_p", "Mul_a"])
     message = "Mul_a: expected 0.044715, found 0.05."
     fields = {"kind": "constant", "node": "Mul_a", "expected": "0.044715", "found": "0.05", "message": message}
-    assert site["blockers"] == [fields | {"remedy": None}]
+    assert site["blockers"] == [fields | {"remedy": None, "source": None}]
+    assert site["equivalence"] == "different" and site["check"]["error"] > 0
     sites = json.loads(workbench("explain", PATH, "--pass", "gelu_erf", "--json")[1])["sites"]
     assert [site["blockers"][0]["remedy"]["verified"] for site in sites] == [True, True]
     assert workbench("explain", PATH, "--pass", "gelu_erf", "--opset", 20)[1].startswith("gelu_erf: 2 ready, 0 blocked")

@@ -167,7 +167,6 @@ def test_mistakes_are_reported_where_the_rule_is_defined():
         (lambda x: op.Cast(x), "not a valid Cast"),
         (lambda root: op.Neg(root), "does not exist yet"),
         (lambda x: None, "no formula"),
-        (lambda x: x * 2, r"write op.Mul\(x, 2\)"),
     ],
 )
 def test_a_broken_rule_is_named_with_its_site_and_changes_nothing(replace, message):

@@ -103,7 +103,5 @@ class Pass(display.Drawn, ABC):
             if isinstance(error, WorkbenchError) and not isinstance(error, RuleError):
                 raise
             cause = str(error) if isinstance(error, RuleError) else f"{type(error).__name__}: {error}"
-            if isinstance(error, TypeError) and "unsupported operand" in cause and "'Value'" in cause:
-                cause += ". A matched value has no arithmetic: write op.Mul(x, 2) for x * 2."
             where = f"node {node.label!r}" if node else "the model"
             raise RuleError(f"Pass {self.name!r} failed at {where}, and changed nothing: {cause}") from error

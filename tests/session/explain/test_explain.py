@@ -47,7 +47,7 @@ def test_another_value_is_a_wiring_blocker():
 
 def test_a_site_goes_to_its_closest_rule():
     session = wb.Session(gelu(cubic="0.05"), ["gelu_erf"])
-    assert repr(session.explain("gelu_erf")) == "gelu_erf: nothing in this graph looks like its pattern"
+    assert [site.equivalence for site in session.explain("gelu_erf")] == ["different"]
     assert [site.pass_name for site in wb.Session(gelu(cubic="0.05")).explain()] == ["gelu_tanh"]
 
 
@@ -57,7 +57,9 @@ def test_exports_show_their_fusion_sites_and_no_noise(name):
     session.run()
     wanted = {"gelu_tanh": sites["gelu_tanh"], "gelu_erf": sites["gelu"] - sites["gelu_tanh"]}
     for kind, count in (wanted | {kind: sites[kind] for kind in ("rms_norm", "attention")}).items():
-        assert len(session.explain(kind)) == count, kind
+        listed = [site for site in session.explain(kind) if site.finding.near and site.equivalence != "different"]
+        assert len(listed) == count, kind
+    assert "different" not in [site.equivalence for site in session.explain()]
 
 
 def test_alike_sites_make_one_entry():
@@ -171,10 +173,11 @@ def test_no_blockers_exactly_when_a_proposal_exists_and_every_remedy_works(sourc
     ]
     assert all((site.proposal is None) == bool(site.blockers) for site in explanation)
     for site in explanation.blocked:
-        if site.remedy:
+        if site.remedy and site.remedy.verified:
             session.apply_remedy(site)
-            anchors = [p.anchor for p in session.proposals() if p.pass_name == site.pass_name]
-            assert any(anchor.origins & site.anchor.origins for anchor in anchors)
+            origins = {origin for node in site.finding.nodes for origin in node.origins}
+            fired = [step.proposal for step in session.run().steps if step.pass_name == site.pass_name]
+            assert any(not origins.isdisjoint(node.origins) for each in fired for node in each.nodes), site
             session.goto(0)
 
 

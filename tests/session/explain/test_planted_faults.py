@@ -63,10 +63,9 @@ def essential(site):
     return nodes
 
 
-def trial(name, model, seed):
+def trial(name, model, ready, seed):
     """Gives a complaint, or None where the explanation is exact."""
     draw = random.Random(seed)
-    ready = wb.Session(model, [name], check="off").explain(name).ready
     site = draw.choice(ready)
     core = [node.label for node in essential(site)]
     free = [value for value in site.proposal.bindings.values() if isinstance(value, float)]
@@ -87,6 +86,7 @@ def test_explanations_name_exactly_the_planted_blockers(where):
         cases = [(name, prepared(parse(text))) for name, text in SMALL.items()] * 3
     else:
         cases = [(name, prepared(export(model)[0])) for name, model in EXPORTED]
+    cases = [(name, model, wb.Session(model, [name], check="off").explain(name).ready) for name, model in cases]
     results = [trial(*case, number * 1000 + seed) for number, case in enumerate(cases) for seed in range(TRIALS)]
     complaints = [result for result in results if result]
     print(*complaints, f"{len(results) - len(complaints)} of {len(results)} exact", sep="\n")

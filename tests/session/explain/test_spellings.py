@@ -136,6 +136,16 @@ LOOK_ALIKES = {
 }
 
 
+@pytest.mark.parametrize(("name", "other"), [("gelu_tanh", "gelu_erf"), ("gelu_erf", "gelu_tanh")])
+def test_the_two_gelus_are_told_apart_in_float16(name, other):
+    gate = "d = Mul(x, -0.70710678)  e = Erf(d)"
+    if name == "gelu_tanh":
+        gate = "q = Mul(x, x)  a = Mul(q, -0.03567741)  b = Sub(a, 0.79788456)  c = Mul(b, x)  e = Tanh(c)"
+    model, _ = graph(f"(float16[N,8] x) => (y) {{ {gate}  s = Sub(1.0, e)  m = Mul(x, s)  y = Mul(m, 0.5) }}")
+    assert [site.equivalence for site in wb.Session(model).explain(name)] == ["same"]
+    assert "same" not in [site.equivalence for site in wb.Session(model).explain(other)]
+
+
 def with_weights(body):
     return graph(f"(float[N,8] x, float[8] W, float[8] B) => (y) {{ {body} }}", 24)
 

@@ -52,7 +52,7 @@ class Gathering:
             if not own and not any(other.equivalence is Equivalence.SAME and other.check for other in others):
                 self._put(site)
             return
-        if true := [other for other in own if other.hidden or _has_true_blockers(other)]:
+        if true := [other for other in own if other.hidden or _has_true_blockers(other) or _is_rounded(other, site)]:
             if (first := true[0]).blockers and not first.prepare:
                 known = {"equivalence": site.equivalence, "check": site.check} if first.finding.distance else {}
                 self._replace(first, replace(first, prepare=site.prepare, **known))  # type: ignore[arg-type]
@@ -78,6 +78,13 @@ class Gathering:
 
 def _has_true_blockers(site: Site) -> bool:
     return site.finding.pattern is None or not site.finding.distance or is_only_cluttered(site.finding)
+
+
+def _is_rounded(near_miss: Site, same: Site) -> bool:
+    """Return True if nodes that compute the pattern differ from it in one constant alone, which is then the cause."""
+    finding = near_miss.finding
+    has_one_constant = finding.distance == 1 and finding.blockers[0].kind is Kind.CONSTANT
+    return has_one_constant and same.check is not None and set(finding.nodes) == set(same.finding.nodes)
 
 
 def _covers(large: Site, small: Site) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 from workbench.check.verdict import Verdict
 from workbench.errors import RuleError
 from workbench.graph.nodes import Node
+from workbench.passes.catalogue import PASSES
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.findings import Finding, Proposal
 from workbench.rules.protocol import Target
@@ -30,6 +31,9 @@ from workbench.session.history import Decision
 from workbench.words import clip, count
 from workbench.worker.client import Runtime
 from workbench.worker.process import RunError
+
+#: A fit that leaves at most this share of what another leaves is the better one, and not just the luckier.
+_CLEARLY_BETTER = 0.9
 
 
 @dataclass(frozen=True)
@@ -105,7 +109,7 @@ class Recogniser:
         for region, open_forms in _open_regions(forms, matches, among, is_named):
             progress(f"comparing results at {region.root.label}")
             try:
-                for guess in self._guesses(region, open_forms):
+                for guess in self._without_outdone(region, list(self._guesses(region, open_forms))):
                     guesses[guess.form.rule].append(guess)
             except RunError:
                 for rule in {form.rule for form in open_forms}:
@@ -119,6 +123,20 @@ class Recogniser:
             wanted = (g for g in listed if (len(g.region.nodes) > 1 if g.fit.exact else all_close or _is_own(g, taken)))
             found.sites += self._confirmed(sorted(wanted, key=lambda guess: guess.rank), referee, progress)
         return found
+
+    def _without_outdone(self, region: Region, guesses: list[_Guess]) -> list[_Guess]:
+        """In float16 two formulas may both fit, as the two GELUs do. Drop the one that fits clearly worse."""
+        if np.dtype(region.x.dtype).itemsize > 2 or not any(guess.fit.exact for guess in guesses):
+            return guesses
+        shipped = (form for owner in PASSES if isinstance(owner, Rule) for form in self.forms(owner))
+        rivals = [*guesses, *self._guesses(region, [form for form in shipped if form.suits(region)])]
+
+        def is_outdone(guess: _Guess) -> bool:
+            # A form with open constants can always fit the rounding a little better.
+            fixed = (rival for rival in rivals if not (rival.fit.numbers or rival.fit.tensors))
+            return guess.fit.exact and any(rival.fit.gap < _CLEARLY_BETTER * guess.fit.gap for rival in fixed)
+
+        return [guess for guess in guesses if not is_outdone(guess)]
 
     def _guesses(self, region: Region, forms: Sequence[Form]) -> Iterator[_Guess]:
         if (shape := region.probe_shape) is None:
