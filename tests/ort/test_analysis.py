@@ -9,7 +9,7 @@ import workbench as wb
 from tests import oracle
 from workbench.ort.latency import latency
 from workbench.ort.repair.candidates import candidates
-from workbench.ort.repair.limited_pass import LimitedPass
+from workbench.ort.repair.respellings import LimitedPass
 
 
 def gelu(product, outputs=""):

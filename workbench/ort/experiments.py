@@ -1,4 +1,4 @@
-"""Runs onnxruntime's optimizer on a model, with any of its transformers turned off."""
+"""Asks the worker what the optimizer makes of a model with chosen transformers off, and loads and counts the result."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs onnxruntime with its own optimizer on.
+"""The calls that the worker makes to onnxruntime with its optimizer on: optimise a file, read the log, time a run.
 
 This code runs in the worker, so it imports neither onnx nor the graph.
 """

@@ -6,9 +6,9 @@ import functools
 from dataclasses import dataclass
 
 from workbench.ort.repair.declare_shapes import annotate_shapes
-from workbench.ort.repair.limited_pass import Respelling
 from workbench.ort.repair.node_rewrites import node_rewrites, output_copy
 from workbench.ort.repair.pattern_rewrites import formulas
+from workbench.ort.repair.respellings import Respelling
 from workbench.ort.unfused import TIDYING
 from workbench.passes import catalogue
 

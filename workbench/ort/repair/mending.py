@@ -10,8 +10,8 @@ from onnx import ValueInfoProto
 from workbench.graph.edit import Edit
 from workbench.graph.metadata import declarations, overrides
 from workbench.ort.repair.candidates import candidates
-from workbench.ort.repair.limited_pass import Plan, Respelling
 from workbench.ort.repair.node_rewrites import copy_result
+from workbench.ort.repair.respellings import Plan, Respelling
 from workbench.rules.protocol import Context
 from workbench.rules.visit import Answer, Draft, Visitor, visit_model
 

@@ -11,9 +11,10 @@ from workbench.graph.data.dtypes import FLOATS
 from workbench.graph.edit import Edit, copy_of
 from workbench.graph.nodes import Node, Value
 from workbench.graph.operands import operand_orders
-from workbench.ort.repair.limited_pass import WIDE_FLOATS, Respelling
+from workbench.ort.repair.respellings import WIDE_FLOATS, Respelling
 from workbench.ort.unfused import KEY_OPERATORS
-from workbench.passes import catalogue, on_request
+from workbench.passes import catalogue
+from workbench.passes.outside_readers import copy_for_outside_readers
 from workbench.rules.blockers import Kind
 from workbench.rules.protocol import Context
 from workbench.rules.terms import Operand, like, op
@@ -136,7 +137,7 @@ def _own_copy(node: Node, context: Context) -> Answer:
             continue
         for blocker in finding.blockers:
             if blocker.kind is Kind.ESCAPES and blocker.value:
-                answer: Answer = on_request.copy_for_outside_readers(blocker.value, finding.nodes).function(context)
+                answer: Answer = copy_for_outside_readers(blocker.value, finding.nodes).function(context)
                 return answer
     return None
 

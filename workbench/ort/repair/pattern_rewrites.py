@@ -13,7 +13,7 @@ import numpy as np
 from workbench.graph.nodes import Node, Value
 from workbench.ort.recognition import ROOTS, Meaning, recognise
 from workbench.ort.repair.attention_rewrites import textbook_attention
-from workbench.ort.repair.limited_pass import WIDE_FLOATS, Respelling
+from workbench.ort.repair.respellings import WIDE_FLOATS, Respelling
 from workbench.passes import catalogue
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.protocol import Context

@@ -16,8 +16,8 @@ from workbench.compare.operator_counts import exchange
 from workbench.ort.experiments import Experiments, Outcome, workload
 from workbench.ort.optimizer import Optimized
 from workbench.ort.repair.candidates import candidates
-from workbench.ort.repair.limited_pass import LimitedPass, Plan, Respelling, role
 from workbench.ort.repair.mending import fewest, mending_plans
+from workbench.ort.repair.respellings import LimitedPass, Plan, Respelling, role
 from workbench.ort.results import Cause
 from workbench.ort.transformers import credited_with
 from workbench.ort.unfused import Unfused, apply_unchecked, unfused
