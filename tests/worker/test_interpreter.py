@@ -88,6 +88,7 @@ def test_attention_holds_back_where_a_masked_row_would_become_nan(old):
     session = wb.Session(model, ["attention"], feeds=masked, python=old)
     (site,) = session.explain("attention").blocked
     assert session.propose() is None and "NaN" in site.blockers[0].message
+    assert [held.anchor for held in session.run().held_back] == [site.anchor]
     assert session.waive(site).check.verdict == "fail"
 
 

@@ -12,13 +12,13 @@ from workbench.graph.data import sizes
 from workbench.graph.data.dtypes import FLOATS, holds_all, type_name
 from workbench.graph.data.facts import show
 from workbench.graph.data.sizes import Shape
-from workbench.graph.nodes import Node, Value
+from workbench.graph.nodes import Value
 from workbench.passes.masks import DOMINANT_FILL, Masks, mask_operand, masked_row_gives_nan, scores_shape
 from workbench.passes.transposes import transposed
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.findings import Finding
 from workbench.rules.protocol import Context
-from workbench.rules.rewrite import Rewrite, Rule
+from workbench.rules.rewrite import Placement, Rewrite, Rule
 from workbench.rules.terms import ABSENT, Scalar, Term, either, number, op
 
 #: Replacing a score by this value or less has the same effect on the Softmax as adding the value to it.
@@ -121,16 +121,13 @@ def _fused(
 class _RuleThatAsksTheRuntime(Rule):
     """Adds the one guard that depends on the runtime, which a guard of the rule language cannot ask."""
 
-    def look(self, node: Node | None, context: Context) -> Finding | None:
-        return _held_back_for_nan(super().look(node, context), context, ())
-
-    def examine(self, node: Node | None, context: Context, waive: Collection[Blocker] = ()) -> Finding | None:
-        return _held_back_for_nan(super().examine(node, context, waive), context, waive)
+    def _judge(self, placement: Placement, context: Context, waive: Collection[Blocker]) -> Finding:
+        return _held_back_for_nan(super()._judge(placement, context, waive), context, waive)
 
 
-def _held_back_for_nan(finding: Finding | None, context: Context, waive: Collection[Blocker]) -> Finding | None:
+def _held_back_for_nan(finding: Finding, context: Context, waive: Collection[Blocker]) -> Finding:
     """Block a site that turns the NaN of a wholly masked row into zeros, if this runtime's Attention does not."""
-    if finding is None or finding.proposal is None or (nan := finding.proposal.bindings.get("nan")) is None:
+    if finding.proposal is None or (nan := finding.proposal.bindings.get("nan")) is None:
         return finding
     bound = finding.proposal.bindings
     masks = Masks(*(bound.get(name) for name in ("bias", "keep", "hide", "fill", "mask", "floor")))
@@ -138,7 +135,9 @@ def _held_back_for_nan(finding: Finding | None, context: Context, waive: Collect
         return finding
     expected = "an onnxruntime whose Attention gives zeros on a wholly masked row, as 1.28 and later do"
     blocker = Blocker(Kind.GUARD, nan.producer, expected, "one that gives NaN there")
-    return finding if blocker in waive else replace(finding, proposal=None, blockers=(blocker,))
+    if blocker in waive:
+        return replace(finding, proposal=replace(finding.proposal, waived=(*finding.proposal.waived, blocker)))
+    return replace(finding, proposal=None, blockers=(blocker,))
 
 
 @_RuleThatAsksTheRuntime
