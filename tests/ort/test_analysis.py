@@ -102,7 +102,8 @@ def test_the_search_keeps_to_its_budget():
 
 
 SPELLINGS = oracle.parse(
-    """g (float[2,4] x, float[2,4] w) => (float[2,4] y, float[2,4] z, float[2,4] n, float[2,4] r, float[2,4] f)
+    """g (float[2,4] x, float[2,4] w) => (float[2,4] y, float[2,4] z, float[2,4] n, float[2,4] r, float[2,4] f,
+        float[2,4] s)
     <float k = {3}, float two = {2}, float one = {1}, float half = {0.5}, float eps = {1e-5}, int64[1] last = {1},
      int64[1] back = {-1}, float root = {1.4142135}, float c = {0.044715}, float q = {0.7978846}> {
         a = Add(k, x) b = Add(a, w) b2 = Add(b, k) e = Exp(w) i = Reciprocal(e) m = Mul(b2, i) y = Mul(k, m)
@@ -112,14 +113,17 @@ SPELLINGS = oracle.parse(
         sd = Sqrt(ve) n = Div(d, sd)
         w2 = Pow(w, two) ms = ReduceMean(w2, back) me = Add(ms, eps) rs = Sqrt(me) r = Div(w, rs)
         g = Div(w, root) ge = Erf(g) g1 = Add(ge, one) gh = Mul(half, g1) f = Mul(w, gh)
+        kw = Mul(k, w) gate = Sigmoid(kw) s = Mul(gate, w)
     }"""
 )
 KNOWN = candidates()
+#: These need an outside reader and an attention block, and have tests of their own.
+NEED_MORE = ("copy_for_reader", "attention_textbook")
 
 
 @pytest.mark.parametrize(
     "respelling",
-    [one for one in (*KNOWN.node_rewrites, *KNOWN.formulas, KNOWN.annotation) if one.owner.name != "copy_for_reader"],
+    [one for one in (*KNOWN.node_rewrites, *KNOWN.formulas, KNOWN.annotation) if one.owner.name not in NEED_MORE],
     ids=lambda one: one.owner.name,
 )
 def test_each_respelling_ends_and_keeps_the_meaning(respelling):

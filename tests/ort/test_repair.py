@@ -30,10 +30,15 @@ UNFAMILIAR = {
         "SimplifiedLayerNormalization",
         f"p = Pow(x, 2.0) v = {MEAN}(p) e = Add(v, 1e-6) r = Pow(e, -0.5) n = Mul(x, r) y = Mul(n, G)",
     ),
-    "RMS norm from a sum, with 1 added to its scale": (
+    "RMS norm from a sum": (
         "SimplifiedLayerNormalization",
         """p = ReduceSumSquare<axes=[-1]>(x) e = Add(p, 8e-5) r = Sqrt(e) n = Div(x, r) w = Mul(n, 2.82842712)
-        m = Mul(w, G) y = Add(w, m)""",
+        y = Mul(w, G)""",
+    ),
+    "tanh GELU as a sigmoid, among clutter": (
+        "FastGelu",
+        """i = Identity(x) c = Pow(i, 3.0) k = Mul(c, 0.044715) s = Add(x, k) f = Mul(2.0, 0.79788456) u = Mul(s, f)
+        g = Sigmoid(u) w = Cast<to=1>(g) y = Mul(w, x)""",
     ),
     "layer norm with its mean negated": (
         "LayerNormalization",

@@ -24,6 +24,7 @@ from workbench.ort.results import Repair, RuntimeReport
 from workbench.ort.specimens import no_attention_pattern
 from workbench.ort.transformers import culprits, timeline
 from workbench.ort.unfused import Unfused, unfused
+from workbench.ort.unusual_spellings import UnusualSpellings
 from workbench.ort.verifier import Verifier
 from workbench.passes.opset import raise_opset
 from workbench.session.engine import Engine
@@ -39,8 +40,10 @@ def _operators(outcome: Outcome) -> dict[str, int]:
     return dict(count_operators(outcome.model.nodes.values()).most_common()) if outcome.model else {}
 
 
-def _unfused(engine: Engine, experiments: Experiments, optimised: Model) -> tuple[Unfused, ...]:
-    sites = unfused(engine, optimised)
+def _unfused(
+    engine: Engine, experiments: Experiments, unusual: UnusualSpellings, optimised: Model
+) -> tuple[Unfused, ...]:
+    sites = unfused(engine, optimised, unusual)
     has_attention = any(site.pattern == "attention" for site in sites)
     cause = no_attention_pattern(experiments, engine.model.opset) if has_attention else ""
     found = [replace(site, cause=cause) if site.pattern == "attention" else site for site in sites]
@@ -52,7 +55,7 @@ def _unfused(engine: Engine, experiments: Experiments, optimised: Model) -> tupl
 
 
 def _observe(
-    engine: Engine, experiments: Experiments, verify: Callable[[Optimized], Check]
+    engine: Engine, experiments: Experiments, unusual: UnusualSpellings, verify: Callable[[Optimized], Check]
 ) -> tuple[RuntimeReport, Outcome]:
     graph = engine.model
     path = experiments.files.put(graph)
@@ -70,7 +73,7 @@ def _observe(
         tuple(timeline(experiments, path, graph, outcome)),
         check,
         culprits(experiments, path, lambda side: verify(side).verdict is Verdict.FAIL) if failed else (),
-        _unfused(engine, experiments, outcome.model) if outcome.model else (),
+        _unfused(engine, experiments, unusual, outcome.model) if outcome.model else (),
     )
     return report, outcome
 
@@ -86,7 +89,7 @@ def _conclude(
     model, check, left, measured = search.outcome.model, report.check, report.unfused, None
     if search.causes:
         check = verify(experiments.side(experiments.files.put(engine.model)))
-        left = _unfused(engine, experiments, model) if model else ()
+        left = _unfused(engine, experiments, search.unusual, model) if model else ()
         # The time of a model that the optimizer breaks means nothing, and it may not even run.
         if engine.checker and engine.checker.feeds and not (report.culprits or obstacle_to_running(engine.model)):
             measured = latency_with(engine, experiments.settings)
@@ -140,12 +143,12 @@ def runtime(
     engine = engine_of(session)
     experiments = Experiments(engine.runtime, level, provider)
     try:
-        verify = Verifier(engine)
-        report, outcome = _observe(engine, experiments, verify)
+        verify, unusual = Verifier(engine), UnusualSpellings(engine)
+        report, outcome = _observe(engine, experiments, unusual, verify)
         if not repair:
             session.close()
             return report
-        search = Search(engine, experiments, outcome, verify, opset)
+        search = Search(engine, experiments, outcome, verify, unusual, opset)
         with progress_bar("experiments", progress) as tick:
             search.run(budget, tick, report.culprits)
         return replace(report, repair=_conclude(session, experiments, search, report, verify))

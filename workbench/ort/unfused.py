@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from workbench import display
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node
-from workbench.ort.recognition import recognise
+from workbench.ort.unusual_spellings import UnusualSpellings
 from workbench.passes import catalogue
 from workbench.rules.blockers import Kind
+from workbench.rules.findings import Finding
 from workbench.rules.protocol import Pass
+from workbench.rules.rewrite import Rule
 from workbench.session.agenda import Agenda
 from workbench.session.engine import Engine
 from workbench.session.history import Decision
@@ -23,10 +25,11 @@ KEY_OPERATORS = {
     "gelu_erf": "Erf",
     "layer_norm": "Sqrt",
     "rms_norm": "Sqrt",
+    "swish": "Sigmoid",
     "attention": "Softmax",
     "conv_bn": "BatchNormalization",
 }
-_BY_VALUES = "its spelling is unusual: it was recognised only by its values on a few inputs"
+_BY_VALUES = "its spelling is unusual: it was recognised by its results, which agree with the pattern on sampled inputs"
 #: The passes that clear away what exporters leave in and around a pattern, and what each brings about.
 TIDYING = {
     "inline_functions": "local functions are inlined",
@@ -75,7 +78,7 @@ def apply_unchecked(engine: Engine, passes: Sequence[Pass]) -> bool:
     return False
 
 
-def unfused(engine: Engine, optimised: Model) -> tuple[Unfused, ...]:
+def unfused(engine: Engine, optimised: Model, unusual: UnusualSpellings) -> tuple[Unfused, ...]:
     """Return the sites of the session's model that remain in onnxruntime's optimised model."""
     model, left = engine.model, optimised.nodes.values()
     names = {(node.op, name) for node in left for name in (node.label, *(value.name for value in node.results))}
@@ -88,26 +91,25 @@ def unfused(engine: Engine, optimised: Model) -> tuple[Unfused, ...]:
         return (node.op, node.label) in names or (node.op, node.output.name) in names
 
     sites: dict[Node, Unfused] = {}
-    matched: dict[Node, str] = {}
+    matches: list[Finding] = []
+    rules = [owner for owner in catalogue.resolve(list(KEY_OPERATORS)) if isinstance(owner, Rule)]
     with engine.history.temporary_steps():
         apply_unchecked(engine, catalogue.resolve(list(TIDYING)))
         context = engine.agenda.context
-        for owner in catalogue.resolve(list(KEY_OPERATORS)):
+        for owner in rules:
             for node in model.ordered():
                 finding = owner.look(node, context) if node.op in (owner.ops or ()) else None
                 if not finding or not finding.near or any(b.kind not in _INCIDENTAL for b in finding.blockers):
                     continue
-                matched |= dict.fromkeys(finding.nodes, owner.name)
+                matches.append(finding)
                 mark = next((n for n in finding.nodes if n.op == KEY_OPERATORS[owner.name]), node)
                 # Where onnxruntime lacks a kernel it expands an operator, which is not a fusion either.
                 if remains(mark) or 2 * sum(map(remains, finding.nodes)) > len(finding.nodes):
                     sites.setdefault(mark, Unfused(owner.name, mark.label, finding.nodes))
-        for node in model.ordered():
-            found = recognise(node, context)
-            if found is None or sum(map(remains, found.nodes)) < 2:
-                continue
-            if found.meaning.pattern not in {matched.get(inner) for inner in found.nodes}:
+        for site in unusual.find(rules, matches, list(filter(remains, model.ordered()))):
+            nodes = site.finding.nodes
+            if sum(map(remains, nodes)) > 1:
                 # It takes the place of a smaller pattern inside it.
-                sites = {mark: site for mark, site in sites.items() if mark not in found.nodes}
-                sites[node] = Unfused(found.meaning.pattern, node.label, found.nodes, _BY_VALUES)
+                sites = {mark: inner for mark, inner in sites.items() if mark not in nodes}
+                sites[nodes[-1]] = Unfused(site.pass_name, nodes[-1].label, nodes, _BY_VALUES)
     return tuple(sites.values())

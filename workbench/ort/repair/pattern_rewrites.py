@@ -10,16 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.graph.nodes import Node, Value
-from workbench.ort.recognition import ROOTS, Meaning, recognise
+from workbench.graph.nodes import Value
 from workbench.ort.repair.attention_rewrites import textbook_attention
 from workbench.ort.repair.respellings import WIDE_FLOATS, Respelling
 from workbench.passes import catalogue
 from workbench.rules.blockers import Blocker, Kind
-from workbench.rules.protocol import Context
 from workbench.rules.rewrite import Rewrite, Rule
 from workbench.rules.terms import Operand, Term, op
-from workbench.rules.visit import Answer, Visitor
 
 
 def _formula(pattern: str, name: str, condition: str, spelling: Callable[..., Operand | Blocker]) -> Respelling:
@@ -39,22 +36,6 @@ def _formula(pattern: str, name: str, condition: str, spelling: Callable[..., Op
     return Respelling(owner, condition, pattern=pattern)
 
 
-def _recognised(pattern: str, name: str, condition: str, spelling: Callable[[Value, Meaning], Operand]) -> Respelling:
-    """Return a respelling of any region whose values are those of a shipped rule's pattern."""
-
-    def respell(node: Node, context: Context) -> Answer:
-        found = recognise(node, context)
-        if found is None or found.meaning.pattern != pattern:
-            return None
-        # The region check has to run the whole region, even where other nodes keep a part of it alive.
-        context.model.consulted += found.nodes
-        return spelling(found.x, found.meaning)
-
-    owner = Visitor(respell, ROOTS, False, f"{name}_by_values")
-    owner.doc = f"Respell the graph so that {condition}. The region is recognised by its values on a few inputs."
-    return Respelling(owner, f"{condition} (it was recognised by its values)", pattern=pattern)
-
-
 def _erf_term(x: Value) -> Term:
     return op.Erf(op.Div(x, math.sqrt(2))) + 1.0
 
@@ -66,12 +47,6 @@ def _tanh_term(x: Value) -> Term:
 def _normalised(x: Value, centred: bool, epsilon: float) -> Term:
     d: Operand = op.Sub(x, op.ReduceMean(x, axes=[-1])) if centred else x
     return op.Div(d, op.Sqrt(op.ReduceMean(op.Pow(d, np.array(2, x.dtype)), axes=[-1]) + epsilon))
-
-
-def _fitted_norm(x: Value, meaning: Meaning) -> Term:
-    centred = meaning.pattern == "layer_norm"
-    scaled = op.Mul(_normalised(x, centred, meaning.number), meaning.scale)
-    return op.Add(scaled, meaning.bias) if centred or np.any(np.asarray(meaning.bias)) else scaled
 
 
 def _norm(centred: bool) -> Callable[..., Operand | Blocker]:
@@ -97,31 +72,22 @@ def _norm(centred: bool) -> Callable[..., Operand | Blocker]:
     return textbook if centred else lambda x, mean, epsilon, scale: textbook(x, mean, epsilon, scale, None)
 
 
-def _swish(x: Value, meaning: Meaning) -> Term:
-    return op.Mul(x, op.Sigmoid(x if meaning.number == 1 else op.Mul(x, meaning.number)))
+def _swish(x: Value, alpha: float) -> Term:
+    return op.Mul(x, op.Sigmoid(x if alpha == 1 else op.Mul(x, alpha)))
 
 
 def formulas() -> Iterator[Respelling]:
-    """Yield the respellings of matched patterns, and then those of regions that are recognised by their values."""
-    tanh, by_values = "tanh((x + 0.044715 * x**3) * sqrt(2 / pi))", []
+    tanh = "tanh((x + 0.044715 * x**3) * sqrt(2 / pi))"
     for pattern, text, term in (("gelu_erf", "erf(x / sqrt(2))", _erf_term), ("gelu_tanh", tanh, _tanh_term)):
         for name, form, spelling in _gelus(term):
-            condition = f"GELU is written as {form.format(text)}"
-            yield _formula(pattern, f"{pattern}_{name}", condition, spelling)
-            by_values.append(_recognised(pattern, f"{pattern}_{name}", condition, _of_x_alone(spelling)))
+            yield _formula(pattern, f"{pattern}_{name}", f"GELU is written as {form.format(text)}", spelling)
     layer = "the norm is written as d / sqrt(mean(d**2) + epsilon) * scale + bias, with d = x - mean(x)"
     rms = "the norm is written as x / sqrt(mean(x**2) + epsilon) * scale"
     for pattern, condition in (("layer_norm", layer), ("rms_norm", rms)):
         yield _formula(pattern, f"{pattern}_textbook", condition, _norm(pattern == "layer_norm"))
-        by_values.append(_recognised(pattern, f"{pattern}_textbook", condition, _fitted_norm))
+    yield _formula("swish", "swish_textbook", "Swish is written as x * sigmoid(x * slope)", _swish)
     attention = "attention is written as softmax(Q @ K.T / sqrt(d) + (1 - mask) * low) @ V"
     yield _formula("attention", "attention_textbook", attention, textbook_attention)
-    yield from by_values
-    yield _recognised("swish", "swish_textbook", "Swish is written as x * sigmoid(x * slope)", _swish)
-
-
-def _of_x_alone(spelling: Callable[[Value], Term]) -> Callable[[Value, Meaning], Term]:
-    return lambda x, _: spelling(x)
 
 
 def _gelus(term: Callable[[Value], Term]) -> Iterator[tuple[str, str, Callable[[Value], Term]]]:

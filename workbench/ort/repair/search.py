@@ -20,7 +20,8 @@ from workbench.ort.repair.mending import fewest, mending_plans
 from workbench.ort.repair.respellings import LimitedPass, Plan, Respelling, role
 from workbench.ort.results import Cause
 from workbench.ort.transformers import credited_with
-from workbench.ort.unfused import Unfused, apply_unchecked, unfused
+from workbench.ort.unfused import KEY_OPERATORS, Unfused, apply_unchecked, unfused
+from workbench.ort.unusual_spellings import UnusualSpellings
 from workbench.passes.opset import raise_opset
 from workbench.session.engine import Engine
 from workbench.session.explain.sites import nodes_near
@@ -34,6 +35,7 @@ _PAIRS = 120
 _NARROWING = 16
 #: From this many nodes on, an experiment takes about a second.
 _LARGE = 1500
+_AS_PATTERN = "a region with the results of {} is written as that rule's pattern"
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,15 @@ class Search:
         experiments: Experiments,
         outcome: Outcome,
         verify: Callable[[Optimized], Check],
+        unusual: UnusualSpellings,
         opset: int | None,
     ) -> None:
         self._engine, self._optimizer, self._verify = engine, experiments, verify
         self.outcome, self._given = outcome, workload(self._engine.model)
-        self._candidates = candidates()
+        self._candidates, self.unusual = candidates(), unusual
+        self._as_pattern = {
+            name: Respelling(unusual.as_pattern(name), _AS_PATTERN.format(name), pattern=name) for name in KEY_OPERATORS
+        }
         raised = opset is not None and opset > self._engine.model.opset
         self._opset = [Respelling(raise_opset(opset), f"the opset is {opset}", True)] if opset and raised else []
         self.causes: list[Cause] = []
@@ -135,39 +141,36 @@ class Search:
 
     def _unfused(self) -> Sequence[Unfused]:
         if self._sites[0] is not self.outcome and self.outcome.model:
-            self._sites = self.outcome, unfused(self._engine, self.outcome.model)
+            self._sites = self.outcome, unfused(self._engine, self.outcome.model, self.unusual)
         return self._sites[1]
 
-    def _formulas(self) -> list[Respelling]:
-        """Return the respellings of the patterns that onnxruntime still leaves unfused."""
-        left = {site.pattern for site in self._unfused()}
-        return [formula for formula in self._candidates.formulas if formula.pattern in left]
+    def _formulas(self, only: str | None = None) -> list[list[Respelling]]:
+        """Return the ways to respell each pattern that onnxruntime still leaves unfused."""
+        left = {site.pattern for site in self._unfused() if only in (None, site.pattern)}
+        return [[self._as_pattern[f.pattern], f] for f in self._candidates.formulas if f.pattern in left]
 
     def _singly(self) -> Iterator[Plan]:
         known = self._candidates
+        opset, small, tidying = ([[one] for one in each] for each in (self._opset, known.node_rewrites, known.tidying))
+        sweeping = [*self._formulas(), [known.annotation]]
         # Small edits explain more, but on a large model the time may not reach past them.
-        small, sweeping = known.node_rewrites, (*self._formulas(), known.annotation)
-        order = (*self._opset, *sweeping, *small, *known.tidying)
-        if self._engine.model.node_count <= _LARGE:
-            order = (*small, *sweeping, *known.tidying, *self._opset)
-        for respelling in order:
-            yield {respelling: None}
+        is_large = self._engine.model.node_count > _LARGE
+        order = opset + sweeping + small + tidying if is_large else small + sweeping + tidying + opset
+        yield from map(dict.fromkeys, order)
         if any(node.output.exits for site in self._unfused() for node in site.nodes):
-            yield from (dict.fromkeys([*more, known.output_copy]) for more in ([], *([f] for f in self._formulas())))
+            yield from (dict.fromkeys([*more, known.output_copy]) for more in ([], *self._formulas()))
 
     def _after_tidying(self) -> Iterator[Plan]:
         known = self._candidates
-        for more in ([], *([one] for one in (*known.node_rewrites, *self._formulas()))):
+        for more in ([], *([one] for one in known.node_rewrites), *self._formulas()):
             # Merging equal nodes would undo a copy.
             copies = any(one.owner.name == "copy_for_reader" for one in more)
             tidying = [one for one in known.tidying if not copies or one.owner.name != "merge_duplicates"]
             yield dict.fromkeys([*tidying, *more, known.annotation])
-        for formula in (formula for formula in self._formulas() if formula.pattern == "attention"):
+        for more in self._formulas("attention"):
             # Attention fuses only if all of it is right at once.
-            yield dict.fromkeys([*known.tidying, *known.around_attention, formula, known.annotation])
-        if not self._opset:
-            return
-        for more in ([], *([formula] for formula in self._formulas())):
+            yield dict.fromkeys([*known.tidying, *known.around_attention, *more, known.annotation])
+        for more in ([], *self._formulas()) if self._opset else ():
             yield dict.fromkeys([*self._opset, *known.tidying, *more, known.annotation])
 
     def _edits_at(self, site: Unfused) -> list[tuple[Respelling, Hashable]]:
