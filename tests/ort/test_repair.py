@@ -86,6 +86,13 @@ def test_an_unfamiliar_spelling_is_listed_and_repaired(fused, nodes, tmp_path):
     assert left == {fused: 1} | ({"Concat": 1} if fused == "FastGelu" else {})
 
 
+def test_a_pattern_is_respelled_beside_the_nodes_that_an_outside_reader_needs(tmp_path):
+    nodes = """u = Mul(x, 0.70710678) e = Erf(u) p = Add(e, 1.0) m = Mul(u, p) g = Mul(m, 0.70710678) s = Sin(u)
+        y = Add(s, g)"""
+    _, left = repaired(*graph(f"{X}{{ {nodes} }}", 17), tmp_path)
+    assert left == {"Gelu": 1, "Mul": 1, "Sin": 1, "Add": 1}
+
+
 @pytest.mark.parametrize("nodes", LOOKALIKES.values(), ids=LOOKALIKES)
 def test_a_lookalike_is_not_listed(nodes):
     assert not wb.runtime(graph(f"{X}{{ {nodes} }}", 17)[0]).unfused

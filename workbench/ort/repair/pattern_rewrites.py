@@ -10,13 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from workbench.graph.nodes import Value
+from workbench.graph.nodes import Node, Value
 from workbench.ort.repair.attention_rewrites import textbook_attention
 from workbench.ort.repair.respellings import WIDE_FLOATS, Respelling
 from workbench.passes import catalogue
 from workbench.rules.blockers import Blocker, Kind
+from workbench.rules.findings import Finding
+from workbench.rules.protocol import Context
 from workbench.rules.rewrite import Rewrite, Rule
 from workbench.rules.terms import Operand, Term, op
+
+
+class _BesideOutsideReaders(Rule):
+    """A rule that also fires where an inner value is read from outside. The old nodes stay for that reader."""
+
+    def look(self, node: Node | None, context: Context) -> Finding | None:
+        finding = super().look(node, context)
+        if finding and {blocker.kind for blocker in finding.blockers} == {Kind.ESCAPES}:
+            finding = self.examine(node, context, finding.blockers)
+        return finding and replace(finding, proposal=finding.proposal and replace(finding.proposal, waived=()))
 
 
 def _formula(pattern: str, name: str, condition: str, spelling: Callable[..., Operand | Blocker]) -> Respelling:
@@ -31,7 +43,7 @@ def _formula(pattern: str, name: str, condition: str, spelling: Callable[..., Op
         rewrite: Rewrite = shipped.function(**variables)
         return replace(rewrite, replace=spelling, onnxruntime=None)
 
-    owner = Rule(respelled)
+    owner = _BesideOutsideReaders(respelled)
     owner.name, owner.doc = name, f"Respell the graph so that {condition}."
     return Respelling(owner, condition, pattern=pattern)
 
