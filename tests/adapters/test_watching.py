@@ -147,8 +147,10 @@ def test_a_stock_export_fuses_once_the_named_cause_is_removed():
     path, feed = oracle.export("bert_ts")
     tool = wb.from_function(matchers.optimize_bert, watch=matchers.FusionAttention)
     session = wb.Session(path, ["reshape_target", tool])
-    far, *_ = sorted(session.explain(tool).blocked, key=lambda site: -site.finding.evidence)
+    far, *_ = session.explain(tool).blocked
     assert line_of(far.blockers[0]).startswith("if q_num_heads <= 0") and far.blockers[0].at.op == "Concat"
+    # The helper hands over to another, and the cause is there.
+    assert re.search(r"_from_concat needed `isinstance\(num_heads.*`num_heads` = None", far.blockers[0].found)
     assert session.run().check.verdict == "pass" and oracle.census(session.model)["Attention"] == 2
     # The tool writes LayerNormalization at any opset, which onnxruntime runs and onnx's checker refuses.
     np.testing.assert_allclose(*(oracle.run(model, feed)[0] for model in (session.model, onnx.load(path))), atol=1e-4)

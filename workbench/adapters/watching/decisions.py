@@ -254,8 +254,18 @@ class Reading:
         setting = next((s for s in self._steps[:index][::-1] if name in assigned_names(s.statement)), None)
         call = setting.call_of(getattr(setting.statement, "value", setting.statement)) if setting else None
         reading = self._reader.read(call) if call else None
-        if reading and reading._steps and (guard := reading._guard(len(reading._steps) - 1)):
-            yield guard
+        if reading and (decision := reading._why_it_returned(handed_on=False)):
+            yield decision
+
+    def _why_it_returned(self, handed_on: bool) -> Decision | None:
+        """Return the condition that chose the call's `return`, in the innermost helper whose result it passes on."""
+        if not self._steps:
+            return None
+        index, last = len(self._steps) - 1, self._steps[-1]
+        call = last.call_of(getattr(last.statement, "value", None) or last.statement)
+        inner = self._reader.read(call) if call else None
+        missed = map(self._decision_at, self._missed_chances() if handed_on else ())
+        return (inner and inner._why_it_returned(handed_on=True)) or self._guard(index) or closest(missed)
 
     def _settings(self, name: str, index: int) -> list[int]:
         """Return the steps that set a variable to a failure since it last held anything else, the latest first."""
