@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from unittest.mock import Mock
 
 import onnx
@@ -54,6 +55,30 @@ def test_saving_over_the_input_loses_nothing(tmp_path):
     session.goto(0)
     assert_stands_in(onnx.load(PATH), session.model, FEED)
     assert session.accept().check.verdict == "pass"
+
+
+def test_saving_over_the_input_works_where_mapped_files_cannot_be_removed(tmp_path, monkeypatch):
+    def as_on_windows(action):
+        def refusing(*paths, **options):
+            if any(os.fspath(path) in Path("/proc/self/maps").read_text().split() for path in paths):
+                refused.append(paths)
+                raise PermissionError(13, "The file is being used by another process")
+            action(*paths, **options)
+
+        return refusing
+
+    path, refused = with_external_data(tmp_path), []
+    session = optimized(path)
+    for name in ("unlink", "replace"):
+        monkeypatch.setattr(os, name, as_on_windows(getattr(os, name)))
+    for _ in range(3):
+        session.save(path)
+        assert_stands_in(onnx.load(PATH), onnx.load(path), FEED)
+    monkeypatch.undo()
+    # Only the data file that the session was loaded from stays behind.
+    assert len(refused) == 1 and len(contents(tmp_path)) == 3
+    session.goto(0)
+    assert_stands_in(onnx.load(PATH), session.model, FEED)
 
 
 def test_a_data_file_that_another_model_may_use_is_left_alone(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import mmap
@@ -78,7 +79,9 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
         for source in model.folder.files.values():
             if source.path == old.resolve():
                 source.hold()
-        old.unlink(missing_ok=True)
+        # Windows does not remove a file that is mapped. The new model is whole without that, and has other data.
+        with contextlib.suppress(PermissionError):
+            old.unlink(missing_ok=True)
 
 
 def _with_data_file(model: Model, data_path: Path, target: Path, all_weights: bool) -> ModelProto:
