@@ -214,6 +214,22 @@ def test_other_styles_of_matcher(decide):
     assert "Neg" in site.blockers[0].found
 
 
+def test_a_search_that_fails_in_every_round_says_so():
+    def named(graph, name):
+        for other in graph.node:
+            if other.name == name:
+                return other
+        return None
+
+    def decide(node, above, graph):
+        if named(graph, "missing") is None:
+            return
+        node.op_type = "Identity"
+
+    site, _ = explain(RELUS, over_relus(decide), decide).blocked
+    assert "`other.name == name` to be true in one of 3 rounds" in site.blockers[0].found
+
+
 def test_a_matcher_on_onnx_ir_s_nodes():
     def is_second_relu(node):
         return node.inputs[0].producer().op_type == "Relu"

@@ -145,8 +145,8 @@ def test_attention_is_respelled_until_it_fuses(block, tmp_path):
 def test_where_onnxruntime_has_no_pattern_the_report_says_so(name, opset):
     report = wb.runtime(oracle.export(name)[0])
     assert {site["cause"] for site in report.to_json()["unfused"] if site["pass"] == "attention"} == {
-        f"this onnxruntime has no pattern for it at opset {opset}: it does not fuse even a textbook BERT block there, "
-        "though it does at opset 12"
+        f"this onnxruntime appears to have no pattern for it at opset {opset}: it does not fuse even a textbook BERT "
+        "block there, though it does at opset 12"
     }
     assert 'target="onnxruntime"' in repr(report) and "no pattern" in report._repr_html_()
 

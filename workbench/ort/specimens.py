@@ -44,10 +44,11 @@ def _fuses_attention(experiments: Experiments, opset: int) -> bool | None:
 
 
 def no_attention_pattern(experiments: Experiments, opset: int) -> str:
-    """Say that this onnxruntime has no pattern for attention at this opset, or return "" unless that is seen."""
+    """Say that this onnxruntime leaves even the textbook block unfused at this opset, or return ""."""
     if _fuses_attention(experiments, opset) is not False:
         return ""
     earlier = opset > _CLASSIC_OPSET and _fuses_attention(experiments, _CLASSIC_OPSET)
     where = f"at opset {opset}" if earlier else f"at level {experiments.settings.level} and opset {opset}"
     though = f", though it does at opset {_CLASSIC_OPSET}" if earlier else ""
-    return f"this onnxruntime has no pattern for it {where}: it does not fuse even a textbook BERT block there{though}"
+    evidence = "it does not fuse even a textbook BERT block there"
+    return f"this onnxruntime appears to have no pattern for it {where}: {evidence}{though}"

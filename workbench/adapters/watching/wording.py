@@ -82,7 +82,10 @@ class Wording:
         node = root.reading.call.node
         at = f" at {self._directory.label(node)}" if node and not _mentions_a_node(root) else ""
         needed = expected(replace(root, condition=root.part, held=root.part_held))
-        reason = f"needed {needed}{at}, and found {self._facts(root)}"
+        # A search through a list fails in each round, and one round's values alone would look like the cause.
+        rounds = 1 + sum(r.reading is root.reading and r.step.statement is root.step.statement for r in root.rivals)
+        found = f" in one of {rounds} rounds, and found for example" if rounds > 2 else ", and found"
+        reason = f"needed {needed}{at}{found} {self._facts(root)}"
         # A helper that found no node at all may have been looking for one of a certain operator.
         for link in reversed(chain):
             for test in ast.walk(link.condition):
