@@ -63,6 +63,21 @@ def test_every_step_of_a_run_is_checked_there(old, name):
     oracle.assert_stands_in(onnx.load(path), session.model, feed)
 
 
+def test_verdicts_traces_and_reports_name_its_version(old, tmp_path):
+    session = wb.Session(GELU, opset=20, python=old)
+    run = session.run()
+    session.undo()
+    step = session.accept()
+    for check in (run.check, *(made.check for made in run.steps), step.check.region, step.check.model):
+        assert check.reason.count(f"onnxruntime {OLDEST}") == 1
+    for save, path in ((session.save_trace, tmp_path / "t.json"), (session.save_report, tmp_path / "r.html")):
+        save(path)
+        assert f"onnxruntime {OLDEST}" in path.read_text("utf-8")
+    # A replayed step keeps the verdict of the runtime that gave it.
+    replayed = wb.replay(GELU, tmp_path / "t.json")
+    assert OLDEST in replayed.history[-1].check.reason and OLDEST not in replayed.check().reason
+
+
 def test_its_highest_opset_and_ir_version_count(old):
     text = "g (float[N] x) => (float[N] y) { s = Sigmoid(x) y = Mul(x, s) }"
     there, here = (wb.Session(oracle.parse(text), opset=24, python=python) for python in (old, None))

@@ -84,8 +84,12 @@ class Runtime:
         return self._worker
 
     def signed(self, reason: str) -> str:
-        """Return a verdict's reason with the version of onnxruntime, if that is not the installed one."""
-        return f"{reason} (onnxruntime {self.interpreter.onnxruntime})" if self.interpreter else reason
+        """End a verdict's reason with the version of onnxruntime, if that is not the installed one."""
+        if self.interpreter is None:
+            return reason
+        # One reason may quote another.
+        signature = f" (onnxruntime {self.interpreter.onnxruntime})"
+        return reason.replace(signature, "") + signature
 
     def life(self) -> object:
         """Start the worker if need be, and return a token that changes whenever it is restarted."""
