@@ -55,6 +55,15 @@ SHOWS = {
         r"ms → .* ms",
         r"nodes; pass",
     ],
+    "07": [r"attention +6 sites", r"AttentionFusion fires once the bias", r"Outputs: pass"],
+    "08": [
+        r"0 Attention, 2 Softmax",
+        r"`q_num_heads` = 0, because get_num_heads_and_hidden_size_from_concat",
+        r"> \d+ +if q_num_heads <= 0",
+        r"'Unsqueeze'",
+        r"Against the original: pass",
+        r"2 Attention, 0 Softmax",
+    ],
 }
 
 
@@ -94,6 +103,8 @@ def test_a_notebook_runs(path, tmp_path):
         found = re.search(pattern, rest)
         assert found, f"{pattern!r} is missing from:\n{rest}"
         rest = rest[found.end() :]
+    for name in re.findall(r'session\.save\("(.+?)"\)', "\n".join(cell.source for cell in notebook.cells)):
+        assert (tmp_path / name).is_file()
     if path.name.startswith("04"):
         assert_one_near_miss_a_kind(notebook)
 

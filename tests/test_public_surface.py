@@ -14,7 +14,7 @@ from workbench.cli.parser import command_parser
 
 #: The parameters of each function. Those after a star are given by keyword.
 CALLS = {
-    "Session": "model passes * feeds opset target check shapes custom_ops time_limit freeze values skip journal",
+    "Session": "model passes * feeds opset target check shapes custom_ops time_limit python freeze values skip journal",
     "Session.accept": "self proposal * force whole",
     "Session.reject": "self proposal",
     "Session.reject_all": "self only",
@@ -33,10 +33,10 @@ CALLS = {
     "Session.save_trace": "self path",
     "Session.save_report": "self path",
     "replay": "model trace *",
-    "diff": "a b * feeds tolerance custom_ops time_limit",
-    "runtime": "model * repair level provider feeds opset shapes budget progress custom_ops time_limit",
+    "diff": "a b * feeds tolerance custom_ops time_limit python",
+    "runtime": "model * repair level provider feeds opset shapes budget progress custom_ops time_limit python",
     "latency": "session",
-    "from_function": "function name",
+    "from_function": "function name * split watch",
     "from_onnxscript": "rules name",
     "rule": "function",
     "visit": "* exact",
@@ -48,7 +48,7 @@ CALLS = {
     "testing.assert_blocked": "rule model kind * node",
 }
 
-RUNNING = "--json --feeds --custom-ops --time-limit"
+RUNNING = "--json --feeds --custom-ops --time-limit --python"
 CHOOSING = f"{RUNNING} --shape --passes --opset --target --freeze --set --skip"
 OPTIONS = {
     "lab": f"{CHOOSING} --dir --check",

@@ -42,6 +42,9 @@ class Checker:
     def snapshot(self) -> Snapshot:
         return Snapshot(self.model, self.runtime.programs)
 
+    def _signed(self, check: Check) -> Check:
+        return replace(check, reason=self.runtime.signed(check.reason))
+
     def release(self) -> None:
         self._reference.release()
 
@@ -68,14 +71,14 @@ class Checker:
     def region(self, patch: Patch, matched: Sequence[Node]) -> Check:
         """Check a patch that is not global and is about to be applied."""
         if not patch.equals:
-            return Check(Verdict.PASS, "no value that is used changes")
-        return self._regions.check(sides_of(patch, matched, self.model.header)).check
+            return self._signed(Check(Verdict.PASS, "no value that is used changes"))
+        return self._signed(self._regions.check(sides_of(patch, matched, self.model.header)).check)
 
     def start_region(self, patch: Patch, matched: Sequence[Node]) -> Pending[Check | None]:
         """Start that check without waiting. The result is None if it has to be made again, with `region`."""
 
         def final(result: Outcome | RunError) -> Check | None:
-            return result.check if isinstance(result, Outcome) and not result.was_empty else None
+            return self._signed(result.check) if isinstance(result, Outcome) and not result.was_empty else None
 
         if not patch.equals:
             return settled(self.region(patch, matched))
@@ -117,6 +120,9 @@ class Checker:
 
     def start_whole(self, against: Snapshot | None = None, questions: Questions | None = None) -> Pending[Check]:
         """Plan that check. Its result may be waited for in another thread, while the graph changes."""
+        return self._plan_whole(against, questions).then(self._signed)
+
+    def _plan_whole(self, against: Snapshot | None, questions: Questions | None) -> Pending[Check]:
         if not self.feeds:
             return settled(Check(Verdict.UNCHECKED, self.why_no_feeds))
         if (bare := self.runtime.programs.whole(self.model)).obstacle:
