@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from workbench.errors import StaleError
 from workbench.graph.nodes import Node
 from workbench.render.pictures import keys
 from workbench.render.pictures.scopes import parts, path_to
@@ -24,8 +23,15 @@ class Navigating(Commands):
             view.opened = []
         view.tab = Tab(name)
 
+    def close_refutation(self) -> None:
+        self._view.refutation = None
+
     def side(self, name: str) -> None:
-        self._view.side = SideTab(name)
+        self._view.show_side(SideTab(name))
+
+    def widen(self) -> None:
+        """Hide the side panel on this tab, or show it again."""
+        self._view.wide ^= {self._view.tab}
 
     def more(self, key: str, shown: int) -> None:
         """Open a list that was cut after this many items."""
@@ -43,7 +49,7 @@ class Navigating(Commands):
 
     def _inspect(self, subject: Inspected) -> None:
         self._view.visit(self._view.place, subject)
-        self._view.side, self._view.query = SideTab.INSPECTOR, ""
+        self.search("")
 
     def inspect_rule(self, number: int | None = None) -> None:
         """Show the pass of a step, by default of the drawn proposal."""
@@ -53,7 +59,8 @@ class Navigating(Commands):
         self._inspect(Listing.EDGE)
 
     def search(self, query: str) -> None:
-        self._view.query, self._view.side = query.strip(), SideTab.INSPECTOR
+        self._view.query = query.strip()
+        self._view.show_side(SideTab.INSPECTOR)
 
     # Pictures
 
@@ -84,11 +91,6 @@ class Navigating(Commands):
         changed = (node for patch in patches for node in (*patch.removed, *patch.added) if node.id == key)
         return self._engine.model.nodes.get(key) or next(changed, None)
 
-    def _node(self, key: int) -> Node:
-        if key not in self._engine.model.nodes:
-            raise StaleError("That node is no longer in the graph.")
-        return self._engine.model.nodes[key]
-
     def _go(self, place: Place, subject: Inspected) -> None:
         self._view.visit(place, subject)
         self._view.tab, self._view.opened = Tab.GRAPH, []
@@ -99,7 +101,7 @@ class Navigating(Commands):
     def show_node(self, key: int) -> None:
         """Show a node among its neighbours."""
         self._go_to_node(self._node(key))
-        self._view.side, self._view.query = SideTab.INSPECTOR, ""
+        self.search("")
 
     def show_body(self, owner: int | None, index: int = 0) -> None:
         """Show the overview of a node's body, or of the main graph if `owner` is None."""
