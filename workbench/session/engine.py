@@ -19,7 +19,7 @@ from workbench.errors import StaleError, WorkbenchError
 from workbench.graph.io.files import target_of
 from workbench.graph.io.save import refuse_overwriting_weights, save
 from workbench.graph.model import Model
-from workbench.passes import catalogue, constant_inputs, on_request
+from workbench.passes import catalogue, constant_inputs, input_shapes
 from workbench.passes.failing_branches import WithoutFailingBranches
 from workbench.passes.opset import raise_opset
 from workbench.rules.findings import Proposal
@@ -191,7 +191,7 @@ class Engine:
         if frozen := [value for value in constant_inputs.to_freeze(freeze, self.model) if value not in tensors]:
             narrowing.append(constant_inputs.freeze(frozen))
         if shapes:
-            narrowing.append(on_request.pin_shapes(on_request.fitting(shapes, self.model)))
+            narrowing.append(input_shapes.pin_shapes(input_shapes.fitting(shapes, self.model)))
         if tensors:
             narrowing.append(constant_inputs.set_values(tensors))
         constants = [(value.name, tensor.identity) for value, tensor in tensors.items()]

@@ -12,7 +12,7 @@ from workbench.graph.data import sizes
 from workbench.graph.data.facts import input_fact
 from workbench.graph.nodes import Node
 from workbench.graph.patch import Patch
-from workbench.passes import constant_inputs, on_request
+from workbench.passes import constant_inputs, input_shapes
 from workbench.passes.failing_branches import WithoutFailingBranches
 from workbench.passes.opset import raise_opset
 from workbench.rules.findings import Proposal
@@ -199,7 +199,7 @@ class Follower:
             if each.pass_name == "pin_shapes":
                 fixed = {name: sizes.static(shape) for name, shape in declared.items() if name in current}
                 shapes = {name: shape for name, shape in fixed.items() if shape is not None}
-                return WithoutFailingBranches(on_request.pin_shapes(on_request.fitting(shapes, model)))
+                return WithoutFailingBranches(input_shapes.pin_shapes(input_shapes.fitting(shapes, model)))
         except WorkbenchError:
             # This export's inputs do not fit, so the decision is reported as one that found no site.
             return None

@@ -9,7 +9,7 @@ import workbench as wb
 from tests import oracle
 from workbench.graph.io import save
 from workbench.passes.failing_branches import WithoutFailingBranches
-from workbench.passes.on_request import pin_shapes
+from workbench.passes.input_shapes import pin_shapes
 
 
 def assert_runs(path, feed, expected):

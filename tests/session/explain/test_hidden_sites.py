@@ -104,6 +104,15 @@ def test_two_norms_that_share_their_statistics_are_blamed_for_that():
     assert fuses_after_its_remedy(session, sites[0])
 
 
+@pytest.mark.parametrize(
+    ("other", "equivalence"), [("a = Neg(u)  w = Sin(a)  z = Neg(w)", "unknown"), ("z = Cos(u)", "different")]
+)
+def test_two_values_that_may_be_equal_are_compared_as_the_model_computes_them(other, equivalence):
+    gate = "d = Div(x, 1.4142135)  e = Erf(d)  s = Add(e, 1.0)  m = Mul(z, s)  y = Mul(m, 0.5)"
+    (site,) = session_of(f"(float[N,8] u) => (y) {{ x = Sin(u)  {other}  {gate} }}").explain("gelu_erf")
+    assert (kinds(site), site.equivalence) == (["wiring"], equivalence)
+
+
 def test_waiving_at_an_old_opset_blames_the_opset():
     session = wb.Session(gelu(cubic="0.05", opset=17))
     with pytest.raises(wb.WorkbenchError, match="Raise the opset to 20 first"):

@@ -44,11 +44,24 @@ class Referee:
         self._has_run = True
         sides = sides_of(proposal.patch, proposal.nodes + proposal.consulted, self._model.header)
         check = self._regions.check_on(sides, data or {}).check
+        if check.verdict is Verdict.FAIL and _has_tied_inputs(proposal, sides.old.variables):
+            # Made-up data is drawn for each input by itself, while the model may compute one from another.
+            if not self._activations.have(sides.old.variables):
+                return Check(Verdict.UNCHECKED, "their inputs may depend on each other, and real ones cannot be had")
+            real = self._regions.check(sides)
+            reason = "they agree on the model's own activations, which may not show every difference"
+            return real.check if real.differs_on_sample else Check(Verdict.UNCHECKED, reason)
         return self._regions.check(sides).check if check.verdict is Verdict.UNCHECKED else check
 
     def close(self) -> None:
         if self._has_run and not self._runtime.programs.closed:
             self._runtime.worker.later(store.forget, self._activations.owner)
+
+
+def _has_tied_inputs(proposal: Proposal, inputs: Sequence[Value]) -> bool:
+    """Return True if the pattern wants one value or a constant where the nodes have a value that is computed."""
+    is_open = any(blocker.kind in (Kind.WIRING, Kind.NOT_CONSTANT) for blocker in proposal.waived)
+    return is_open and len(inputs) > 1 and any(value.producer for value in inputs)
 
 
 def equivalence_of(check: Check) -> Equivalence:

@@ -21,7 +21,7 @@ from workbench.session.explain.absence import absence
 from workbench.session.explain.attempt import Attempt, attempt_at
 from workbench.session.explain.equivalence import Referee, judged, waived
 from workbench.session.explain.events import find_events
-from workbench.session.explain.explanation import Explanation, Move, Site
+from workbench.session.explain.explanation import Equivalence, Explanation, Move, Remedy, Site
 from workbench.session.explain.gathering import Gathering, concerns, ranked
 from workbench.session.explain.hidden.frozen import frozen_sites
 from workbench.session.explain.hidden.interposed import interposed_sites
@@ -41,6 +41,14 @@ _MAX_NODES_AHEAD = 5000
 
 def _quietly(_: str) -> None:
     pass
+
+
+def _with(remedy: Remedy | None, site: Site) -> Site:
+    """Return the site with its remedy. Sound steps that make a near miss match also show that it is the pattern."""
+    proves = remedy and remedy.verified and not remedy.changes_interface and site.equivalence and not site.prepare
+    if proves and site.equivalence is not Equivalence.SAME:
+        site = replace(site, equivalence=Equivalence.SAME, check=None)
+    return replace(site, remedy=remedy)
 
 
 class Explainer:
@@ -148,7 +156,7 @@ class Explainer:
     def _remedied(self, sites: Sequence[Site], progress: Callable[[str], None] = _quietly) -> list[Site]:
         search = RemedySearch(self.agenda, list(self.known_passes.values()), self._sample_shapes, progress)
         remedies = iter(search.remedies([site for site in sites if not site.remedy]))
-        return [site if site.remedy else replace(site, remedy=next(remedies)) for site in sites]
+        return [site if site.remedy else _with(next(remedies), site) for site in sites]
 
     def with_remedy(self, site: Site) -> Site:
         with self.model.unnoticed():

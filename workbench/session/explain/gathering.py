@@ -49,7 +49,7 @@ class Gathering:
             for other in own:
                 if other.finding.distance and not other.check and set(other.finding.nodes) <= set(site.finding.nodes):
                     self._replace(other, replace(other, equivalence=site.equivalence, check=site.check))
-            if not own and not any(other.equivalence is Equivalence.SAME and other.check for other in others):
+            if not own and not any(other.check or (other.finding.near and _covers(other, site)) for other in others):
                 self._put(site)
             return
         if true := [other for other in own if other.hidden or _has_true_blockers(other) or _is_rounded(other, site)]:

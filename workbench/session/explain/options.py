@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeAlias
 
 from workbench.graph.nodes import Node, Value
-from workbench.passes import constant_inputs, on_request, opset, outside_readers
+from workbench.passes import constant_inputs, input_shapes, opset, outside_readers
 from workbench.passes.failing_branches import WithoutFailingBranches
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.findings import Finding
@@ -97,14 +97,14 @@ class Options:
 
     def _fixing_sizes(self, finding: Finding) -> Iterator[Option]:
         about_sizes = any(blocker.kind in (Kind.SHAPE, Kind.NOT_CONSTANT, Kind.GUARD) for blocker in finding.blockers)
-        if about_sizes and on_request.depends_on_sizes(finding.nodes):
+        if about_sizes and input_shapes.depends_on_sizes(finding.nodes):
             yield Option("sizes", self._pinning)
 
     def _pinning(self) -> Move | None:
         if not (shapes := self._sizes()):
             return None
         flags = " ".join(f"--shape {name}={','.join(map(str, shape))}" for name, shape in shapes.items())
-        pin = WithoutFailingBranches(on_request.pin_shapes(shapes))
+        pin = WithoutFailingBranches(input_shapes.pin_shapes(shapes))
         return move_of(self._agenda, pin, None, f"fix the dynamic sizes, as with {flags}", changes_interface=True)
 
 

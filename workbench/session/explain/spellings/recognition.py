@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -109,7 +110,7 @@ class Recogniser:
         for region, open_forms in _open_regions(forms, matches, among, is_named):
             progress(f"comparing results at {region.root.label}")
             try:
-                for guess in self._without_outdone(region, list(self._guesses(region, open_forms))):
+                for guess in self._without_outdone(region, list(self._guesses(region, open_forms)), matches):
                     guesses[guess.form.rule].append(guess)
             except RunError:
                 for rule in {form.rule for form in open_forms}:
@@ -122,12 +123,15 @@ class Recogniser:
             all_close = is_named and not has_sites
             wanted = (g for g in listed if (len(g.region.nodes) > 1 if g.fit.exact else all_close or _is_own(g, taken)))
             found.sites += self._confirmed(sorted(wanted, key=lambda guess: guess.rank), referee, progress)
+        found.sites.sort(key=lambda site: 0 if site.prepare or not site.check else site.check.error or math.inf)
         return found
 
-    def _without_outdone(self, region: Region, guesses: list[_Guess]) -> list[_Guess]:
-        """In float16 two formulas may both fit, as the two GELUs do. Drop the one that fits clearly worse."""
+    def _without_outdone(self, region: Region, guesses: list[_Guess], matches: Sequence[Finding]) -> list[_Guess]:
+        """In float16 two formulas may both fit, as the two GELUs do. Drop the one that is not the better one."""
         if np.dtype(region.x.dtype).itemsize > 2 or not any(guess.fit.exact for guess in guesses):
             return guesses
+        if any(finding.near and set(finding.nodes) == set(region.nodes) for finding in matches):
+            return [guess for guess in guesses if not guess.fit.exact]
         shipped = (form for owner in PASSES if isinstance(owner, Rule) for form in self.forms(owner))
         rivals = [*guesses, *self._guesses(region, [form for form in shipped if form.suits(region)])]
 

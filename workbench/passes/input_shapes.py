@@ -10,7 +10,6 @@ from workbench.graph.data.facts import show
 from workbench.graph.edit import Edit
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node
-from workbench.passes.outside_readers import copy_for_outside_readers as copy_for_outside_readers
 from workbench.rules.protocol import Context, Pass
 from workbench.rules.visit import Answer, Draft, ModelVisitor
 
@@ -40,7 +39,9 @@ def pin_shapes(shapes: Mapping[str, tuple[int, ...]]) -> Pass:
         tensors = {
             info.name: info.type.tensor_type for info in edit.header.graph.input if info.type.HasField("tensor_type")
         }
-        named = {dim.dim_param: size for name in shapes for dim, size in zip(tensors[name].shape.dim, shapes[name])}
+        # A later step may have made a constant of an input.
+        pairs = (zip(tensors[name].shape.dim, shapes[name]) for name in shapes if name in tensors)
+        named = {dim.dim_param: size for each in pairs for dim, size in each}
         for name, tensor in tensors.items():
             if name in shapes:
                 tensor.shape.SetInParent()
