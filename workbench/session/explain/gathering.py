@@ -49,10 +49,10 @@ class Gathering:
             for other in own:
                 if other.finding.distance and not other.check and set(other.finding.nodes) <= set(site.finding.nodes):
                     self._replace(other, replace(other, equivalence=site.equivalence, check=site.check))
-            if not own and not any(other.equivalence is Equivalence.SAME and other.check for other in others):
+            if not own and not any(other.check or (other.finding.near and _covers(other, site)) for other in others):
                 self._put(site)
             return
-        if true := [other for other in own if other.hidden or _has_true_blockers(other)]:
+        if true := [other for other in own if other.hidden or _has_true_blockers(other) or _is_rounded(other, site)]:
             if (first := true[0]).blockers and not first.prepare:
                 known = {"equivalence": site.equivalence, "check": site.check} if first.finding.distance else {}
                 self._replace(first, replace(first, prepare=site.prepare, **known))  # type: ignore[arg-type]
@@ -80,6 +80,13 @@ def _has_true_blockers(site: Site) -> bool:
     return site.finding.pattern is None or not site.finding.distance or is_only_cluttered(site.finding)
 
 
+def _is_rounded(near_miss: Site, same: Site) -> bool:
+    """Return True if nodes that compute the pattern differ from it in one constant alone, which is then the cause."""
+    finding = near_miss.finding
+    has_one_constant = finding.distance == 1 and finding.blockers[0].kind is Kind.CONSTANT
+    return has_one_constant and same.check is not None and set(finding.nodes) == set(same.finding.nodes)
+
+
 def _covers(large: Site, small: Site) -> bool:
     ours, theirs = set(large.finding.nodes), set(small.finding.nodes)
     return len(ours) >= len(theirs) and 2 * len(ours & theirs) > len(theirs)
@@ -100,7 +107,7 @@ def ranked(sites: Sequence[Site], order: Sequence[str]) -> list[Site]:
             return 0, *in_run
         is_cured = bool(site.remedy and site.remedy.verified) or all(b.kind is Kind.OPSET for b in site.blockers)
         if is_cured:
-            return 1, -len(finding.nodes), *in_run
+            return 1, bool(site.remedy and site.remedy.changes_interface), -len(finding.nodes), *in_run
         doubt = [Equivalence.SAME, None, Equivalence.UNKNOWN, Equivalence.DIFFERENT].index(site.equivalence)
         return 2, not finding.near, doubt, finding.distance, -finding.evidence, -len(finding.nodes), *in_run
 
