@@ -19,11 +19,13 @@ from workbench.widgets.jobs import Jobs
 from workbench.widgets.panels import frame, status, toolbar
 from workbench.widgets.panels.controls import alert, error_text
 from workbench.widgets.tasks import Stopped, Tasks
-from workbench.widgets.view import COUNTING_SLICE, View
+from workbench.widgets.view import View
 from workbench.words import count
 
 #: Seconds between two updates of the Queue while pending sites are being counted.
 _RECOUNT = 1.0
+#: Seconds for which a click may have to wait for that counting.
+_SLICE = 0.008
 #: The time limit, in seconds, for the model run that captures activations before the first click.
 _WARM_UP = 2.0
 
@@ -138,14 +140,16 @@ class Desk:
         with contextlib.suppress(WorkbenchError):
             while not done and time.monotonic() < until:
                 # Pause, so that a notebook cell that is waiting for the lock can get it.
-                time.sleep(0.002)
+                time.sleep(0.001)
                 if self._jobs.waiting:
                     return
                 with self._engine.lock:
-                    done = not self._engine.is_open or self._engine.agenda.advance(COUNTING_SLICE)
+                    done = not self._engine.is_open or self._engine.agenda.advance(_SLICE)
         self.view.counting = False
         if self._engine.is_open:
-            self._when_quiet()
+            if not done:
+                # The desk is not idle for as long as the counting goes on.
+                self._when_quiet()
             self._refresh()
 
     def _when_idle(self) -> None:

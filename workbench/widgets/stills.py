@@ -11,9 +11,7 @@ from workbench.render.markup import Markup, tag
 from workbench.session.session import Session, engine_of
 
 #: Without its kernel, JupyterLab shows "model not found" in the widget's output, which is the one before the still.
-_HIDE_ERROR = Markup(
-    ".jp-OutputArea-child:has(+ .jp-OutputArea-child .wb-still):not(:has(.wb-widget)) { display: none }"
-)
+_HIDE_ERROR = Markup(".jp-OutputArea-child:has(+ * > * > .wb-still):not(:has(.wb-widget)) { display: none }")
 
 
 def way_back(session: Session) -> str:

@@ -31,7 +31,7 @@ from workbench.widgets.prompts import Prompt
 from workbench.widgets.tasks import Stopped, Tasks
 
 #: Seconds to spend counting pending sites in one go. Counting all at once would delay clicks on a large model.
-COUNTING_SLICE = 0.04
+_COUNTING_SLICE = 0.04
 
 T = TypeVar("T")
 
@@ -293,7 +293,7 @@ class View:
         """Return the pending proposals. While `counting` is True, these are only the ones found so far."""
         # Clear the flag first, so that counting stops if a pass raises.
         self.counting = False
-        self.counting = not self.engine.agenda.advance(COUNTING_SLICE)
+        self.counting = not self.engine.agenda.advance(_COUNTING_SLICE)
         return self.engine.agenda.known()
 
     @property

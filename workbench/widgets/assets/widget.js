@@ -28,7 +28,7 @@ function render({ model, el }) {
   root.tabIndex = 0;
   root.drafts = new Map();
   const still = CSS.escape(model.get("still_id"));
-  root.innerHTML = `<style>.${still}, .jp-OutputArea-child:has(.${still}) { display: none !important }</style>
+  root.innerHTML = `<style>.${still}, .jp-OutputArea-child:has(> * > .${still}) { display: none !important }</style>
     <div class="wb-connection" role="status" hidden></div>
     <div class="wb-frame">${SLOTS.map((name) => `<div class="wb-${name}-slot"></div>`).join("")}</div>`;
   el.classList.add("wb-host");
@@ -60,6 +60,7 @@ function render({ model, el }) {
     model.send({ do: name, args, ticket: awaited, shown: model.get("shown") });
   });
 
+  const frame = root.querySelector(".wb-frame");
   const listeners = SLOTS.map((name) => {
     const slot = root.querySelector(`.wb-${name}-slot`);
     const update = () => {
@@ -68,6 +69,8 @@ function render({ model, el }) {
       const asking = slot.querySelector(".wb-prompt");
       // A second Enter, meant for the button before, must not answer the question. Tab leads to the answers.
       if (asking && asking !== asked && root.contains(document.activeElement)) asking.focus({ preventScroll: true });
+      // In CSS, :has() could tell these, but it makes the browser restyle the whole widget after every change.
+      for (const state of ["running", "wide"]) frame.toggleAttribute(`data-${state}`, Boolean(frame.querySelector(`.wb-${state}`)));
       restoreDrafts(root);
       fitAll(slot);
       revealChosen(slot);
