@@ -9,13 +9,13 @@ if TYPE_CHECKING:
     from workbench.adapters.functions import from_function
     from workbench.adapters.onnxscript_rules import from_onnxscript
     from workbench.compare.diff import diff
-    from workbench.graph.nodes import UNKNOWN
+    from workbench.graph.nodes import UNKNOWN, Node
     from workbench.ort.analysis import runtime
     from workbench.ort.latency import latency
     from workbench.rules.blockers import Blocker
     from workbench.rules.findings import Proposal
     from workbench.rules.rewrite import Rewrite, rule
-    from workbench.rules.terms import Constant, Scalar, either, like, op
+    from workbench.rules.terms import Constant, Scalar, either, like, op, together
     from workbench.rules.visit import visit
     from workbench.session.explain.explanation import Explanation
     from workbench.session.history import Step
@@ -31,10 +31,10 @@ _NAMES_BY_MODULE = {
     "ort.analysis": ("runtime",),
     "ort.latency": ("latency",),
     "rules.rewrite": ("Rewrite", "rule"),
-    "graph.nodes": ("UNKNOWN",),
+    "graph.nodes": ("UNKNOWN", "Node"),
     "rules.blockers": ("Blocker",),
     "rules.findings": ("Proposal",),
-    "rules.terms": ("Constant", "Scalar", "either", "like", "op"),
+    "rules.terms": ("Constant", "Scalar", "either", "like", "op", "together"),
     "rules.visit": ("visit",),
     "session.explain.explanation": ("Explanation",),
     "session.history": ("Step",),
@@ -50,6 +50,7 @@ __all__ = [
     "Explanation",
     "FeedError",
     "ModelError",
+    "Node",
     "Proposal",
     "Rewrite",
     "RuleError",
@@ -70,6 +71,7 @@ __all__ = [
     "replay",
     "rule",
     "runtime",
+    "together",
     "visit",
 ]
 

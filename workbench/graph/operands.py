@@ -32,6 +32,11 @@ def operand_orders(node: Node) -> list[tuple[Value, Value]]:
     return [(a, b), (b, a)] if node.op in operators.COMMUTATIVE else [(a, b)]
 
 
+def varies(value: Value) -> bool:
+    """A value that is not computed from constants alone, since folding takes care of those."""
+    return not value.fact.fixed
+
+
 def maker(value: Value) -> Node:
     """The producer of a value that is known to have one, such as a part of a matched pattern."""
     assert value.producer is not None

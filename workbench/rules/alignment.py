@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from workbench.graph.nodes import Node, Value
@@ -22,6 +23,10 @@ class Alignment(NamedTuple):
     cost: int = 0
     #: How many operators, constants and repeated variables match the pattern.
     evidence: int = 0
+    #: The nodes of each run, in the order in which they are computed.
+    runs: Mapping[Term, tuple[Node, ...]] = MappingProxyType({})
+    #: The values that a pattern with several roots replaces.
+    roots: tuple[Value, ...] = ()
 
     @property
     def rank(self) -> tuple[int, int, int, int]:

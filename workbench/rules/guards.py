@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import linecache
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -14,7 +13,7 @@ import numpy as np
 from workbench.errors import RuleError
 from workbench.graph.nodes import Node, Value
 from workbench.rules.blockers import Blocker, Kind
-from workbench.rules.source_lines import returning_line
+from workbench.rules.source_lines import expectation, returning_line
 from workbench.rules.terms import formula
 
 Guard = Callable[..., "bool | np.bool_ | Blocker | None"]
@@ -23,6 +22,20 @@ Guard = Callable[..., "bool | np.bool_ | Blocker | None"]
 @cache
 def parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(function).parameters
+
+
+@cache
+def _taking_nodes(function: Callable[..., Any]) -> frozenset[str]:
+    annotations = {name: parameter.annotation for name, parameter in parameters(function).items()}
+    return frozenset(name for name, kind in annotations.items() if kind in (Node, "Node", "wb.Node"))
+
+
+def call_with(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+    """Call a function with the arguments that it names. One that is annotated with `Node` gets the value's producer."""
+    given = {name: arguments[name] for name in parameters(function)}
+    for name in _taking_nodes(function):
+        given[name] = given[name].producer if isinstance(given[name], Value) else given[name]
+    return function(**given)
 
 
 @dataclass(frozen=True)
@@ -35,7 +48,12 @@ class Match:
     is_near_miss: bool
 
     def call(self, function: Callable[..., Any]) -> Any:
-        return function(**{name: self.arguments[name] for name in parameters(function)})
+        return call_with(function, self.arguments)
+
+    def holds(self, guard: Guard) -> bool:
+        """Return whether a guard answers True. It is quicker than `ask`, as it puts no refusal into words."""
+        answer = self.call(guard)
+        return answer is True or not (answer is False or answer is None or isinstance(answer, Blocker) or self.ask(guard))
 
     def ask(self, guard: Guard) -> Blocker | None:
         """Call a guard, and return its blocker unless it answers True."""
@@ -56,7 +74,7 @@ class Match:
                 f"its guard {guard.__name__} answered {formula(answer)}, and must answer True, False, None or a Blocker"
             )
         found = self.shown(guard) if answer is not None else f"no proof of it for {self.shown(guard)}"
-        return Blocker(Kind.GUARD, self.root, _expectation(guard), found, source=self._refusing_line(guard))
+        return Blocker(Kind.GUARD, self.root, expectation(guard), found, source=self._refusing_line(guard))
 
     def shown(self, guard: Guard) -> str:
         """Return a guard's arguments as text."""
@@ -67,16 +85,3 @@ class Match:
 
     def _refusing_line(self, guard: Guard) -> str | None:
         return returning_line(guard, lambda: self.call(guard))
-
-
-@cache
-def _expectation(guard: Guard) -> str:
-    """Return what a guard expects, in words: the start of its docstring, or its name, or a lambda's body."""
-    if guard.__doc__ or guard.__name__ != "<lambda>":
-        text = " ".join((guard.__doc__ or guard.__name__.replace("_", " ")).split("\n\n")[0].split()).rstrip(".")
-        return text if text[1:2].isupper() else text[:1].lower() + text[1:]
-    spans = [span for span in guard.__code__.co_positions() if span[0] == span[1] and span[0] and span[2] != span[3]]
-    line = linecache.getline(guard.__code__.co_filename, spans[0][0] or 0).encode() if spans else b""
-    if not line or len({span[0] for span in spans}) > 1:
-        return "the rule's guard to hold"
-    return line[min(span[2] or 0 for span in spans) : max(span[3] or 0 for span in spans)].decode(errors="replace")

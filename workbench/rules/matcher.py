@@ -6,7 +6,7 @@ blocker.
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
@@ -21,11 +21,34 @@ from workbench.rules.alignment import Alignment
 from workbench.rules.blockers import Blocker, Kind, computed_settings, interposed, not_constant, origin_of
 from workbench.rules.constants import MISSING, Leftovers, same_number, same_setting
 from workbench.rules.flattening import INTERPOSERS, Flattening, Leaf, flattenings
+from workbench.rules.guards import call_with, parameters
 from workbench.rules.pattern import Chain, Pattern
-from workbench.rules.terms import Call, Either, Named, Operand, Role, Shared, Term, Variable, formula, is_optional
+from workbench.rules.terms import (
+    Call,
+    Either,
+    Family,
+    Named,
+    Operand,
+    Output,
+    Role,
+    Shared,
+    Spread,
+    Term,
+    Tested,
+    Together,
+    Variable,
+    bare,
+    formula,
+    is_condition,
+    is_optional,
+)
 
 #: After this many steps for one spelling at one anchor, no further mismatches are tried.
 _MAX_EFFORT = 4000
+#: A further root is looked for among this many nodes below what has been matched.
+_MAX_BELOW = 64
+#: Stands for the first input of a node inside a run.
+_ANYTHING = Spread()
 
 
 class Matcher:
@@ -83,15 +106,27 @@ class Matcher:
             yield from self._variable(term, value, reader, state)
         elif isinstance(term, Named):
             for found in self._term(term.inner, value, reader, state):
-                # Past an interposed node, the name is for the value behind it.
-                yield found.bound(term.name, found.bindings.get(term.name, found.placed.get(_bare(term), value)))
+                meant = found.runs.get(bare(term)) or _value_of(term, found, value)
+                yield found.bound(term.name, found.bindings.get(term.name, meant))
         elif isinstance(term, Shared):
             for found in self._term(term.inner, value, reader, state):
                 yield found._replace(shared=found.shared + found.nodes[len(state.nodes) :])
+        elif isinstance(term, Tested):
+            yield from (found for found in self._term(term.inner, value, reader, state) if self._test(term, value, found))
+        elif isinstance(term, Output):
+            if (node := value.producer) and node.outputs[term.index : term.index + 1] == (value,):
+                yield from self._term(term.inner, node.output, reader, state)
+        elif isinstance(term, Together):
+            for found in self._term(term.roots[0], value, reader, state):
+                yield from self._further_roots(term.roots[1:], found._replace(roots=(value,)))
+        elif term is _ANYTHING:
+            yield state
         elif not isinstance(term, Call):
             yield from self._literal(term, value, reader, state)
         elif state.placed.get(term) is value:
             yield state
+        elif isinstance(term, Family) and term.repeats:
+            yield from self._run(term, value, reader, state._replace(placed={**state.placed, term: value}))
         # Integer division truncates, so it is no product and matches only as it is written.
         elif (chain := self.pattern.chains.get(term)) and (not chain.divides or value.element in FLOATS):
             yield from self._chain(term, value, reader, state._replace(placed={**state.placed, term: value}))
@@ -102,6 +137,52 @@ class Matcher:
         """Return False if the value's operator rules out a match. This shortcut applies only with a budget of zero."""
         ops = None if self.budget or not isinstance(term, Term) else self.pattern.producer_ops.get(term)
         return ops is None or (value is not None and (node := value.producer) is not None and node.op in ops)
+
+    def _test(self, term: Tested, value: Value, state: Alignment) -> bool:
+        own, *names = parameters(term.test)
+        arguments = {name: given(self.pattern.variables.get(name), state.bindings.get(name)) for name in names}
+        try:
+            return bool(call_with(term.test, {**arguments, own: _value_of(term, state, value)}))
+        except Exception:
+            # In a near miss the test may meet nodes that it was not written for.
+            if state.cost:
+                return False
+            raise
+
+    def _further_roots(self, roots: Sequence[Operand], state: Alignment) -> Iterator[Alignment]:
+        """Match the other roots at the results of matched nodes, or at nodes that read what has been matched."""
+        if not roots:
+            yield state
+            return
+        values = [value for node in state.nodes for value in (*node.results, *node.operands) if not value.is_constant]
+        nodes = dict.fromkeys(state.nodes)
+        for value in values:
+            fresh = [r for r in value.readers if r not in nodes and r.graph is self.anchor.graph]
+            nodes |= dict.fromkeys(fresh := fresh[: max(len(state.nodes) + _MAX_BELOW - len(nodes), 0)])
+            values += [result for node in fresh if node.op in self.pattern.ops for result in node.results]
+        for value in (result for node in nodes for result in node.results if result not in state.roots):
+            for found in self._term(roots[0], value, None, state) if self._is_like(roots[0], value, state) else ():
+                yield from self._further_roots(roots[1:], found._replace(roots=(*state.roots, value)))
+
+    def _is_like(self, root: Operand, value: Value, state: Alignment) -> bool:
+        """Return False if a root cannot be this value: its operator is another, or it has been placed elsewhere."""
+        if not isinstance(root, Term) or value.producer is None:
+            return False
+        placed = state.placed.get(bare(root), value)
+        return placed.producer is value.producer and value.producer.op in self.pattern.producer_ops.get(root, ())
+
+    def _run(self, term: Family, value: Value, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
+        """Yield the matches in which the run has one node, then two, and so on."""
+        link = replace(term, operands=(_ANYTHING, *term.operands[1:]))
+        while (node := value.producer) and node.op in term.ops:
+            state = state._replace(runs={**state.runs, term: (node, *state.runs.get(term, ()))})
+            yield from self._call(term, value, reader, state)
+            longer = next((found for found in self._call(link, value, reader, state) if found.cost == state.cost), None)
+            if longer is None:
+                return
+            state, value, reader = longer, node.input, node
+        if term not in state.runs or (node and node.op in INTERPOSERS):
+            yield from self._call(term, value, reader, state)
 
     def _absent(self, term: Operand, value: Value | None, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
         if value is None and term is None:
@@ -180,7 +261,7 @@ class Matcher:
         if node is not None and (node.output is not value or (reader is not None and node.graph is not reader.graph)):
             node = None
         placeable = node is not None and (term is not self.pattern.key or node is self.anchor)
-        if node and placeable and node.op == term.op:
+        if node and placeable and node.op in term.ops:
             states: Iterator[Alignment] = iter((state.covering([node]),))
             for name, wanted in term.attributes.items():
                 states = self._attribute(term, name, wanted, node, states)
@@ -192,13 +273,13 @@ class Matcher:
         if node and reader and node.op in INTERPOSERS and not value.is_constant:
             for found in self._with_mismatch(state.covering([node], 1), interposed(node), term):
                 yield from self._term(term, node.input, node, found)
-        needed = sum(part is not None and not is_optional(part) for part in term.operands)
+        needed = sum(part is not None and not is_optional(part) and not isinstance(part, Spread) for part in term.operands)
         if node and placeable and len(node.operands) >= needed and not value.is_constant:
             for found in self._with_mismatch(
                 state.covering([node], 1), Blocker(Kind.OPERATOR, node, term.op, node.op), term
             ):
                 yield from self._operands(term, node, found)
-        if reader and term is not self.pattern.key and term.operands and spare >= MISSING:
+        if reader and term is not self.pattern.key and term.operands and spare >= MISSING and not _starts_open(term):
             blocker = Blocker(
                 Kind.OPERATOR, reader, f"{term.op} before it", node.op if node else origin_of(value), value
             )
@@ -216,26 +297,46 @@ class Matcher:
                 yield from self._setting(
                     wanted, wanted.default if found is None else found, Kind.ATTRIBUTE, node, state
                 )
-            elif same_setting(node.from_front(name, tuple(wanted) if isinstance(wanted, list) else wanted), found):
+            elif _setting_fits(node, name, wanted, found):
                 yield state
             else:
-                blocker = Blocker(Kind.ATTRIBUTE, node, f"{name}={formula(wanted)}", f"{name}={formula(found)}")
+                expected = f"{name}{': ' if is_condition(wanted) else '='}{formula(wanted)}"
+                blocker = Blocker(Kind.ATTRIBUTE, node, expected, f"{name}={formula(found)}")
                 yield from self._with_mismatch(state, blocker, term)
 
     def _operands(self, term: Call, node: Node, state: Alignment) -> Iterator[Alignment]:
         """Inputs that the pattern does not mention must be absent, unless they are attributes at some opset."""
+        if any(isinstance(part, Spread) and part is not _ANYTHING for part in term.operands):
+            yield from self._spread(term.operands, node, 0, state)
+            return
         names = node.signature.inputs if node.signature else ()
         settings = operators.ever_attributes(node.op) | term.attributes.keys()
         count = len(term.operands)
         extra = [
             value
             for index, value in enumerate(node.inputs[count:], count)
-            if value and node.op == term.op and (index >= len(names) or names[index] not in settings)
+            if value and node.op in term.ops and (index >= len(names) or names[index] not in settings)
         ]
         pairs = [*zip(term.operands, (*node.inputs, *[None] * count)), *((None, value) for value in extra)]
         yield from self._pairs(pairs, node, state)
-        if term.op in operators.COMMUTATIVE and len(pairs) == 2:
+        if (node.op if isinstance(term, Family) else term.op) in operators.COMMUTATIVE and len(pairs) == 2:
             yield from self._pairs([(pairs[0][0], pairs[1][1]), (pairs[1][0], pairs[0][1])], node, state)
+
+    def _spread(self, parts: Sequence[Operand], node: Node, start: int, state: Alignment) -> Iterator[Alignment]:
+        """Match the inputs from `start` on, in order. Each spread takes as many of them as the other parts leave."""
+        inputs = node.inputs
+        if not parts:
+            yield from [state] if start >= len(inputs) else []
+        elif not isinstance(first := parts[0], Spread) or first is _ANYTHING:
+            for found in self._term(first, inputs[start] if start < len(inputs) else None, node, state):
+                yield from self._spread(parts[1:], node, start + 1, found)
+        else:
+            for end in range(start, len(inputs)) if parts[1:] else [len(inputs)]:
+                for found in self._spread(parts[1:], node, end, state):
+                    if first.variable is None:
+                        yield found
+                    elif found.bindings.get(first.variable.name, inputs[start:end]) == inputs[start:end]:
+                        yield found.bound(first.variable.name, inputs[start:end])
 
     def _pairs(
         self, pairs: Sequence[tuple[Operand, Value | None]], node: Node, state: Alignment
@@ -322,8 +423,27 @@ def _is_activation(value: Value, depth: int = 3) -> bool:
     return node is not None and (not depth or any(_is_activation(operand, depth - 1) for operand in node.operands))
 
 
-def _bare(term: Term) -> Term:
-    return _bare(term.inner) if isinstance(term, Named | Shared) else term
+def given(variable: Variable | None, bound: Any) -> Any:
+    """Return what a guard gets for a variable: for one that is annotated with `Constant`, its data."""
+    return bound.constant if variable is not None and variable.role is Role.CONSTANT and isinstance(bound, Value) else bound
+
+
+def _setting_fits(node: Node, name: str, wanted: Any, found: Any) -> bool:
+    if isinstance(wanted, Set):
+        return any(_setting_fits(node, name, choice, found) for choice in wanted)
+    if callable(wanted):
+        return bool(wanted(found))
+    return same_setting(node.from_front(name, tuple(wanted) if isinstance(wanted, list) else wanted), found)
+
+
+def _starts_open(term: Call) -> bool:
+    return isinstance(term.operands[0], Spread)
+
+
+def _value_of(term: Term, state: Alignment, reached: Value) -> Value:
+    """Return the value that a part stands for. Past an interposed node, that is the value behind it."""
+    placed = state.placed.get(bare(term), reached)
+    return reached if placed.raw_producer is reached.raw_producer else placed
 
 
 def _ancestry(value: Value) -> list[Value]:

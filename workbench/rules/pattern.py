@@ -8,17 +8,28 @@ from onnx import defs
 
 from workbench.errors import RuleError
 from workbench.graph import operators
+from workbench.graph.nodes import Node, Value
+from workbench.rules.guards import parameters
 from workbench.rules.terms import (
     Call,
+    Copy,
     Either,
+    Family,
     Named,
     Operand,
+    Output,
     Role,
     Shared,
+    Spread,
     Term,
+    Tested,
+    Together,
     Variable,
+    bare,
     formula,
+    has_spread,
     holds_formula,
+    is_condition,
     is_optional,
     walk,
 )
@@ -60,7 +71,7 @@ def _is_power(call: Call) -> bool:
 
 def _family(term: Operand) -> bool | None:
     """True for a product, False for a sum, None for the rest."""
-    if not isinstance(term, Call) or term.attributes:
+    if not isinstance(term, Call) or isinstance(term, Family) or term.attributes or has_spread(term):
         return None
     if term.op in ("Mul", "Div", "Reciprocal") or _is_power(term):
         return True
@@ -101,22 +112,27 @@ class Pattern:
     """One spelling of what a rule finds."""
 
     def __init__(self, root: Operand) -> None:
-        if not isinstance(root, Term) or isinstance(root, Variable):
+        if not isinstance(root, Term) or isinstance(bare(first_root(root)), Variable | Spread):
             raise RuleError(f"`find` needs a formula with an operator in it, not {formula(root)}.")
         self.root = root
         terms = list(walk(root))
         self.chains = {t: _chain(t, kind) for t in terms if isinstance(t, Call) and (kind := _family(t)) is not None}
         self.names = {term.name for term in terms if isinstance(term, Variable | Named)}
+        self.variables = {term.name: term for term in terms if isinstance(term, Variable)}
         calls = [term for term in terms if isinstance(term, Call)]
-        for call in calls:
-            _require_keywords(call)
+        for term in terms:
+            _require_well_formed(term, root)
+        #: Whether it is an ordinary formula: single operators, each with fixed inputs, one result and no condition.
+        self.is_formula = not any(isinstance(t, Family | Output | Spread | Tested | Together) for t in terms) and not any(
+            is_condition(setting) for call in calls for setting in call.attributes.values()
+        )
         self.size = len(calls)
         self.ops = frozenset().union(*map(self._ops, calls))
-        required = self._required(root)
-        #: The rarest operator that every match has. A pattern of arithmetic alone has none.
+        required = self._required(root) if self.is_formula else set()
+        #: The rarest operator that every match of a formula has. Without one, the matching starts at the root.
         self.key = min((call for call in calls if call in required), key=lambda call: commonness(call.op), default=None)
         #: The parts of the pattern that contain the key, whichever choices of `either` are taken.
-        self.around_key = {term for term in terms if self.key in self._required(term)}
+        self.around_key = {term for term in terms if self.key and self.key in self._required(term)}
         #: The operators that every match has between the key and the root.
         self.ops_after_key = {call.op for call in required if call in self.around_key}
         self.root_ops = self._root_ops(root)
@@ -132,13 +148,24 @@ class Pattern:
     @property
     def lookalikes(self) -> frozenset[str]:
         """The operators that may stand where the key should, in a near miss."""
+        if not self.is_formula:
+            return self.root_ops
         if self.key is None:
             return self.root_ops | {"Add", "Sub", "Mul", "Div", "Max", "Min"}
         return similar_ops(self.key.op) if self.size > 1 else self.anchor_ops
 
+    def result_of(self, node: Node) -> Value | None:
+        """Return the output that the pattern stands for, if its root is at this node."""
+        term = first_root(self.root)
+        while isinstance(term, Named | Shared | Tested):
+            term = term.inner
+        if isinstance(term, Output):
+            return node.outputs[term.index] if term.index < len(node.outputs) else None
+        return node.output
+
     def _ops(self, call: Call) -> frozenset[str]:
         if call not in self.chains:
-            return frozenset({call.op})
+            return call.ops
         return PRODUCT_OPS if self.chains[call].is_product else SUM_OPS
 
     def _required(self, term: Operand) -> set[Call]:
@@ -150,6 +177,8 @@ class Pattern:
         return own.union(*map(self._required, term.parts))
 
     def _root_ops(self, term: Operand) -> frozenset[str]:
+        if isinstance(term, Together):
+            return self._root_ops(term.roots[0])
         if not isinstance(term, Call):
             return frozenset().union(*map(self._root_ops, term.parts if isinstance(term, Term) else ()))
         needed = self._needed_items(term)
@@ -187,9 +216,33 @@ class Pattern:
         return max(below) + own if below else None
 
 
+def first_root(root: Term) -> Term:
+    first = root.roots[0] if isinstance(root, Together) else root
+    if not isinstance(first, Term):
+        raise RuleError(f"`find` needs a formula with an operator in it, not {formula(first)}.")
+    return first
+
+
+def _require_well_formed(term: Term, root: Term) -> None:
+    if isinstance(term, Copy):
+        raise RuleError("`like` belongs in `replace`. In `find`, write the operator itself.")
+    if isinstance(term, Together) and term is not root:
+        raise RuleError("`together` holds the whole of a pattern, and cannot be a part of one.")
+    if isinstance(term, Call):
+        _require_keywords(term)
+    if isinstance(term, Tested):
+        inside = {part.name for part in walk(term.inner) if isinstance(part, Variable | Named)}
+        if not (names := list(parameters(term.test))) or not inside.issuperset(names[1:]):
+            raise RuleError(
+                f"The test of {formula(term)} takes its value, and then any of these names: {', '.join(sorted(inside))}."
+            )
+
+
 def _require_keywords(call: Call) -> None:
-    newest = operators.signature("", call.op, defs.onnx_opset_version())
-    known = operators.ever_attributes(call.op) | set(newest.inputs if newest else call.attributes)
+    known: set[str] = set()
+    for member in call.ops if call.attributes else ():
+        newest = operators.signature("", member, defs.onnx_opset_version())
+        known.update(operators.ever_attributes(member), newest.inputs if newest else call.attributes)
     for name, setting in call.attributes.items():
         if not isinstance(setting, Variable) and holds_formula(setting):
             raise RuleError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,16 +19,25 @@ from workbench.graph.edit import Edit, copy_of
 from workbench.graph.nodes import Node, Value
 from workbench.rules.blockers import Blocked, Blocker, Kind, not_constant
 from workbench.rules.protocol import Context
-from workbench.rules.terms import Call, Named, Operand, Shared, Term, Variable, formula, holds_formula, walk
+from workbench.rules.terms import Call, Family, Named, Operand, Output, Term, Variable, Wrapper, formula, holds_formula, walk
 
 #: Maps each value to its replacement. A tuple of values as a key maps to one new node with those outputs.
 Replacements: TypeAlias = Mapping[Any, Operand]
+
+
+@dataclass(frozen=True)
+class SameRounding:
+    """A replacement that rounds exactly as the old nodes did, from a pass whose other replacements may not."""
+
+    replacement: Operand | Replacements
 
 
 def opset_blockers(replacement: Operand, opset: int, at: Node) -> list[Blocker]:
     """Return a blocker if the opset lacks an operator or attribute of the replacement. It names the newest one."""
     needs: dict[int, str] = {}
     for call in walk(replacement):
+        if isinstance(call, Family):
+            raise RuleError(f"a replacement cannot have the family {call.op}. Write like(part, ...) to copy its node")
         if isinstance(call, Call) and "." not in call.op:
             _require_settings(call)
             versions = range(opset, max(opset, defs.onnx_opset_version()) + 1)
@@ -80,10 +90,14 @@ class Builder:
     ) -> None:
         self.context, self.edit, self.matched, self.bindings = context, edit, matched, bindings or {}
         self._built: dict[Term, Value] = {}
+        #: For each call whose further outputs are used: the old value that each of those takes over, or None.
+        self._outputs: dict[Term, dict[int, Value | None]] = {}
+        self._results: dict[Term, Sequence[Value | None]] = {}
 
     def replace(self, replacements: Replacements) -> None:
         """Give each value a new definition. Raises Blocked where the result could not run or would differ in type."""
         places = {old: _place_of(old if isinstance(old, tuple) else (old,)) for old in replacements}
+        self._plan_outputs(replacements, places)
         for old, at in sorted(places.items(), key=lambda pair: pair[1].order):
             term = self._resolved(replacements[old])
             if blockers := opset_blockers(term, self.context.model.opset, at):
@@ -92,10 +106,10 @@ class Builder:
                 self._call(term, at, old)
                 continue
             before = old.fact
-            if isinstance(term, Call) and term not in self._built:
+            if isinstance(term, Call) and term not in self._built and term not in self._outputs:
                 new = self._call(term, at, [old])
-            elif isinstance(term, Value | Call):
-                new = term if isinstance(term, Value) else self._built[term]
+            elif isinstance(term, Value | Call | Output):
+                new = self._value(term, at)
             else:
                 new = old
                 self.edit.set_constant(old, self._tensor(term, old.element, at))
@@ -104,9 +118,42 @@ class Builder:
                 self.edit.alias(old, new)
             self._require_alike(before, after, at)
 
+    def _plan_outputs(self, replacements: Replacements, places: dict[Any, Node]) -> None:
+        """Find the calls with several outputs. One that defines old values is placed where all their readers see it."""
+        for picked in (part for term in replacements.values() for part in walk(term) if isinstance(part, Output)):
+            self._outputs.setdefault(picked.inner, {0: None})[picked.index] = None
+        for old, term in replacements.items() if self._outputs else ():
+            term = self._resolved(term)
+            call, index = (term.inner, term.index) if isinstance(term, Output) else (term, 0)
+            if isinstance(call, Call) and call in self._outputs and self._outputs[call][index] is None:
+                self._outputs[call][index] = old
+        for call, outputs in self._outputs.items():
+            if len(taken := [value for value in outputs.values() if value]) > 1:
+                places |= dict.fromkeys(taken, self._common_place(call, taken))
+
+    def _common_place(self, call: Term, taken: Sequence[Value]) -> Node:
+        parts = (self._resolved(part) for term in walk(call) for part in term.parts)
+        sources = [value.producer for value in parts if isinstance(value, Value) and value.producer]
+        readers = [reader for value in taken for reader in value.readers if reader not in self.matched]
+        for at in sorted((_place_of([value]) for value in taken), key=lambda node: node.order, reverse=True):
+            if all(node.order < at.order for node in sources) and all(at.order < node.order for node in readers):
+                return at
+        first = min(readers, key=lambda node: node.order, default=at)
+        raise Blocked(Blocker(Kind.WIRING, first, "readers that come after all inputs of the new node", "one before"))
+
+    def _value(self, term: Value | Call | Output, at: Node) -> Value:
+        if isinstance(term, Value):
+            return term
+        call = term.inner if isinstance(term, Output) else term
+        if call not in self._built:
+            self._call(call, at)
+        value = self._results[call][term.index if isinstance(term, Output) else 0]
+        assert value is not None
+        return value
+
     def _resolved(self, term: Any) -> Any:
-        while isinstance(term, Variable | Named | Shared):
-            if isinstance(term, Shared):
+        while isinstance(term, Variable | Wrapper) and not isinstance(term, Output):
+            if not isinstance(term, Variable | Named):
                 term = term.inner
             elif term.name not in self.bindings:
                 raise RuleError(f"the replacement uses {term.name!r}, which this match does not bind")
@@ -155,18 +202,23 @@ class Builder:
         if not (call.like and any(outputs) and call.like is at):
             proto.name = self.edit.fresh_name(scope[0] + scope[1] + op_type)
         # Even an output that nothing reads gets a name, since onnxruntime crashes on a Split without one.
-        results = [
-            self.edit.take_over(old) if old else at.graph.slot(self.edit.fresh_name(op_type.lower())) for old in outputs
-        ]
+        wanted = self._outputs.get(call) or dict(enumerate(outputs))
+        count = max(max(wanted) + 1, _least_outputs(call, spec) if call in self._outputs else 0)
+        results: list[Value | None] = [None] * count
+        for index in range(count):
+            if old := wanted.get(index):
+                results[index] = self.edit.take_over(old)
+            elif index in wanted or not _is_optional_output(spec, index):
+                results[index] = at.graph.slot(self.edit.fresh_name(op_type.lower()))
         node = self.edit.add(proto, inputs, results, at, heir.origins if heir else None)
         self._require_runnable(node, spec, at)
-        self._built[call] = results[0]
-        return results[0]
+        self._built[call], self._results[call] = node.output, results
+        return node.output
 
     def _inputs(self, operands: list[Any], spec: operators.Signature | None, at: Node) -> list[Value | None]:
         for index, operand in enumerate(operands):
-            if isinstance(operand, Call):
-                operands[index] = self._built.get(operand) or self._call(operand, at)
+            if isinstance(operand, Call | Output):
+                operands[index] = self._value(operand, at)
         kinds = [spec.input_type(index) if spec else "" for index in range(len(operands))]
         typed: dict[str, int] = {}
         for kind, operand in zip(kinds, operands):
@@ -221,6 +273,20 @@ class Builder:
                     raise Blocked(Blocker(Kind.SHAPE, node, expected, f"shape {show(value.shape)}", value))
         if sizes.clash(old.shape, new.shape):
             raise Blocked(Blocker(Kind.SHAPE, at, f"a result of shape {show(new.shape)}", show(old.shape)))
+
+
+def _least_outputs(call: Call, spec: operators.Signature | None) -> int:
+    """Return how many outputs the node needs, whichever of them are used."""
+    lengths = call.attributes.get("split", call.operands[1] if call.operands[1:] else None) if call.op == "Split" else None
+    listed = len(lengths) if isinstance(lengths, list | tuple | np.ndarray) else 0
+    counted = count if isinstance(count := call.attributes.get("num_outputs"), int) else 0
+    return max(listed, counted, len(call.like.outputs) if call.like else 0, spec.schema.min_output if spec else 0)
+
+
+def _is_optional_output(spec: operators.Signature | None, index: int) -> bool:
+    if spec is None:
+        return True
+    return spec.schema.outputs[min(index, len(spec.schema.outputs) - 1)].option == defs.OpSchema.FormalParameterOption.Optional
 
 
 def _place_of(values: Sequence[Value | None]) -> Node:

@@ -11,16 +11,19 @@ from typing import Any, NamedTuple
 from workbench.errors import RuleError
 from workbench.graph.edit import Edit
 from workbench.graph.nodes import Node, Value
+from workbench.graph.operands import maker
 from workbench.rules.alignment import Alignment
 from workbench.rules.blockers import Blocked, Blocker, Kind, escape
 from workbench.rules.findings import Finding, Proposal
 from workbench.rules.guards import Guard, Match, parameters
+from workbench.rules.matcher import given
 from workbench.rules.pattern import Pattern, similar_ops
 from workbench.rules.protocol import Context, Pass, Target
-from workbench.rules.replacement import Builder, opset_blockers
+from workbench.rules.replacement import Builder, SameRounding, opset_blockers
 from workbench.rules.root_search import alignments
 from workbench.rules.safeguards import patch_blockers
-from workbench.rules.terms import Named, Operand, Role, Term, Variable, walk
+from workbench.rules.terms import Call, Copy, Named, Operand, Output, Role, Spread, Term, Together, Variable, formula, like, walk
+from workbench.words import count
 
 #: How far a near miss may be from the pattern.
 MAX_DISTANCE = 3
@@ -39,7 +42,7 @@ class Rewrite:
 
     #: A formula, or a list of spellings.
     find: Term | Sequence[Term]
-    replace: Operand | Callable[..., Operand | Blocker]
+    replace: Operand | SameRounding | Callable[..., Operand | SameRounding | Blocker]
     _: KW_ONLY
     where: Guard | Sequence[Guard] = ()
     #: Whether results stay the same bit for bit.
@@ -49,6 +52,14 @@ class Rewrite:
     #: A filter: where it returns False, `explain` lists no near miss, and a run's summary does not count the site.
     only: Guard | None = None
 
+    @property
+    def guards(self) -> list[Guard]:
+        return _listed(self.where)
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, Sequence) else [given]
+
 
 class Placement(NamedTuple):
     """One match of one spelling, with the nodes at its anchor and its root."""
@@ -57,6 +68,17 @@ class Placement(NamedTuple):
     anchor: Node
     root: Node
     alignment: Alignment
+
+    @property
+    def results(self) -> tuple[Value, ...]:
+        """The values that are replaced."""
+        return self.alignment.roots or (self.pattern.result_of(self.root) or self.root.output,)
+
+
+class _Built(NamedTuple):
+    edit: Edit | None
+    obstacles: Sequence[Blocker]
+    same_rounding: bool = False
 
 
 def _variable(parameter: inspect.Parameter) -> Variable:
@@ -70,33 +92,42 @@ def _variable(parameter: inspect.Parameter) -> Variable:
 
 
 class Rule(Pass):
-    """A pass that is written as a formula. The anchor of a site is the node of the pattern's rarest operator."""
+    """A pass that is written as a formula, or as several cases of which each is one.
 
-    def __init__(self, function: Callable[..., Rewrite]) -> None:
+    The anchor of a site is the node of the formula's rarest operator, or else its root.
+    """
+
+    def __init__(self, function: Callable[..., Rewrite | Sequence[Rewrite]]) -> None:
         self.variables = {name: _variable(parameter) for name, parameter in parameters(function).items()}
-        rewrite = function(**self.variables)
-        if not isinstance(rewrite, Rewrite):
-            raise RuleError(f"Rule {function.__name__!r} must return a Rewrite, not {type(rewrite).__name__}.")
-        super().__init__(function, rewrite.exact)
-        self.rewrite = rewrite
-        self.patterns = [
-            Pattern(root) for root in (rewrite.find if isinstance(rewrite.find, Sequence) else [rewrite.find])
-        ]
-        self.guards = list(rewrite.where) if isinstance(rewrite.where, Sequence) else [rewrite.where]
+        answer = function(**self.variables)
+        cases = list(answer) if isinstance(answer, list | tuple) and answer else [answer]
+        for case in cases:
+            if not isinstance(case, Rewrite):
+                raise RuleError(f"Rule {function.__name__!r} must return a Rewrite, not {type(case).__name__}.")
+        super().__init__(function, all(case.exact for case in cases))
+        #: Each spelling, with the case that it belongs to.
+        self.cases: dict[Pattern, Rewrite] = {Pattern(root): case for case in cases for root in _listed(case.find)}
+        self.rewrite: Rewrite = cases[0]
+        self.patterns = list(self.cases)
         self.ops = frozenset().union(*(pattern.anchor_ops for pattern in self.patterns))
         self._names: set[str] = set().union(*(pattern.names for pattern in self.patterns))
-        self._require_bound()
+        self._starting_at = {op: [each for each in self.patterns if op in each.anchor_ops] for op in self.ops}
+        for case in cases:
+            self._require_bound(case, [pattern for pattern in self.patterns if self.cases[pattern] is case])
 
-    def _require_bound(self) -> None:
-        everywhere = set.intersection(*(pattern.names for pattern in self.patterns))
+    def _require_bound(self, case: Rewrite, patterns: Sequence[Pattern]) -> None:
+        if not patterns:
+            raise RuleError(f"In rule {self.name!r}, `find` is empty.")
+        everywhere = set.intersection(*(pattern.names for pattern in patterns))
         defaulted = {name for name, variable in self.variables.items() if variable.optional}
-        for part in (self.rewrite.replace, self.rewrite.onnxruntime, self.rewrite.only, *self.guards):
+        for part in (case.replace, case.onnxruntime, case.only, *case.guards):
+            terms = [] if callable(part) else list(walk(part))  # type: ignore[arg-type]
             if callable(part):
                 unbound = set(parameters(part)) - self._names - defaulted - {"root"}
             else:
-                unbound = (
-                    {term.name for term in walk(part) if isinstance(term, Variable | Named)} - everywhere - defaulted
-                )
+                unbound = {term.name for term in terms if isinstance(term, Variable | Named)} - everywhere - defaulted
+            copied = {term.part for term in terms if isinstance(term, Copy)}
+            unbound |= {formula(term) for pattern in patterns for term in copied.difference(walk(pattern.root))}
             if unbound:
                 user = getattr(part, "__name__", "the replacement")
                 raise RuleError(f"In rule {self.name!r}, {user} uses {min(unbound)!r}, which `find` does not bind.")
@@ -106,11 +137,22 @@ class Rule(Pass):
         return frozenset().union(*(pattern.lookalikes for pattern in self.patterns))
 
     def look(self, node: Node | None, context: Context) -> Finding | None:
+        """Return the finding of the largest match that fires, or None. A run has no use for the blockers of others."""
         assert node is not None
-        return self.match(node, context) if self._applies_to_target(context) else None
+        if not self._applies_to_target(context) or not (found := self._placements(node, 0)):
+            return None
+        tested = list(context.model.consulted)
+        with self.blamed(node):
+            for placement in found[:_MAX_JUDGED]:
+                case, match = self.cases[placement.pattern], self.arguments(placement)
+                context.model.consulted[:] = tested
+                is_open = all(map(match.holds, filter(None, [case.only, *case.guards]))) and not any(_escapes(placement))
+                if is_open and (finding := self._judge(placement, match, context, (), asks=False)).proposal:
+                    return finding
+        return None
 
     def match(self, node: Node, context: Context) -> Finding | None:
-        """Like `look`, but also report a match of a rule that is only for another target."""
+        """Like `look`, but also report a match that is blocked, if only by the target."""
         return self._best(self._placements(node, 0), context, ())
 
     def siblings(self, finding: Finding, context: Context) -> list[Finding]:
@@ -126,31 +168,33 @@ class Rule(Pass):
             found.append(sibling)
 
     def _applies_to_target(self, context: Context) -> bool:
-        return self.rewrite.replace is not None or context.target is Target.ONNXRUNTIME
+        return context.target is Target.ONNXRUNTIME or any(case.replace is not None for case in self.cases.values())
 
     def examine(self, node: Node | None, context: Context, waive: Collection[Blocker] = ()) -> Finding | None:
         assert node is not None and self.ops is not None
-        limit = min(MAX_DISTANCE - (node.op not in self.ops), max(pattern.size for pattern in self.patterns))
+        limit = min(MAX_DISTANCE - (node.op not in self.ops), max(map(_most_mismatches, self.patterns)))
         budgets = range(limit + 1 if self._applies_to_target(context) else 1)
         return next(filter(None, (self._best(self._placements(node, n), context, waive) for n in budgets)), None)
 
     def _placements(self, anchor: Node, budget: int) -> list[Placement]:
-        found = (
-            Placement(pattern, anchor, root, alignment)
-            for pattern in self.patterns
-            if anchor.op in (pattern.lookalikes if budget else pattern.anchor_ops)
-            for root, alignment in alignments(pattern, anchor, budget)
-        )
-        return sorted(found, key=lambda placement: placement.alignment.rank)
+        anchor.graph.model.consulted.clear()
+        patterns = [p for p in self.patterns if anchor.op in p.lookalikes] if budget else self._starting_at.get(anchor.op)
+        try:
+            found = [Placement(p, anchor, *pair) for p in patterns or () for pair in alignments(p, anchor, budget)]
+        except Exception:
+            with self.blamed(anchor):
+                raise
+        return sorted(found, key=lambda placement: placement.alignment.rank) if found[1:] else found
 
     def _best(self, found: Sequence[Placement], context: Context, waive: Collection[Blocker]) -> Finding | None:
         """Return the finding of the largest match that fires, or else that of the closest match."""
         if not found:
             return None
-        findings = []
+        findings, tested = [], list(context.model.consulted)
         with self.blamed(found[0].anchor):
             for placement in found[:_MAX_JUDGED]:
-                findings.append(self._judge(placement, context, waive))
+                context.model.consulted[:] = tested
+                findings.append(self._judge(placement, self.arguments(placement), context, waive))
                 if findings[-1].proposal:
                     return findings[-1]
 
@@ -159,17 +203,20 @@ class Rule(Pass):
         alike = (finding for finding in findings if (finding.near, finding.faults) == (closest.near, closest.faults))
         return min(alike, key=lambda finding: len(finding.blockers))
 
-    def _judge(self, placement: Placement, context: Context, waive: Collection[Blocker]) -> Finding:
+    def _judge(
+        self, placement: Placement, match: Match, context: Context, waive: Collection[Blocker], asks: bool = True
+    ) -> Finding:
+        """Return the finding of one match. `asks` is False where the guards are known to hold."""
         pattern, anchor, root, alignment = placement
-        nodes = tuple(sorted(alignment.nodes, key=lambda node: node.position))
-        match, model = self.arguments(root, alignment), context.model
-        model.consulted.clear()
-        filtered_out = match.ask(self.rewrite.only) if self.rewrite.only else None
-        objections = [filtered_out] if filtered_out else list(filter(None, map(match.ask, self.guards)))
-        blockers = [*alignment.blockers, *_escapes(nodes, root, alignment.shared), *objections]
-        edit = None
-        if not filtered_out or waive:
-            edit, obstacles = self._build(context, nodes, match, already_blocked=bool(blockers))
+        case, model = self.cases[pattern], context.model
+        nodes = tuple(sorted(alignment.nodes, key=lambda node: (node is root, node.position)))
+        filtered_out = match.ask(case.only) if case.only and asks else None
+        objections = [filtered_out] if filtered_out else list(filter(None, map(match.ask, case.guards if asks else ())))
+        blockers = [*alignment.blockers, *(_escapes(placement) if asks else ()), *objections]
+        near = not filtered_out and _is_near(pattern, anchor, alignment, bool(objections))
+        edit, same_rounding = None, False
+        if waive or near or (pattern.is_formula and not filtered_out):
+            edit, obstacles, same_rounding = self._build(context, placement, nodes, match, bool(blockers))
             # For a near miss, a result of another shape or type only repeats what its other blockers say.
             blockers += [b for b in obstacles if not alignment.cost or b.kind is Kind.OPSET or b.value is not None]
         remaining = tuple(blocker for blocker in dict.fromkeys(blockers) if blocker not in waive)
@@ -177,74 +224,103 @@ class Rule(Pass):
         if not remaining:
             if edit is None:
                 raise RuleError("no replacement can be built, since the blockers leave part of it undefined")
-            patch = edit.finish()
-            remaining = tuple(
-                patch_blockers(model, patch, root, not self.exact) if self.is_shipped and not waive else ()
-            )
+            patch, rounds = edit.finish(), not (case.exact or same_rounding)
+            remaining = tuple(patch_blockers(model, patch, root, rounds) if self.is_shipped and not waive else ())
         if not remaining:
-            proposal = Proposal(self.name, anchor, nodes, patch, self.exact, match.bindings)
+            proposal = Proposal(self.name, anchor, nodes, patch, case.exact, match.bindings)
             proposal = replace(proposal, waived=tuple(blockers), state=model.state, consulted=tuple(model.consulted))
-        near = not filtered_out and _is_near(pattern, anchor, alignment, bool(objections))
         return Finding(
             self.name, anchor, nodes, proposal, remaining, pattern.root, alignment.cost, alignment.evidence, near
         )
 
-    def arguments(self, root: Node, alignment: Alignment) -> Match:
+    def arguments(self, placement: Placement) -> Match:
         """Return what the guards and the replacement get for one match."""
+        alignment = placement.alignment
         defaults = {name: variable.default for name, variable in self.variables.items() if variable.optional}
         bindings = defaults | alignment.bindings
         # A name of another spelling, or of a choice not taken, is absent. In a near miss a variable may be unmatched.
         arguments: dict[str, Any] = dict.fromkeys(self._names - (self.variables.keys() if alignment.cost else set()))
-        for name, bound in bindings.items():
-            wants_data = name in self.variables and self.variables[name].role is Role.CONSTANT
-            arguments[name] = bound.constant if wants_data and isinstance(bound, Value) else bound
-        return Match(root, bindings, arguments | {"root": root.output}, bool(alignment.cost))
+        arguments |= {name: given(self.variables.get(name), bound) for name, bound in bindings.items()}
+        return Match(placement.root, bindings, arguments | {"root": placement.results[0]}, bool(alignment.cost))
 
     def _build(
-        self, context: Context, nodes: Sequence[Node], match: Match, already_blocked: bool
-    ) -> tuple[Edit | None, Sequence[Blocker]]:
+        self, context: Context, placement: Placement, nodes: Sequence[Node], match: Match, already_blocked: bool
+    ) -> _Built:
         """Build the replacement. At a site that is already blocked, an exception is expected and is ignored."""
-        special, root, edit = self.rewrite.onnxruntime, match.root, Edit(context.model)
-        chosen = special if special is not None and context.target is Target.ONNXRUNTIME else self.rewrite.replace
+        case, root, edit = self.cases[placement.pattern], match.root, Edit(context.model)
+        special = case.onnxruntime
+        chosen = special if special is not None and context.target is Target.ONNXRUNTIME else case.replace
         if chosen is None:
-            return None, [Blocker(Kind.GUARD, root, 'target="onnxruntime"', 'target="onnx"', other_target=True)]
+            return _Built(None, [Blocker(Kind.GUARD, root, 'target="onnxruntime"', 'target="onnx"', other_target=True)])
         try:
-            term = match.call(chosen) if callable(chosen) else chosen
-            if isinstance(term, Blocker):
-                return None, [term if term.at else replace(term, at=root)]
+            answer = match.call(chosen) if callable(chosen) else chosen
+            if isinstance(answer, Blocker):
+                return _Built(None, [answer if answer.at else replace(answer, at=root)])
+            term: Any = answer.replacement if isinstance(answer, SameRounding) else answer
+            term = term if callable(chosen) else _filled_in(term, placement.alignment, {})
             if blockers := opset_blockers(term, context.model.opset, root):
                 other_target = special is not None and chosen is not special
-                return None, [replace(blocker, other_target=other_target) for blocker in blockers]
-            Builder(context, edit, nodes, match.bindings).replace({root.output: term})
+                return _Built(None, [replace(blocker, other_target=other_target) for blocker in blockers])
+            terms, results = term.roots if isinstance(term, Together) else [term], placement.results
+            if len(terms) != len(results):
+                raise RuleError(f"it finds {count(len(results), 'value')}, and its replacement has {len(terms)}")
+            Builder(context, edit, nodes, match.bindings).replace(dict(zip(results, terms)))
         except Blocked as blocked:
             # A result of another shape or type has been built, and can be waived; other obstacles leave nothing.
-            return (edit if edit.finish().equals else None), blocked.blockers
+            return _Built(edit if edit.finish().equals else None, blocked.blockers)
         except Exception:
             if not already_blocked:
                 raise
-            return None, ()
-        return edit, ()
+            return _Built(None, ())
+        return _Built(edit, (), isinstance(answer, SameRounding))
+
+
+def _filled_in(term: Any, alignment: Alignment, done: dict[Term, Any]) -> Any:
+    """Return a replacement with the matched nodes for each `like`, and the matched inputs for each `*variable`."""
+    if not isinstance(term, Call | Output | Together):
+        return term
+    if term not in done:
+        parts: list[Any] = []
+        for part in term.parts:
+            is_spread = isinstance(part, Spread)
+            parts += alignment.bindings[formula(part)[1:]] if is_spread else [_filled_in(part, alignment, done)]
+        if isinstance(term, Copy) and term.part:
+            nodes = alignment.runs.get(term.part) or maker(alignment.placed[term.part])
+            done[term] = like(nodes, *parts, **term.attributes)
+        elif isinstance(term, Call):
+            done[term] = replace(term, operands=tuple(parts))
+        else:
+            done[term] = Output(parts[0], term.index) if isinstance(term, Output) else Together(tuple(parts))
+    return done[term]
+
+
+def _most_mismatches(pattern: Pattern) -> int:
+    """A pattern with families and conditions fits many nodes already, so it gets fewer mismatches than a formula."""
+    return pattern.size if pattern.is_formula else max(pattern.size // 2, 1)
 
 
 def _is_near(pattern: Pattern, anchor: Node, alignment: Alignment, objected: bool) -> bool:
     """Return True if far more of the pattern matches than differs. Whether a rare operator is there weighs most."""
+    swaps = [blocker for blocker in alignment.blockers if blocker.kind is Kind.OPERATOR]
+    if not pattern.is_formula:
+        return alignment.evidence >= 2 * (alignment.cost + len(swaps)) and not (alignment.cost and objected)
     if anchor.op in pattern.anchor_ops:
         # One rare operator is half of a small pattern. That is too little if the other half is something unrelated.
-        swaps = (b for b in alignment.blockers if b.kind is Kind.OPERATOR)
         is_related = all(blocker.found in similar_ops(blocker.expected) for blocker in swaps)
         is_enough = pattern.is_rare and pattern.size <= 2 and alignment.cost == 1 and is_related
         return alignment.evidence >= alignment.cost * (1 if is_enough else 2)
     return not objected and alignment.evidence >= 2 * alignment.cost + (pattern.size > 3)
 
 
-def rule(function: Callable[..., Rewrite]) -> Rule:
-    """Make a pass of a function that returns a `Rewrite`. Its parameters are the pattern's variables.
+def rule(function: Callable[..., Rewrite | Sequence[Rewrite]]) -> Rule:
+    """Make a pass of a function that returns a `Rewrite`, or a list of them. Its parameters are the variables.
 
     Annotate one with `Constant` or `Scalar` to demand that; give it a default to let it be absent.
     """
     return Rule(function)
 
 
-def _escapes(nodes: Sequence[Node], root: Node, shared: Collection[Node]) -> Iterator[Blocker]:
-    inner = (value for node in nodes if node not in shared for value in node.results if value is not root.output)
-    return filter(None, (escape(value, nodes) for value in inner))
+def _escapes(placement: Placement) -> Iterator[Blocker]:
+    nodes, shared, results = placement.alignment.nodes, placement.alignment.shared, placement.results
+    inner = (v for node in sorted(nodes, key=lambda n: n.position) if node not in shared for v in node.results)
+    return filter(None, (escape(value, nodes) for value in inner if value not in results))

@@ -38,7 +38,8 @@ def alignments(
     matcher = new_matcher(pattern, anchor, budget, below, reserved)
     for node in below:
         if node.op in pattern.root_ops or (budget > reserved and (node is not anchor or not pattern.reach)):
-            yield from ((node, found) for found in matcher.align(pattern.root, node.output) if anchor in found.nodes)
+            found = matcher.align(pattern.root, value) if (value := pattern.result_of(node)) else ()
+            yield from ((node, alignment) for alignment in found if anchor in alignment.nodes)
 
 
 def _below(pattern: Pattern, anchor: Node, budget: int) -> dict[Node, tuple[int, int]]:

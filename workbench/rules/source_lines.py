@@ -39,3 +39,16 @@ def returning_line(function: Callable[..., Any], call: Callable[[], object]) -> 
 def _return_lines(code: CodeType) -> frozenset[int]:
     returns = (step for step in dis.get_instructions(code) if step.opname.startswith("RETURN_"))
     return frozenset(step.positions.lineno for step in returns if step.positions and step.positions.lineno)
+
+
+@cache
+def expectation(guard: Callable[..., object]) -> str:
+    """Return what a guard expects, in words: the start of its docstring, or its name, or a lambda's body."""
+    if guard.__doc__ or guard.__name__ != "<lambda>":
+        text = " ".join((guard.__doc__ or guard.__name__.replace("_", " ")).split("\n\n")[0].split()).rstrip(".")
+        return text if text[1:2].isupper() else text[:1].lower() + text[1:]
+    spans = [span for span in guard.__code__.co_positions() if span[0] == span[1] and span[0] and span[2] != span[3]]
+    line = linecache.getline(guard.__code__.co_filename, spans[0][0] or 0).encode() if spans else b""
+    if not line or len({span[0] for span in spans}) > 1:
+        return "the rule's guard to hold"
+    return line[min(span[2] or 0 for span in spans) : max(span[3] or 0 for span in spans)].decode(errors="replace")

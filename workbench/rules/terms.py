@@ -5,9 +5,10 @@ from __future__ import annotations
 import enum
 import re
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache
+from types import EllipsisType
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -18,7 +19,8 @@ from workbench.errors import RuleError
 from workbench.graph import operators
 from workbench.graph.data.dtypes import Array
 from workbench.graph.nodes import Node, Value
-from workbench.words import did_you_mean
+from workbench.rules.source_lines import expectation
+from workbench.words import did_you_mean, some
 
 #: A formula, a value of the graph, a new constant, or None for an input that is left out.
 Operand: TypeAlias = "Term | Value | Array | float | None"
@@ -84,6 +86,10 @@ def _not_numbers(module: str, function: str, operands: Iterable[object]) -> Rule
     )
 
 
+def _no_formula(written: str, name: str, *operands: object) -> RuleError:
+    return RuleError(f"`{written}` makes no formula. Write op.{name}({', '.join(map(formula, operands))}).")
+
+
 class Term(display.Shown):
     """A formula. Arithmetic on terms makes larger terms."""
 
@@ -107,7 +113,9 @@ class Term(display.Shown):
 
     def __float__(self) -> NoReturn:
         # Python does not say which function wants the number, but the caller's line does.
-        called = re.findall(r"\bmath\.(\w+)\([^()]*[A-Za-z_]", traceback.extract_stack(limit=2)[0].line or "")
+        called = re.findall(
+            r"\bmath\.(\w+)\((?![\d\s./*]*(?:math\.pi)?\))", traceback.extract_stack(limit=2)[0].line or ""
+        )
         if len(set(called)) == 1:
             raise _not_numbers("math", called[0], [self])
         raise RuleError(
@@ -117,6 +125,24 @@ class Term(display.Shown):
 
     def __xor__(self, other: object) -> NoReturn:
         raise RuleError(f"`^` is no power in Python. Write {formula(self, 4)} ** {formula(other)}.")
+
+    def __floordiv__(self, other: Operand) -> NoReturn:
+        raise RuleError(f"`//` makes no formula. Write op.Floor({formula(self / other)}), or `/` for integers.")
+
+    def __mod__(self, other: object) -> NoReturn:
+        raise _no_formula("%", "Mod", self, other)
+
+    def __and__(self, other: object) -> NoReturn:
+        raise _no_formula("&", "And", self, other)
+
+    def __or__(self, other: object) -> NoReturn:
+        raise RuleError("`|` makes no formula. Write either(a, b) for one of two patterns, or op.Or(a, b).")
+
+    def __invert__(self) -> NoReturn:
+        raise _no_formula("~", "Not", self)
+
+    def __round__(self, digits: object = None) -> NoReturn:
+        raise _no_formula("round", "Round", self)
 
     def __add__(self, other: Operand) -> Term:
         return Call("Add", (self, other))
@@ -187,6 +213,20 @@ class Term(display.Shown):
         """This term, allowed to have readers outside the pattern. Its nodes stay as long as they do."""
         return Shared(self)
 
+    def where(self, test: Callable[..., object]) -> Term:
+        """This term, only where `test(value)` holds. Further parameters name variables inside it, as a guard's do."""
+        return Tested(self, test)
+
+    def __getitem__(self, index: int) -> Term:
+        if not isinstance(self, Call) or not isinstance(index, int) or index < 0:
+            raise RuleError("`[1]` picks an output of an operator. For elements, write op.Gather or op.Slice.")
+        return Output(self, index)
+
+    def __iter__(self) -> Iterator[Term]:
+        if not isinstance(self, Variable):
+            raise RuleError(f"{formula(self)} cannot be unpacked. Take an operator's outputs with [0], [1] and so on.")
+        return iter([Spread(self)])
+
     @property
     def parts(self) -> tuple[Operand, ...]:
         return ()
@@ -210,6 +250,8 @@ class Term(display.Shown):
 for _name in ("add", "sub", "mul", "truediv", "pow", "matmul"):
     setattr(Value, f"__r{_name}__", getattr(Term, f"__r{_name}__"))
 for _name in ("add", "sub", "mul", "truediv", "pow", "matmul", "lt", "gt", "le", "ge", "abs", "neg", "array_ufunc"):
+    setattr(Value, f"__{_name}__", getattr(Term, f"__{_name}__"))
+for _name in ("float", "xor", "floordiv", "mod", "round"):
     setattr(Value, f"__{_name}__", getattr(Term, f"__{_name}__"))
 
 
@@ -254,6 +296,52 @@ class Call(Term):
     def parts(self) -> tuple[Operand, ...]:
         return self.operands
 
+    @property
+    def ops(self) -> frozenset[str]:
+        return frozenset((self.op,))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Family(Call):
+    """In a pattern: any of several operators, as it is written. `op` is what the family is called."""
+
+    members: frozenset[str] = frozenset()
+    #: Whether it stands for one or more nodes, each of which is the first input of the next.
+    repeats: bool = False
+
+    @property
+    def ops(self) -> frozenset[str]:
+        return self.members
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Copy(Call):
+    """In a replacement: the nodes that a part of the pattern has matched, with other inputs."""
+
+    part: Term | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Spread(Term):
+    """Any number of inputs: `*variable`, or `...`, which binds nothing."""
+
+    variable: Variable | None = None
+
+    @property
+    def parts(self) -> tuple[Operand, ...]:
+        return () if self.variable is None else (self.variable,)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Together(Term):
+    """Several values that are found, or replaced, in one step."""
+
+    roots: tuple[Operand, ...]
+
+    @property
+    def parts(self) -> tuple[Operand, ...]:
+        return self.roots
+
 
 class _Comparison(Call):
     """The term that `<`, `>`, `<=` and `>=` make. It raises in an `if`, which would otherwise treat it as true."""
@@ -272,23 +360,41 @@ class Either(Term):
         return self.choices
 
 
+class Wrapper(Term):
+    """A term that says something about another one, and has no node of its own."""
+
+    inner: Term
+
+    @property
+    def parts(self) -> tuple[Operand, ...]:
+        return (self.inner,)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Named(Term):
+class Named(Wrapper):
     name: str
     inner: Term
 
-    @property
-    def parts(self) -> tuple[Operand, ...]:
-        return (self.inner,)
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Shared(Wrapper):
+    inner: Term
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Shared(Term):
+class Tested(Wrapper):
     inner: Term
+    test: Callable[..., object]
 
-    @property
-    def parts(self) -> tuple[Operand, ...]:
-        return (self.inner,)
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Output(Wrapper):
+    inner: Call
+    index: int
+
+
+def bare(term: Term) -> Term:
+    return bare(term.inner) if isinstance(term, Wrapper) else term
 
 
 def either(*choices: Operand) -> Term:
@@ -296,9 +402,29 @@ def either(*choices: Operand) -> Term:
     return Either(choices)
 
 
-def like(node: Node, *operands: Operand, **attributes: Any) -> Term:
-    """A replacement with the node's operator and attributes, and with these as its first inputs."""
-    return Call(node.op, (*operands, *node.inputs[len(operands) :]), attributes, node)
+def together(*roots: Operand) -> Term:
+    """In `find`, several values that are replaced in one step. In `replace`, what each of them becomes."""
+    if len(roots) < 2:
+        raise RuleError("`together` takes two or more formulas.")
+    return Together(roots)
+
+
+def like(node: Node | Sequence[Node] | Term, *operands: Operand, **attributes: Any) -> Term:
+    """A replacement with the node's operator and attributes, and with these as its first inputs.
+
+    A part of the pattern stands for the node that it matches. The nodes of a run are copied in a row.
+    """
+    if isinstance(node, Term):
+        if not isinstance(part := bare(node), Call):
+            raise RuleError(f"`like` copies an operator of the pattern, and {formula(node)} is none.")
+        return Copy(part.op, operands, attributes, part=part)
+    if isinstance(node, Value):
+        raise RuleError("`like` copies a node. Give it `value.producer`, or annotate the parameter with `Node`.")
+    first, *rest = [node] if isinstance(node, Node) else node
+    result = Call(first.op, (*operands, *first.inputs[len(operands) :]), attributes, first)
+    for later in rest:
+        result = Call(later.op, (result, *later.inputs[1:]), attributes, later)
+    return result
 
 
 @cache
@@ -309,6 +435,25 @@ def _standard_operators() -> frozenset[str]:
 def require_operator(name: str) -> None:
     if name not in _standard_operators():
         raise RuleError(f"ONNX has no operator {name!r}.{did_you_mean(name, _standard_operators(), 0.5)}")
+
+
+def _operands(given: Iterable[Operand | EllipsisType]) -> tuple[Operand, ...]:
+    return tuple(Spread() if isinstance(operand, EllipsisType) else operand for operand in given)
+
+
+@dataclass(frozen=True)
+class OneOf:
+    """A family of operators, which is applied to operands as a single one is."""
+
+    members: frozenset[str]
+    name: str
+
+    def __call__(self, *operands: Operand | EllipsisType, **attributes: Any) -> Term:
+        return Family(self.name, _operands(operands), attributes, members=self.members)
+
+    def repeated(self, first: Operand, *others: Operand | EllipsisType, **attributes: Any) -> Term:
+        """A run of one or more of these operators, each applied to the result of the one before."""
+        return Family(f"{self.name}+", _operands((first, *others)), attributes, members=self.members, repeats=True)
 
 
 class Operators:
@@ -328,7 +473,17 @@ class Operators:
             raise AttributeError(name)
         if not self._domain:
             require_operator(name)
-        return lambda *operands, **attributes: Call(operators.qualified(self._domain, name), operands, attributes)
+        qualified = operators.qualified(self._domain, name)
+        return lambda *operands, **attributes: Call(qualified, _operands(operands), attributes)
+
+    def one_of(self, *names: str, called: str = "") -> OneOf:
+        """A family of operators for patterns. `called` is its name in pictures and blockers."""
+        if not names or not all(isinstance(name, str) for name in names):
+            raise RuleError('`one_of` takes the names of operators, as in op.one_of("Relu", "Tanh").')
+        for name in () if self._domain else names:
+            require_operator(name)
+        members = frozenset(operators.qualified(self._domain, name) for name in names)
+        return OneOf(members, called or "|".join(names[:4]) + "|…" * bool(names[4:]))
 
 
 op = Operators()
@@ -336,6 +491,15 @@ op = Operators()
 
 def is_optional(term: Operand) -> bool:
     return isinstance(term, Variable) and term.optional
+
+
+def has_spread(call: Call) -> bool:
+    return any(isinstance(operand, Spread) for operand in call.operands)
+
+
+def is_condition(setting: object) -> bool:
+    """Whether an attribute's setting in a pattern is a set of values or a test, and not one value."""
+    return isinstance(setting, Set) or callable(setting)
 
 
 def holds_formula(setting: object) -> bool:
@@ -362,11 +526,23 @@ def formula(term: Any, binding: int = 0) -> str:
     """Format a term as its author would write it."""
     if isinstance(term, Variable | Value):
         return term.name
-    if isinstance(term, Named | Shared):
+    if isinstance(term, Output):
+        return f"{formula(term.inner, 4)}[{term.index}]"
+    if isinstance(term, Wrapper):
         return formula(term.inner, binding)
+    if isinstance(term, Spread):
+        return "..." if term.variable is None else f"*{term.variable.name}"
+    if isinstance(term, Together):
+        return f"together({', '.join(map(formula, term.roots))})"
+    if isinstance(term, Node):
+        return term.label
+    if isinstance(term, Set):
+        return f"one of {some(sorted(map(formula, term)), 6)}"
+    if callable(term) and hasattr(term, "__code__"):
+        return expectation(term)
     if isinstance(term, Either):
         return f"either({', '.join(map(formula, term.choices))})"
-    if isinstance(term, Call) and term.op in _INFIX and len(term.operands) == 2:
+    if isinstance(term, Call) and term.op in _INFIX and len(term.operands) == 2 and not has_spread(term):
         sign, strength = _INFIX[term.op]
         text = f"{formula(term.operands[0], strength)} {sign} {formula(term.operands[1], strength + 1)}"
         return f"({text})" if strength < binding else text

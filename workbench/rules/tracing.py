@@ -13,7 +13,8 @@ from workbench.rules.blockers import Blocker, origin_of
 from workbench.rules.flattening import Flattening, Leaf
 from workbench.rules.matcher import Matcher
 from workbench.rules.pattern import Chain, Pattern
-from workbench.rules.terms import Call, Either, Named, Operand, Term, Variable, formula
+from workbench.rules.source_lines import expectation
+from workbench.rules.terms import Call, Either, Named, Operand, Term, Tested, Variable, Wrapper, formula
 from workbench.words import clip, listed
 
 _WIDTH = 60
@@ -74,11 +75,9 @@ def _pruned(term: Operand, depth: int) -> Operand:
         return Call(
             term.op, tuple(_pruned(part, depth - 1) for part in term.parts), term.attributes if depth > 3 else {}
         )
-    return (
-        Either(tuple(_pruned(part, depth - 1) for part in term.parts))
-        if term.parts[1:]
-        else _pruned(term.parts[0], depth)
-    )
+    if isinstance(term, Either):
+        return Either(tuple(_pruned(part, depth - 1) for part in term.parts))
+    return _pruned(term.inner, depth) if isinstance(term, Wrapper) else term
 
 
 def _seen(value: Value) -> str:
@@ -144,7 +143,7 @@ class TracingMatcher(Matcher):
             before = len(log)
         if not matched and len(log) == before:
             seen, node = _seen(value) if value else "no input", value.producer if value else None
-            if isinstance(term, Call) and node and node.op == term.op and term not in self.pattern.chains:
+            if isinstance(term, Call) and node and node.op == term.op and term is self.pattern.key:
                 seen += f", and not {self.anchor.label}, at which this try started"
             self._note(Outcome.NO, f"expected {outline(term)}, found {seen}", term, node or reader, state)
 
@@ -158,9 +157,15 @@ class TracingMatcher(Matcher):
 
     def _call(self, term: Call, value: Value, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
         node = value.producer
-        if node and node.op == term.op and (term is not self.pattern.key or node is self.anchor):
+        if node and node.op in term.ops and (term is not self.pattern.key or node is self.anchor):
             self._note(Outcome.YES, f"{term.op} is {node.label}", term, node, state.covering([node]))
         return self._deeper(super()._call(term, value, reader, state))
+
+    def _test(self, term: Tested, value: Value, state: Alignment) -> bool:
+        holds = super()._test(term, value, state)
+        text = f"{value.name} {'meets' if holds else 'does not meet'} the condition: {expectation(term.test)}"
+        self._note(Outcome.YES if holds else Outcome.NO, text, term, value.producer, state)
+        return holds
 
     def _attribute(
         self, term: Call, name: str, wanted: Any, node: Node, states: Iterator[Alignment]

@@ -13,7 +13,7 @@ from workbench.graph.nodes import Node
 from workbench.rules.blockers import Blocked, Blocker
 from workbench.rules.findings import Finding, Proposal
 from workbench.rules.protocol import Context, Pass
-from workbench.rules.replacement import Builder, Replacements
+from workbench.rules.replacement import Builder, Replacements, SameRounding
 from workbench.rules.safeguards import patch_blockers
 from workbench.rules.terms import Operand, require_operator
 
@@ -33,13 +33,6 @@ class Remote:
     """Blockers at a node that is far from a match. `explain` reports them only when asked about that node."""
 
     blockers: Sequence[Blocker]
-
-
-@dataclass(frozen=True)
-class SameRounding:
-    """A replacement that rounds exactly as the old nodes did, from a pass whose other replacements may not."""
-
-    replacement: Operand | Replacements
 
 
 #: None where the node is no site; blockers; the replacement of its output; or replacements of several values.

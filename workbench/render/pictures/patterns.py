@@ -13,7 +13,7 @@ from workbench.render.pictures.scene import Box, Form, Link, Mark, Scene
 from workbench.rules.blockers import Kind
 from workbench.rules.findings import Finding
 from workbench.rules.pattern import PRODUCT_OPS, SUM_OPS
-from workbench.rules.terms import Call, Either, Named, Operand, Role, Shared, Term, Variable, formula, is_optional, walk
+from workbench.rules.terms import Call, Either, Operand, Role, Spread, Term, Together, Variable, Wrapper, formula, is_optional, walk
 from workbench.rules.tracing import Comparison, Outcome
 
 
@@ -22,7 +22,7 @@ def _keys(terms: Iterable[Term]) -> dict[Term, str]:
 
 
 def _unwrapped(term: Operand, choose: Callable[[Either], Operand] | None) -> Operand:
-    while isinstance(term, Named | Shared) or (choose and isinstance(term, Either)):
+    while isinstance(term, Wrapper) or (choose and isinstance(term, Either)):
         term = choose(term) if choose and isinstance(term, Either) else term.parts[0]
     return term
 
@@ -33,7 +33,7 @@ def _terms(root: Operand, choose: Callable[[Either], Operand] | None) -> dict[Te
 
     def visit(term: Operand) -> None:
         if isinstance(term, Term) and term not in found:
-            parts = [_unwrapped(part, choose) for part in term.parts]
+            parts = [_unwrapped(part, choose) for part in (() if isinstance(term, Spread) else term.parts)]
             for part in parts:
                 visit(part)
             found[term] = parts
@@ -43,6 +43,8 @@ def _terms(root: Operand, choose: Callable[[Either], Operand] | None) -> dict[Te
 
 
 def _is_inline(term: Operand) -> bool:
+    if isinstance(term, Spread):
+        return term.variable is None
     return not isinstance(term, Term) or (isinstance(term, Variable) and term.role is not Role.ANY)
 
 
@@ -51,7 +53,7 @@ def _may_be_absent(term: Term, operands: Sequence[Operand], ops: Collection[str]
     if not isinstance(term, Call):
         return False
     family = next((family for family in (PRODUCT_OPS, SUM_OPS) if term.op in family), None)
-    return any(map(is_optional, operands)) or family.isdisjoint(ops) if family else term.op not in ops
+    return any(map(is_optional, operands)) or family.isdisjoint(ops) if family else term.ops.isdisjoint(ops)
 
 
 def _scene(
@@ -60,14 +62,14 @@ def _scene(
     boxes, links, keys = [], {}, _keys(terms)
     for term, parts in terms.items():
         own = Mark.BLOCKED if term in badges else Mark.PLAIN if term in optional else mark
-        if isinstance(term, Call | Either):
+        if isinstance(term, Call | Either | Together):
             lines = [
                 formula(part)
                 for part in parts
                 if part is not None and _is_inline(part) and not _has_badge(badges, part)
             ]
             lines += [f"{k} = {formula(v)}" for k, v in term.attributes.items()] if isinstance(term, Call) else []
-            title = term.op.rpartition(".")[2] if isinstance(term, Call) else "either"
+            title = term.op.rpartition(".")[2] if isinstance(term, Call) else type(term).__name__.lower()
             shown, tooltip = tuple(clip(line, 32) for line in lines), clip(formula(term), 300)
             boxes.append(Box(keys[term], title, "", shown, own, Form.NODE, tooltip, badges.get(term, "")))
         elif term in badges or not _is_inline(term):
@@ -119,8 +121,8 @@ def site_scenes(finding: Finding, opened: Sequence[str] = ()) -> SiteScenes:
 
     def fit(choice: Operand) -> tuple[bool, int]:
         inside = list(walk(choice))
-        calls = {term.op for term in inside if isinstance(term, Call)}
-        return not faulty.isdisjoint(inside), len(calls & ops) - 2 * len(calls - ops)
+        calls = {term.ops for term in inside if isinstance(term, Call)}
+        return not faulty.isdisjoint(inside), sum(-2 if each.isdisjoint(ops) else 1 for each in calls)
 
     def choose(term: Either) -> Operand:
         return max(term.choices, key=fit)

@@ -13,7 +13,7 @@ from workbench.graph.nodes import Node
 from workbench.rules.blockers import Blocker
 from workbench.rules.findings import Finding, Proposal
 from workbench.rules.protocol import Pass
-from workbench.rules.rewrite import Rule
+from workbench.rules.rewrite import Placement, Rule
 from workbench.rules.root_search import alignments
 from workbench.rules.source_lines import returning_line
 from workbench.rules.terms import Operand, Term, formula
@@ -105,7 +105,7 @@ def _of_rule(agenda: Agenda, rule: Rule, node: Node) -> Attempt:
             made = tries[first:]
             is_new = all((each.term, each.start) != (term, start.output) for each in made if start.results)
             if start.results and is_new and not (made and made[0].term is pattern.key and not made[0].matches):
-                list(trace(pattern, anchor).align(term, start.output))
+                list(trace(pattern, anchor).align(term, pattern.result_of(start) or start.output))
     best = max(tries, key=lambda each: _rank(each, finding))
     comparisons = list(_until_answer(best, rule, finding))
     if anchor.op in (rule.ops or ()):
@@ -145,9 +145,10 @@ def _until_answer(attempt: Try, rule: Rule, finding: Finding | None) -> Iterator
         return
     yield from attempt.comparisons[: pair[1]]
     root, done = finding.nodes[-1], replace(attempt.comparisons[pair[1] - 1], depth=0, term=None)
-    match, refused = rule.arguments(root, pair[0]), []
+    match, refused = rule.arguments(Placement(attempt.pattern, root, root, pair[0])), []
+    case = rule.cases[attempt.pattern]
     with rule.blamed(finding.anchor):
-        for guard in filter(None, [rule.rewrite.only, *rule.guards]):
+        for guard in filter(None, [case.only, *case.guards]):
             call = f"guard {guard.__name__}({match.shown(guard)})"
             if (blocker := match.ask(guard)) is None:
                 yield replace(done, outcome=Outcome.YES, text=f"{call} answers yes", at=None)
@@ -156,7 +157,7 @@ def _until_answer(attempt: Try, rule: Rule, finding: Finding | None) -> Iterator
             found = "" if blocker.found == match.shown(guard) else f", found {blocker.found}"
             text = f"{call} answers no: expected {blocker.expected}{found}"
             yield replace(done, outcome=Outcome.NO, text=text, at=blocker.at, source=blocker.source)
-            if guard is rule.rewrite.only:
+            if guard is case.only:
                 break
     yield from (_refusal(blocker, done) for blocker in finding.blockers if blocker not in refused)
 

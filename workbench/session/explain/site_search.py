@@ -88,7 +88,9 @@ class _Search:
     def _note(self, owner: Pass, finding: Finding) -> None:
         is_exact = finding.pattern is not None and not finding.distance
         if owner in self.asked:
-            (self._found if finding.near or is_exact else self.remote).append((owner, finding))
+            # That a rule's filter refuses a single node says little: any node of that operator would be listed.
+            is_listed = finding.near or (is_exact and len(finding.nodes) > 1)
+            (self._found if is_listed else self.remote).append((owner, finding))
         if is_exact:
             self.exact.append(finding)
             for node in finding.nodes if finding.near else ():

@@ -14,6 +14,7 @@ from workbench.graph import operators
 from workbench.graph.edit import Edit
 from workbench.graph.io.load import load
 from workbench.rules.blockers import Blocked
+from workbench.rules.pattern import Pattern
 from workbench.rules.protocol import Context, Target
 from workbench.rules.replacement import Builder, opset_blockers
 from workbench.rules.rewrite import Rule
@@ -30,9 +31,9 @@ _MAX_SETTINGS = 24
 class Form:
     """One spelling of a rule, read as a function of its first variable. The other variables are constants to find."""
 
-    def __init__(self, rule: Rule, pattern: Term) -> None:
-        self.rule, self.pattern = rule, pattern
-        self.root = written_out(pattern, {})
+    def __init__(self, rule: Rule, pattern: Pattern) -> None:
+        self.rule, self.pattern, self.case = rule, pattern.root, rule.cases[pattern]
+        self.root = written_out(pattern.root, {})
         self.calls = [term for term in walk(self.root) if isinstance(term, Call)]
         #: The variables that stand for attributes, each with the attribute's name.
         self.settings = {v: name for c in self.calls for name, v in c.attributes.items() if isinstance(v, Variable)}
@@ -104,11 +105,14 @@ class Form:
 
 
 def forms_of(rule: Rule) -> list[Form]:
-    """Return the first spelling with each set of variables. There is none for a pattern that holds a learned layer."""
+    """Return the first spelling with each set of variables. 
+
+    There is none for a pattern that holds a learned layer, or for a rule that is not made of ordinary formulas.
+    """
     forms: list[Form] = []
-    for pattern in rule.patterns:
-        form = Form(rule, pattern.root)
-        is_new = not any(form.names <= known.names for known in forms)
+    for pattern in rule.patterns if all(each.is_formula for each in rule.patterns) else ():
+        form = Form(rule, pattern)
+        is_new = not any(form.names <= known.names for known in forms if known.case is form.case)
         if is_new and form.inputs and LAYERS.isdisjoint(call.op for call in form.calls):
             forms.append(form)
     return forms

@@ -81,7 +81,7 @@ class Recogniser:
         if self._agenda.context.target is Target.ONNXRUNTIME:
             return self._forms[rule]
         standard = [form for form in self._forms[rule] if all("." not in call.op for call in form.calls)]
-        return standard if rule.rewrite.replace is not None else []
+        return [form for form in standard if form.case.replace is not None]
 
     def runnable_forms(self, rule: Rule) -> list[Form]:
         return [form for form in self.forms(rule) if form.is_runnable(self._runtime)]
