@@ -54,8 +54,8 @@ function fit(group, entirely) {
     const [width, height] = sizeOf(picture);
     const [across, down] = [viewport.clientWidth, viewport.clientHeight];
     const isCut = width * scale > across + 2 * MARGIN || height * scale > down + 2 * MARGIN;
-    const chosen = !entirely && extentOf(picture, picture.querySelectorAll(".wb-chosen"));
-    const marked = isCut && ["blocked", "removed", "added", "matched", "changed"].map((mark) => picture.querySelectorAll(`.wb-${mark}`)).find((boxes) => boxes.length);
+    const chosen = !entirely && group.classList.contains("wb-graph") && extentOf(picture, picture.querySelectorAll(".wb-chosen"));
+    const marked = isCut && ["chosen", "blocked", "removed", "added", "matched", "changed"].map((mark) => picture.querySelectorAll(`.wb-${mark}`)).find((boxes) => boxes.length);
     const top = isCut && !marked && [...picture.querySelectorAll(".wb-box")].sort((a, b) => a.getBoundingClientRect().top - b.getBoundingClientRect().top);
     const part = extentOf(picture, marked || (top || []).slice(0, 3)) ?? { x: 0, y: 0, width, height };
     // Marking another box draws the picture anew, which must not undo the user's zoom.
@@ -64,17 +64,31 @@ function fit(group, entirely) {
     picture.source ??= picture.outerHTML;
     picture.moved = entirely;
     picture.toggleAttribute("data-cut", isCut);
-    if (chosen) centre(viewport, chosen, zoomed || scale);
-    else aim(picture, { scale, x: offset(across, width * scale, part.x * scale, part.width * scale), y: head + offset(down - head, height * scale, part.y * scale, part.height * scale) });
+    // A picture of the same boxes, with other counts on them, stays where the user has put it.
+    const subject = [...picture.querySelectorAll(".wb-box")].map((box) => `${box.dataset.key} ${box.getAttribute("class")}`).join();
+    const before = viewport.shown;
+    [picture.subject, viewport.shown] = [subject, picture];
+    if (!entirely && before?.moved && before.subject === subject) {
+      picture.moved = true;
+      aim(picture, before.camera);
+    } else if (chosen) centre(viewport, chosen, zoomed || scale);
+    else {
+      // A pattern is on the left, and stays in sight as far as the marked boxes allow.
+      const start = picture.querySelector(".wb-caption") ? Math.max(Math.min(part.x, part.x + part.width - (across - 2 * MARGIN) / scale), 0) : part.x;
+      const x = offset(across, width * scale, start * scale, (part.x + part.width - start) * scale);
+      aim(picture, { scale, x, y: head + offset(down - head, height * scale, part.y * scale, part.height * scale) });
+    }
     if (group.classList.contains("wb-graph")) for (const box of picture.querySelectorAll(".wb-box")) box.tabIndex = 0;
   }
 }
 
-// Fits new pictures to their viewports. After a resize, it also fits those that the user has not moved.
-function fitAll(root, resized) {
+// Fits new pictures to their viewports, and also those whose room has changed, unless the user has moved them.
+function fitAll(root) {
   for (const group of root.querySelectorAll(".wb-pictures")) {
     const pictures = [...group.querySelectorAll(".wb-picture")];
-    if (pictures.some((p) => !p.camera) || (resized && !pictures.some((p) => p.moved))) fit(group, false);
+    const room = `${group.clientWidth} ${group.clientHeight}`;
+    if (pictures.some((p) => !p.camera) || (room !== group.room && !pictures.some((p) => p.moved))) fit(group, false);
+    group.room = room;
   }
 }
 

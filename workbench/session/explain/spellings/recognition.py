@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ import numpy as np
 from workbench.check.verdict import Verdict
 from workbench.errors import RuleError
 from workbench.graph.nodes import Node
+from workbench.passes.catalogue import PASSES
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.findings import Finding, Proposal
 from workbench.rules.protocol import Target
@@ -30,6 +32,9 @@ from workbench.session.history import Decision
 from workbench.words import clip, count
 from workbench.worker.client import Runtime
 from workbench.worker.process import RunError
+
+#: A fit that leaves at most this share of what another leaves is the better one, and not just the luckier.
+_CLEARLY_BETTER = 0.9
 
 
 @dataclass(frozen=True)
@@ -105,7 +110,7 @@ class Recogniser:
         for region, open_forms in _open_regions(forms, matches, among, is_named):
             progress(f"comparing results at {region.root.label}")
             try:
-                for guess in self._guesses(region, open_forms):
+                for guess in self._without_outdone(region, list(self._guesses(region, open_forms)), matches):
                     guesses[guess.form.rule].append(guess)
             except RunError:
                 for rule in {form.rule for form in open_forms}:
@@ -118,7 +123,24 @@ class Recogniser:
             all_close = is_named and not has_sites
             wanted = (g for g in listed if (len(g.region.nodes) > 1 if g.fit.exact else all_close or _is_own(g, taken)))
             found.sites += self._confirmed(sorted(wanted, key=lambda guess: guess.rank), referee, progress)
+        found.sites.sort(key=lambda site: 0 if site.prepare or not site.check else site.check.error or math.inf)
         return found
+
+    def _without_outdone(self, region: Region, guesses: list[_Guess], matches: Sequence[Finding]) -> list[_Guess]:
+        """In float16 two formulas may both fit, as the two GELUs do. Drop the one that is not the better one."""
+        if np.dtype(region.x.dtype).itemsize > 2 or not any(guess.fit.exact for guess in guesses):
+            return guesses
+        if any(finding.near and set(finding.nodes) == set(region.nodes) for finding in matches):
+            return [guess for guess in guesses if not guess.fit.exact]
+        shipped = (form for owner in PASSES if isinstance(owner, Rule) for form in self.forms(owner))
+        rivals = [*guesses, *self._guesses(region, [form for form in shipped if form.suits(region)])]
+
+        def is_outdone(guess: _Guess) -> bool:
+            # A form with open constants can always fit the rounding a little better.
+            fixed = (rival for rival in rivals if not (rival.fit.numbers or rival.fit.tensors))
+            return guess.fit.exact and any(rival.fit.gap < _CLEARLY_BETTER * guess.fit.gap for rival in fixed)
+
+        return [guess for guess in guesses if not is_outdone(guess)]
 
     def _guesses(self, region: Region, forms: Sequence[Form]) -> Iterator[_Guess]:
         if (shape := region.probe_shape) is None:
