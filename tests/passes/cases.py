@@ -97,12 +97,13 @@ def fires(passes, text, expected, opset=20, **options):
 
 
 def holds_back(name, text, kind, opset=20, **options):
-    """The pass proposes nothing, and a blocker of this kind says why. With no kind it is no site at all."""
+    """The pass proposes nothing, and a blocker of this kind says why. With no kind it is not even a near miss."""
     model, _ = graph(text, opset)
     with wb.Session(model, [name], check="off", **options) as session:
         assert session.proposals() == []
         asked = (session.explain(name, at=node.output[0]) for node in model.graph.node)
-        kinds = {blocker.kind for explanation in asked for site in explanation.sites for blocker in site.blockers}
+        sites = [site for explanation in asked for site in explanation.sites if kind or site.finding.near]
+    kinds = {blocker.kind for site in sites for blocker in site.blockers}
     assert kind in kinds if kind else not kinds, kinds
 
 

@@ -30,7 +30,7 @@ NEAR_MISSES = {
             u = Unsqueeze(k, [1])  e = Expand(u, [1, 2, 2, 3, 2])  r = Reshape(e, [1, 4, 3, 2])
             y = Attention(q, r, r)
         }""",
-        "operator",
+        "guard",
         23,
     ),
     "attention_heads: heads that come apart": (

@@ -150,7 +150,7 @@ NEAR_MISSES = {
     "merge_clips: a bound that raises the rank": (
         "merge_clips",
         "(float[N,4] x) => (y) { a = Relu(x)  y = Min(a, [[[1.0]]]) }",
-        None,
+        "shape",
     ),
 }
 

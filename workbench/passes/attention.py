@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from dataclasses import replace
-
 import numpy as np
 from onnx import TensorProto
 
@@ -16,9 +13,8 @@ from workbench.graph.nodes import Value
 from workbench.passes.masks import DOMINANT_FILL, Masks, mask_operand, masked_row_gives_nan, scores_shape
 from workbench.passes.transposes import transposed
 from workbench.rules.blockers import Blocker, Kind
-from workbench.rules.findings import Finding
 from workbench.rules.protocol import Context
-from workbench.rules.rewrite import Placement, Rewrite, Rule
+from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Scalar, Term, either, number, op
 
 #: Replacing a score by this value or less has the same effect on the Softmax as adding the value to it.
@@ -118,29 +114,27 @@ def _fused(
     return op.Attention(q, transposed(k, perm), v, added, **settings)
 
 
-class _RuleThatAsksTheRuntime(Rule):
-    """Adds the one guard that depends on the runtime, which a guard of the rule language cannot ask."""
-
-    def _judge(self, placement: Placement, context: Context, waive: Collection[Blocker]) -> Finding:
-        return _held_back_for_nan(super()._judge(placement, context, waive), context, waive)
-
-
-def _held_back_for_nan(finding: Finding, context: Context, waive: Collection[Blocker]) -> Finding:
-    """Block a site that turns the NaN of a wholly masked row into zeros, if this runtime's Attention does not."""
-    if finding.proposal is None or (nan := finding.proposal.bindings.get("nan")) is None:
-        return finding
-    bound = finding.proposal.bindings
-    masks = Masks(*(bound.get(name) for name in ("bias", "keep", "hide", "fill", "mask", "floor")))
-    if not masks.may_hide_a_row(bound["q"].element) or not masked_row_gives_nan(context.runtime):
-        return finding
+def masked_rows_become_zeros(
+    q: Value,
+    nan: Value | None,
+    bias: Value | None,
+    keep: Value | None,
+    hide: Value | None,
+    fill: float | None,
+    mask: Value | None,
+    floor: float | None,
+    context: Context,
+) -> Blocker | bool:
+    """Where the nodes turn the NaN of a wholly masked row into zeros, require that this runtime's Attention does."""
+    if nan is None or not Masks(bias, keep, hide, fill, mask, floor).may_hide_a_row(q.element):
+        return True
     expected = "an onnxruntime whose Attention gives zeros on a wholly masked row, as 1.28 and later do"
-    blocker = Blocker(Kind.GUARD, nan.producer, expected, "one that gives NaN there")
-    if blocker in waive:
-        return replace(finding, proposal=replace(finding.proposal, waived=(*finding.proposal.waived, blocker)))
-    return replace(finding, proposal=None, blockers=(blocker,))
+    return not masked_row_gives_nan(context.runtime) or Blocker(
+        Kind.GUARD, nan.producer, expected, "one that gives NaN"
+    )
 
 
-@_RuleThatAsksTheRuntime
+@rule
 def attention(
     q: Term,
     kt: Term,
@@ -162,6 +156,10 @@ def attention(
     not over the keys, another node reads the probabilities, a Where fills in a number that real scores may reach, or
     the data is float64. Before onnxruntime 1.28 it also holds back where the nodes set a masked row's NaN to 0.
     """
+    textbook = op.Softmax(q @ kt * scale + mask, axis=-1).named("soft") @ v
+
+    # What exporters add to that. PyTorch's scaled_dot_product_attention splits the scale, and clears NaN.
+    # Hugging Face models fill by Where, set a floor by Max, and widen a float16 Softmax.
     scores = op.MatMul(q * q_scale, kt * k_scale) * scale
     filled = either(op.Where(keep, scores + bias, fill), op.Where(hide, fill, scores + bias))
     added = either(filled + mask, scores + bias + mask)
@@ -169,7 +167,7 @@ def attention(
     soft = op.Softmax(either(op.Cast(masked).named("wide"), masked), axis=-1).named("soft")
     cleaned = either(op.Where(op.IsNaN(soft).named("nan"), 0, soft), soft)
     return Rewrite(
-        find=op.MatMul(either(op.Cast(cleaned), cleaned), v),
+        find=[textbook, either(op.Cast(cleaned), cleaned) @ v],
         where=[
             heads_line_up,
             operator_supports_inputs,
@@ -177,6 +175,7 @@ def attention(
             fill_is_low_enough,
             casts_only_widen,
             scale_is_positive,
+            masked_rows_become_zeros,
         ],
         replace=_fused,
     )

@@ -67,7 +67,8 @@ def unflatten_batch(node: Node) -> Answer:
     """Compute on `[batch, heads, m, n]` throughout, where Reshapes merge the first two axes and split them again.
 
     Matrix products, Softmax and elementwise operators treat each matrix separately, so merging the axes changes no
-    result. Without the Reshapes, `attention` can match the block. The pass holds back if it would add Reshapes.
+    result. Without the Reshapes, `attention` can match the block. The pass holds back if it would add Reshapes. It is a
+    visitor because it rebuilds a tree of any shape.
     """
     merged, split = node.input.shape, node.output.shape
     if not merged or not split or (len(merged), len(split)) != (3, 4) or merged[1:] != split[2:]:

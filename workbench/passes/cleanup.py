@@ -13,7 +13,8 @@ from workbench.words import count
 def dead_code(node: Node, context: Context) -> Answer:
     """Remove a node whose outputs are unused, together with the nodes and constants that only it needed.
 
-    No output of the model depends on such a node. A value counts as used if it is a graph output or a body reads it.
+    No output of the model depends on such a node. A value counts as used if it is a graph output or a body reads it. It
+    is a visitor because it has no replacement.
     """
     if any(value.uses for value in node.results):
         return None
@@ -24,7 +25,10 @@ def dead_code(node: Node, context: Context) -> Answer:
 
 @visit_model(restless=True)
 def unused_initializers(context: Context) -> Answer:
-    """Remove the initializers that no node reads. One that is also an input stays, because callers may feed it."""
+    """Remove the initializers that no node reads. One that is also an input stays, because callers may feed it.
+
+    It is a visitor because it changes no node.
+    """
     stored = (item.value for graph in context.model.graphs.values() for item in graph.initializers.values())
     unused = [value for value in stored if not value.uses and not value.is_input]
     edit = Edit(context.model)

@@ -8,12 +8,11 @@ from workbench.graph.data import sizes
 from workbench.graph.data.dtypes import Array
 from workbench.graph.data.facts import show
 from workbench.graph.nodes import Node, Value
-from workbench.graph.operands import maker, operand_orders
+from workbench.graph.operands import maker
 from workbench.passes.weights import cast_weights
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Constant, Term, either, like, op
-from workbench.rules.visit import Answer, visit
 
 _PRODUCTS = ("Gemm", "MatMul")
 
@@ -161,22 +160,25 @@ def conv_add(x: Term, w: Constant, k: Constant, b: Constant = ABSENT) -> Rewrite
     return Rewrite(find=spellings, where=per_channel, replace=fold)
 
 
-@visit("Add", "Sub", "Mul", "Div", exact=True)
-def lift_bias(node: Node) -> Answer:
+@rule
+def lift_bias(k: Constant, axes: Term) -> Rewrite:
     """Move per-channel arithmetic above the Squeeze that separates it from a Conv, so that it can be folded.
 
     TensorFlow exports a one-dimensional convolution as a two-dimensional one between an Unsqueeze and a Squeeze. Each
     element still meets the same constant. The pass holds back if the Squeeze drops the batch or channel axis, or if
     another node reads the values in between.
     """
-    for x, other in operand_orders(node):
-        squeeze, k = x.source("Squeeze"), other.constant
-        conv = squeeze and squeeze.input.source("Conv", "ConvTranspose")
-        if not (squeeze and conv and x.shape and conv.output.shape) or k is None or x.uses + conv.output.uses > 2:
-            continue
-        room = (1, *x.shape[1:2], *[1] * (len(x.shape) - 2))
-        axes = squeeze.attribute("axes")
-        spatial = isinstance(axes, tuple) and min(axes, default=0) >= 2
-        if spatial and sizes.fits(k.shape, room) and all(value.is_constant for value in conv.operands[1:]):
-            return like(squeeze, like(node, conv.output, k.reshape(-1, *[1] * (len(conv.output.shape) - 2))))
-    return None
+
+    def will_fold(y: Value, conv: Node, axes: tuple[int, ...] | None, k: Array) -> bool:
+        """Spatial axes, constant weights, and one number per channel."""
+        shape = y.shape and conv.output.shape and (1, *y.shape[1:2], *[1] * (len(y.shape) - 2))
+        is_spatial = min(axes or [0]) >= 2 and y.rank == (conv.output.rank or 0) - len(axes or ())
+        return bool(shape and is_spatial and sizes.fits(k.shape, shape)) and all(
+            v.is_constant for v in conv.operands[1:]
+        )
+
+    def lifted(conv: Value, squeeze: Node, root: Node, k: Array) -> Term:
+        return like(squeeze, like(root, conv, k.reshape(-1, *[1] * ((conv.rank or 0) - 2))))
+
+    squeeze = op.Squeeze(op.one_of("Conv", "ConvTranspose")(...).named("conv"), axes=axes).named("squeeze")
+    return Rewrite(op.one_of("Add", "Sub", "Mul", "Div")(squeeze, k).where(will_fold), lifted, exact=True)

@@ -16,7 +16,7 @@ def stale_declarations(context: Context) -> Answer:
 
     Converters and editors often leave them behind, and onnxruntime then refuses the model or optimises it wrongly. No
     node changes, and a declaration stays wherever inference knows nothing against it. A model on which any other step
-    was made is saved without such declarations too.
+    was made is saved without such declarations too. It is a visitor because it changes declarations and no node.
     """
     edit, names = Edit(context.model), list[str]()
     for graph in context.model.graphs.values():

@@ -69,7 +69,8 @@ def merge_duplicates(node: Node, context: Context) -> Answer:
 
     Constants are the same if their dtype, shape and bits are, whatever their names. Attributes are compared by value,
     defaults included. Random operators, training Dropout and unknown operators are never merged, because two runs of
-    them may differ. If both results are graph outputs, an Identity keeps the second name.
+    them may differ. If both results are graph outputs, an Identity keeps the second name. It is a visitor because it
+    compares nodes anywhere in the graph.
     """
     group = context.model.alike(node)
     if len(group) < 2:
@@ -97,7 +98,8 @@ def merge_constants(context: Context) -> Answer:
     """Store equal constants once, whether they are initializers or Constant nodes.
 
     Equal means the same dtype, shape and bits. An initializer that callers can override is never shared. Neither are
-    the weights of a DequantizeLinear, because runtimes expect each to have its own.
+    the weights of a DequantizeLinear, because runtimes expect each to have its own. It is a visitor because it compares
+    constants anywhere in the graph.
     """
     edit, merged = Edit(context.model), 0
     for graph in context.model.graphs.values():

@@ -53,7 +53,8 @@ def einsum_to_matmul(node: Node, context: Context) -> Answer:
     """Write an Einsum that is a matrix product as MatMul.
 
     Both sum the same products. The pass holds back if the MatMul would need Transposes, unless the Einsum is next to a
-    Softmax and the opset has Attention, which then absorbs them. Keras and JAX write attention that way.
+    Softmax and the opset has Attention, which then absorbs them. Keras and JAX write attention that way. It is a
+    visitor because its work is reading one node's equation.
     """
     given, arrow, result = node.attribute("equation").replace(" ", "").partition("->")
     labels = given.split(",")

@@ -34,8 +34,8 @@ def failing_branch(node: Node, context: Context) -> Answer:
 
     Fixing an input's shape or value often makes the branch for other inputs invalid, and onnxruntime then refuses the
     whole model. Every input on which the model ran took the remaining branch, so its results stay. An input that took
-    the removed branch no longer raises an error there. A node counts as failing only if its shapes or constant
-    operands are invalid, and onnxruntime also fails on that node alone.
+    the removed branch no longer raises an error there. A node counts as failing only if its shapes or constant operands
+    are invalid, and onnxruntime also fails on that node alone. It is a visitor because it moves the nodes of a body.
     """
     branch = _enclosing_branch(node)
     if branch is None or (choice := branch.owner) is None or not _always_fails(node, context):

@@ -10,8 +10,9 @@ import numpy as np
 from workbench.graph import operators
 from workbench.graph.data.dtypes import NATIVE, Array, numpy_type
 from workbench.graph.nodes import Node, Value
-from workbench.rules.blockers import escape
-from workbench.rules.terms import like, op
+from workbench.graph.operands import varies
+from workbench.rules.rewrite import Rewrite, rule
+from workbench.rules.terms import Term, either, like, op
 from workbench.rules.visit import Answer, visit
 
 _MAX_DEPTH = 8
@@ -79,36 +80,30 @@ def _range_is_at_least(node: Node) -> bool:
     return start is not None and step is not None and step > 0 and start >= bound
 
 
-def _shape_operand(node: Node) -> Value | None:
-    """Return the operand that holds the full shape of the node's result, if there is one."""
-    if node.op == "ConstantOfShape":
-        return node.input
-    spelled = node.op == "Expand" and (node.input.rank == 0 or node.operands[1].fact.content == node.output.shape)
-    return node.operands[1] if spelled else None
-
-
-@visit("Cast", "Where", *_ARITHMETIC, exact=True)
-def fold_fills(node: Node) -> Answer:
+@rule
+def fold_fills(x: Term, shape: Term) -> Rewrite:
     """Replace arithmetic on a tensor whose elements are all equal by one ConstantOfShape.
 
     This is constant folding for tensors whose shape is known only at run time. The pass holds back if another node also
     reads that tensor, because no node would be saved.
     """
-    if node.output.fact.fixed or node.output.shape is None:
-        return None
-    for value in node.operands:
-        source = value.source("ConstantOfShape", "Expand")
-        target = _shape_operand(source) if source and value.shape == node.output.shape else None
-        if target and (fill := fill_of(node.output)) is not None:
-            return escape(value, [node]) or op.ConstantOfShape(target, value=fill.reshape(1))
-    return None
+    expanded = op.Expand(x, shape).where(lambda y, x, shape: x.rank == 0 or shape.fact.content == y.shape)
+    filled = either(op.ConstantOfShape(shape), expanded).named("filled")
+    arithmetic = op.one_of("Cast", "Where", *_ARITHMETIC, called="compute")(..., filled, ...)
+    uniform = arithmetic.where(lambda y, filled: _is_fill(y) and y.shape == filled.shape)
+    return Rewrite(uniform, lambda shape, root: op.ConstantOfShape(shape, value=np.array([fill_of(root)])), exact=True)
+
+
+def _is_fill(value: Value) -> bool:
+    return varies(value) and value.shape is not None and fill_of(value) is not None
 
 
 @visit("LSTM", "GRU", "RNN", exact=True)
 def zero_state(node: Node) -> Answer:
     """Leave out a recurrent layer's initial state where it is all zeros, which is the default.
 
-    The zeros must be provable, as for a constant or a ConstantOfShape. A state that is an input stays.
+    The zeros must be provable, as for a constant or a ConstantOfShape. A state that is an input stays. It is a visitor
+    because it keeps whichever outputs the layer has.
     """
     zeros = [name for name in ("initial_h", "initial_c") if (state := node.operand(name)) and fill_of(state) == 0]
     return {node.outputs: like(node, **dict.fromkeys(zeros))} if zeros else None

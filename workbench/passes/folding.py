@@ -109,8 +109,8 @@ def fold_constants(node: Node, context: Context) -> Answer:
     """Compute a whole constant expression with onnxruntime, and store its results.
 
     It never folds random or unknown operators, an initializer that callers can override, or QuantizeLinear and
-    DequantizeLinear. It holds back if a result would be over 1 MiB larger than the constants it is computed from,
-    or if onnxruntime fails or crashes.
+    DequantizeLinear. It holds back if a result would be over 1 MiB larger than the constants it is computed from, or if
+    onnxruntime fails or crashes. It is a visitor because it runs the nodes, whatever they are.
     """
     if not _is_foldable(node):
         return _why_not(node)

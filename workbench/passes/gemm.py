@@ -13,7 +13,6 @@ from workbench.passes.weights import cast_weights
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Constant, Term, either, like, op
-from workbench.rules.visit import Answer, visit
 
 
 @rule
@@ -43,24 +42,22 @@ def matmul_add(a: Term, b: Term, c: Term) -> Rewrite:
     return Rewrite(find=spellings, only=matrices, where=addend_fits, replace=fused)
 
 
-@visit("Gemm", "MatMul")
-def transpose_gemm(node: Node) -> Answer:
+@rule
+def transpose_gemm(a: Term, b: Term) -> Rewrite:
     """Fold the Transpose of a matrix into the Gemm that reads it. A MatMul of two matrices becomes a Gemm for that.
 
     `transA` and `transB` swap the two axes, as the Transpose did. Operands of another rank, and integers, are left
     alone.
     """
-    operands = node.operands[:2]
-    if any(value.rank != 2 or value.element not in FLOATS for value in operands):
-        return None
-    flags = {}
-    for index, name in enumerate(("transA", "transB")):
-        transpose = operands[index].source("Transpose")
-        if transpose and transpose.attribute("perm") == (1, 0):
-            operands[index], flags[name] = transpose.input, int(not node.attribute(name))
-    if not flags:
-        return None
-    return like(node, *operands, **flags) if node.op == "Gemm" else op.Gemm(*operands, **flags)
+
+    def folded(a: Value, b: Value, root: Node) -> Term:
+        turned = {"transA": root.operands[0] is not a, "transB": root.operands[1] is not b}
+        flags = {name: int(not root.attribute(name)) for name in turned if turned[name]}
+        return like(root, a, b, **flags) if root.op == "Gemm" else op.Gemm(a, b, **flags)
+
+    product, (at, bt) = op.one_of("Gemm", "MatMul"), (op.Transpose(t, perm=[1, 0]).shared() for t in (a, b))
+    spellings = either(product(at, either(bt, b), ...), product(a, bt, ...))
+    return Rewrite(spellings.where(lambda y, a, b: a.rank == b.rank == 2 and y.element in FLOATS), folded)
 
 
 @rule

@@ -26,7 +26,7 @@ def constant_if(node: Node, context: Context) -> Answer:
     """Replace an If whose condition is known by the branch that it takes.
 
     The other branch can never run. The branch's nodes and initializers move out under fresh names, so no names clash.
-    The pass holds back if the branch has a sparse initializer.
+    The pass holds back if the branch has a sparse initializer. It is a visitor because it moves the nodes of a body.
     """
     branch = taken_branch(node, node.input.fact)
     if branch is None:
@@ -92,7 +92,8 @@ def inline_functions(node: Node, context: Context) -> Answer:
     """Replace a call of a local function by the function's body, and drop the function after its last call.
 
     A call means exactly its body. The pass holds back if the function is recursive, or was written for an opset at
-    which one of its operators is defined differently.
+    which one of its operators is defined differently. It is a visitor because it copies in a function's nodes, whatever
+    they are.
     """
     model = context.model
     function = next((f for f in model.header.functions if _calls(node.proto, f)), None)

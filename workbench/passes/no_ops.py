@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -13,53 +14,55 @@ from workbench.graph.data.facts import show
 from workbench.graph.edit import Edit
 from workbench.graph.inference.shapes.registry import numbers
 from workbench.graph.inference.shapes.slices import FAR
-from workbench.graph.nodes import UNKNOWN, Node
-from workbench.graph.operands import operand_orders
+from workbench.graph.nodes import Node, Value
+from workbench.graph.operands import maker
 from workbench.passes.fills import fill_of
 from workbench.rules.blockers import Blocker, Kind, not_constant
-from workbench.rules.protocol import Context
-from workbench.rules.terms import op
-from workbench.rules.visit import Answer, Remote, SameRounding, visit
+from workbench.rules.replacement import SameRounding
+from workbench.rules.rewrite import Rewrite, rule
+from workbench.rules.terms import Term, op
+from workbench.rules.visit import Answer, Remote, visit
 
 
-def _input_if(same: bool, node: Node, kind: Kind, expected: str, found: str) -> Answer:
-    return node.input if same else Remote([Blocker(kind, node, expected, found)])
-
-
-@visit("Identity", "Dropout", exact=True)
-def remove_identity(node: Node, context: Context) -> Answer:
+@rule
+def remove_identity(x: Term) -> list[Rewrite]:
     """Remove an Identity, or a Dropout that is not training.
 
     Both return their input. The pass holds back if a Dropout's mask is used or its training flag is not constant, and
     if an Identity is needed to give a graph output its name.
     """
-    if node.op == "Identity":
-        if node.output.is_output and not Edit(context.model).can_rename(node.input, node.output):
-            return Remote(
-                [Blocker(Kind.GUARD, node, "an Identity that can be removed", "one that gives an output its name")]
-            )
-        return node.input
-    flag = node.operand("training_mode")
-    if flag is not None and node.attribute("training_mode") is UNKNOWN:
-        return not_constant(node, flag, "a constant training flag")
-    if not node.is_pure:
-        return Blocker(Kind.ATTRIBUTE, node, "training_mode=False", "training_mode=True")
-    for mask in filter(None, node.outputs[1:]):
-        if mask.uses:
-            return Blocker(Kind.ESCAPES, node, "a mask that is not used", f"that {mask.name!r} is", mask)
-    return node.input
+
+    def is_spare(x: Value, root: Value) -> bool:
+        """An Identity that is not needed to give an output its name."""
+        return not root.is_output or Edit(x.graph.model).can_rename(x, root)
+
+    def is_inference(root: Node) -> Blocker | bool:
+        if (flag := root.operand("training_mode")) and not flag.is_constant:
+            return not_constant(root, flag, "a constant training flag")
+        return root.is_pure or Blocker(Kind.ATTRIBUTE, root, "training_mode=False", "training_mode=True")
+
+    return [
+        Rewrite(find=op.Identity(x), replace=x, only=is_spare, exact=True),
+        Rewrite(find=op.Dropout(x, ...), replace=x, where=is_inference, exact=True),
+    ]
 
 
-@visit("Cast", "CastLike", exact=True)
-def remove_cast(node: Node) -> Answer:
+@rule
+def remove_cast(x: Term) -> list[Rewrite]:
     """Remove a Cast or CastLike to the type that the value already has. A CastLike to a known type becomes a Cast.
 
     A Cast stays where the type of its input is not known.
     """
-    source, target = node.input.element, node.output.element
-    if node.op == "CastLike" and target and source != target and not node.output.is_constant:
-        return op.Cast(node.input, to=target, **node.attributes)
-    return _input_if(source == target != 0, node, Kind.DTYPE, f"an input of {type_name(target)}", type_name(source))
+
+    def has_the_type(x: Value, root: Value) -> Blocker | bool:
+        same = x.element == root.element != 0
+        return same or Blocker(Kind.DTYPE, None, f"an input of {type_name(root.element)}", type_name(x.element))
+
+    known = op.CastLike(x, ...).where(lambda y, x: y.element not in (0, x.element) and not y.is_constant)
+    return [
+        Rewrite(known, lambda x, root: op.Cast(x, to=root.element, **maker(root).attributes), exact=True),
+        Rewrite(op.one_of("Cast", "CastLike")(x, ...), x, only=has_the_type, exact=True),
+    ]
 
 
 def _keeps_shape(node: Node) -> bool:
@@ -116,75 +119,67 @@ def remove_no_op(node: Node) -> Answer:
 
     Equal input and output shapes prove this only for operators that keep the order of elements, so a Transpose or a
     backward Slice of a square tensor stays. Two unknown sizes never count as equal. The pass also drops the empty
-    operands of a Concat.
+    operands of a Concat. It is a visitor because each operator needs a test of its own, which a table holds best.
     """
     if node.op == "Concat" and (axis := node.attribute("axis")) is not None and axis >= 0:
         filled = [value for value in node.operands if not value.shape or value.shape[axis] != 0]
         if 0 < len(filled) < len(node.operands):
             return op.Concat(*filled, axis=axis) if filled[1:] else filled[0]
+    if _CHANGES_NOTHING[node.op](node):
+        return node.input
     found = f"one from {show(node.input.shape)} to {show(node.output.shape)}"
-    return _input_if(_CHANGES_NOTHING[node.op](node), node, Kind.SHAPE, f"a {node.op} that moves nothing", found)
+    return Remote([Blocker(Kind.SHAPE, node, f"a {node.op} that moves nothing", found)])
 
 
-@visit("ScatterND", exact=True)
-def remove_scatter(node: Node) -> Answer:
+@rule
+def remove_scatter(data: Term, indices: Term, updates: Term) -> Rewrite:
     """Replace a ScatterND that overwrites every row, in order, by its updates. PyTorch exports `x[:] = y` so.
 
     No element of the original data survives. The pass holds back for other indices, and for a reduction, which reads
     the data.
     """
-    data, indices, updates = node.operands
-    rows = data.shape[0] if data.shape else None
-    if rows is None or indices.shape != (rows, 1) or updates.shape != data.shape:
-        return None
-    reshape = indices.source(*operators.RESHAPES)
-    counter = reshape.input.source("Range") if reshape else None
-    counts = counter is not None and (counter.operands[0].scalar, counter.operands[2].scalar) == (0, 1)
-    listed = indices.constant
-    if not counts and (listed is None or not np.array_equal(listed.ravel(), np.arange(listed.size))):
-        return Remote([Blocker(Kind.CONSTANT, node, "the indices of all rows, in order", "others", indices)])
-    if (reduction := node.attribute("reduction")) not in (None, "none"):
-        return Blocker(Kind.ATTRIBUTE, node, "reduction='none'", f"reduction={reduction!r}")
-    return updates
+
+    def in_order(indices: Value) -> Blocker | bool:
+        reshape, listed = indices.source(*operators.RESHAPES), indices.constant
+        counter = reshape and reshape.input.source("Range")
+        counts = counter is not None and (counter.operands[0].scalar, counter.operands[2].scalar) == (0, 1)
+        lists = listed is not None and np.array_equal(listed.ravel(), np.arange(listed.size))
+        return counts or lists or Blocker(Kind.CONSTANT, None, "the indices of all rows, in order", "others", indices)
+
+    def all_rows(y: Value, data: Value, indices: Value, updates: Value) -> bool:
+        return bool(data.shape and indices.shape == (data.shape[0], 1)) and updates.shape == data.shape
+
+    scatter = op.ScatterND(data, indices, updates, reduction={None, "none"})
+    return Rewrite(find=scatter.where(all_rows), only=in_order, replace=updates, exact=True)
 
 
-_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1, "Or": 0}
-
-
-@visit(*_NEUTRAL, "Where")
-def neutral_arithmetic(node: Node) -> Answer:
+@rule
+def neutral_arithmetic(x: Term, k: Term, other: Term) -> Rewrite:
     """Remove `x + 0`, `x - 0`, `x * 1`, `x / 1`, `x ** 1`, `x and true`, `x or false`, and a Where on a constant.
 
     The pass holds back unless every element of the other operand is exactly neutral, and that operand does not
     broadcast x to a larger shape. The only change in the numbers is that `-0.0 + 0` stays negative.
     """
-    if node.op == "Where":
-        condition, *choices = node.operands
-        fill = fill_of(condition)
-        choices = choices if fill else choices[::-1]
-        found = [] if fill is None else [(choices[0], [condition, choices[1]])]
-    else:
-        found = [(kept, [other]) for kept, other in operand_orders(node) if fill_of(other) == _NEUTRAL[node.op]]
-    for kept, others in found:
-        if all(sizes.fits(other.shape, kept.shape) for other in others):
-            return SameRounding(kept)
-    if found:
-        kept, others = found[0]
-        return Blocker(
-            Kind.SHAPE, node, f"operands that broadcast to {show(kept.shape)}", show(others[-1].shape), others[-1]
-        )
-    return None
+
+    def keeps_shape(x: Value, k: Value, other: Value | None) -> Blocker | bool:
+        wide = next((value for value in (k, other) if value and not sizes.fits(value.shape, x.shape)), None)
+        return not wide or Blocker(Kind.SHAPE, None, f"operands that fit {show(x.shape)}", show(wide.shape), wide)
+
+    zero, one = k.where(lambda k: fill_of(k) == 0), k.where(lambda k: fill_of(k) == 1)
+    find = [op.one_of("Add", "Sub", "Or")(x, zero), op.one_of("Mul", "Div", "Pow", "And")(x, one)]
+    return Rewrite([*find, op.Where(one, x, other), op.Where(zero, other, x)], SameRounding(x), where=keeps_shape)
 
 
-@visit("Sum", exact=True)
-def sum_to_add(node: Node) -> Answer:
+@rule
+def sum_to_add(terms: Term) -> Rewrite:
     """Write a Sum of two inputs as an Add, and remove a Sum of one.
 
     Both broadcast alike, and more runtimes and fusions know Add. A Sum of three or more stays, since it would take
     several nodes.
     """
-    if len(node.operands) != len(node.inputs):
-        return Blocker(Kind.WIRING, node, "that every input is given", "an empty one")
-    if len(node.operands) > 2:
-        return Blocker(Kind.GUARD, node, "a Sum of one or two inputs", f"{len(node.operands)} inputs")
-    return op.Add(*node.operands) if len(node.operands) == 2 else node.input
+
+    def one_or_two(terms: Sequence[Value | None]) -> bool:
+        """A Sum of one or two inputs, none of which is empty."""
+        return len(terms) <= 2 and None not in terms
+
+    return Rewrite(op.Sum(*terms), lambda terms: reduce(op.Add, terms), where=one_or_two, exact=True)

@@ -11,12 +11,11 @@ from workbench.graph.data import sizes
 from workbench.graph.data.dtypes import Array, holds_all, numpy_type, type_name
 from workbench.graph.data.facts import show
 from workbench.graph.nodes import Node, Value
-from workbench.graph.operands import maker, operand_orders
+from workbench.graph.operands import maker
 from workbench.passes.weights import cast_weights
-from workbench.rules.blockers import Blocker, Kind, escape
+from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
-from workbench.rules.terms import ABSENT, Operand, Scalar, Term, either, like, op
-from workbench.rules.visit import Answer, visit
+from workbench.rules.terms import ABSENT, Constant, Operand, Scalar, Term, either, like, op
 
 
 def _means(axes: Term) -> list[Callable[[Term], Term]]:
@@ -136,24 +135,6 @@ def _norm(kind: str, x: Value, mean: Value, epsilon: float, scale: Value | None,
     return op.Transpose(normed, perm=np.argsort(perm).tolist())
 
 
-def _layer_norms(x: Term, axes: Term, epsilon: Term, scale: Term, bias: Term) -> list[Term]:
-    spellings = []
-    for mean in _means(axes):
-        centre = mean(x).named("mean")
-        d = x - centre
-        wide = op.Cast(d).named("wide")
-        shifted, raw = mean(d**2) - mean(d) ** 2, mean(x**2) - centre**2
-        variance = either(mean(d**2), op.Max(shifted, 0), shifted, op.Max(raw, 0), raw)
-        factor = (scale / op.Sqrt(variance + epsilon)).named("factor")
-        spellings += [
-            *(normed * scale + bias for normed in _over_root(d, variance + epsilon)),
-            op.Cast(wide / op.Sqrt(mean(wide**2) + epsilon)) * scale + bias,
-            *(normed * scale + bias for normed in _widened_divisions(d, mean(wide**2), epsilon)),
-            x * factor + either(bias - centre * factor, -centre * factor + bias),
-        ]
-    return spellings
-
-
 @rule
 def layer_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT, bias: Term = ABSENT) -> Rewrite:
     """Fuse a layer normalisation into one node.
@@ -164,13 +145,25 @@ def layer_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT, bias:
     that may enlarge the result stays outside the new node.
     """
 
-    def fused(x: Value, mean: Value, epsilon: float, scale: Value | None, bias: Value | None) -> Term:
-        return _norm("LayerNormalization", x, mean, epsilon, scale, bias)
+    def spellings(mean: Callable[[Term], Term]) -> list[Term]:
+        centre = mean(x).named("mean")
+        d = x - centre
+        textbook = d / op.Sqrt(mean(d**2) + epsilon) * scale + bias
+
+        # Keras and Flax subtract the square of a mean, and TensorFlow multiplies the formula out.
+        shifted, raw = mean(d**2) - mean(d) ** 2, mean(x**2) - centre**2
+        variance = either(mean(d**2), op.Max(shifted, 0), shifted, op.Max(raw, 0), raw)
+        factor = (scale / op.Sqrt(variance + epsilon)).named("factor")
+        tensorflow = x * factor + either(bias - centre * factor, -centre * factor + bias)
+        # PyTorch computes a float16 norm in float32.
+        wide = op.Cast(d).named("wide")
+        pytorch = [op.Cast(wide / op.Sqrt(mean(wide**2) + epsilon)), *_widened_divisions(d, mean(wide**2), epsilon)]
+        return [textbook, *(n * scale + bias for n in (*_over_root(d, variance + epsilon), *pytorch)), tensorflow]
 
     return Rewrite(
-        find=_layer_norms(x, axes, epsilon, scale, bias),
+        find=[spelling for mean in _means(axes) for spelling in spellings(mean)],
         where=[normalised_axes, affine_fits, casts_only_widen],
-        replace=fused,
+        replace=lambda x, mean, epsilon, scale, bias: _norm("LayerNormalization", x, mean, epsilon, scale, bias),
     )
 
 
@@ -250,36 +243,29 @@ def skip_layer_norm(
     )
 
 
-def _absorb(norm: Node, node: Node, k: Array) -> Answer:
-    """Return the normalisation with `node`, a Mul or an Add by k, folded into its scale and bias."""
-    scale, given, rank = norm.operands[1].constant, norm.operand(2), norm.output.rank
-    if scale is None or not rank or len(norm.results) > 1 or norm.attribute("spatial") == 0:
-        return None
-    bias = given.constant if given else np.zeros_like(scale)
-    if bias is None or bias.shape != scale.shape or scale.dtype != k.dtype:
-        return None
-    # A layer normalisation's scale lines up with the last axes, and the others' with the channels.
-    axes = scale.shape if norm.op == "LayerNormalization" else (scale.size, *[1] * (rank - 2))
-    room = (1,) * (rank - len(axes)) + axes
-    if not sizes.fits(k.shape, room):
-        return Blocker(Kind.SHAPE, node, f"a constant that fits {show(room)}", show(k.shape))
-    k = np.broadcast_to(k, room).reshape(scale.shape).astype(np.float64)
-    with np.errstate(all="ignore"):
-        weights, shift = (scale * k, bias * k) if node.op == "Mul" else (scale, bias + k)
-    if isinstance(folded := cast_weights(weights, shift, norm.operands[1].element, node), Blocker):
-        return folded
-    return escape(norm.output, [node]) or like(norm, norm.input, *folded)
-
-
-@visit("Mul", "Add")
-def norm_affine(node: Node) -> Answer:
+@rule
+def norm_affine(x: Term, scale: Constant, k: Constant, bias: Constant = ABSENT) -> Rewrite:
     """Fold a Mul or Add by a constant into the scale and bias of the batch, instance or layer normalisation before it.
 
     The normalisation ends in a Mul and an Add of its own. The pass holds back if the constant varies along an axis that
     the scale does not, or if the normalisation's result has another reader.
     """
-    for normed, other in operand_orders(node):
-        norm = normed.source("BatchNormalization", "InstanceNormalization", "LayerNormalization")
-        if norm and (k := other.constant) is not None:
-            return _absorb(norm, node, k)
-    return None
+
+    def can_fold(y: Value, norm: Node, scale: Array, bias: Array | None, k: Array) -> bool:
+        is_plain = norm.output.rank and len(norm.results) == 1 and norm.attribute("spatial") != 0
+        return bool(is_plain) and scale.dtype == k.dtype and (bias is None or bias.shape == scale.shape)
+
+    def folded(x: Value, norm: Node, root: Node, scale: Array, bias: Array | None, k: Array) -> Term | Blocker:
+        # A layer normalisation's scale lines up with the last axes, and the others' with the channels.
+        rank, bias = norm.output.rank or 0, np.zeros_like(scale) if bias is None else bias
+        axes = scale.shape if norm.op == "LayerNormalization" else (scale.size, *[1] * (rank - 2))
+        if not sizes.fits(k.shape, room := (1,) * (rank - len(axes)) + axes):
+            return Blocker(Kind.SHAPE, None, f"a constant that fits {show(room)}", show(k.shape))
+        k = np.broadcast_to(k, room).reshape(scale.shape).astype(np.float64)
+        with np.errstate(all="ignore"):
+            weights, shift = (scale * k, bias * k) if root.op == "Mul" else (scale, bias + k)
+        stored = cast_weights(weights, shift, norm.operands[1].element, root)
+        return stored if isinstance(stored, Blocker) else like(norm, x, *stored)
+
+    norms = op.one_of("BatchNormalization", "InstanceNormalization", "LayerNormalization", called="normalise")
+    return Rewrite(op.one_of("Mul", "Add")(norms(x, scale, bias, ...).named("norm"), k).where(can_fold), folded)

@@ -7,29 +7,32 @@ import math
 from workbench.graph import operators
 from workbench.graph.data import sizes
 from workbench.graph.data.dtypes import FLOATS, type_name
-from workbench.graph.nodes import Node, Value
-from workbench.rules.blockers import Blocker, Kind, escape
+from workbench.graph.nodes import Value
+from workbench.graph.operands import maker, varies
+from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import Scalar, Term, like, op
-from workbench.rules.visit import Answer, visit
 
 
-@visit(*operators.RESHAPES, exact=True)
-def keep_dims(node: Node) -> Answer:
+@rule
+def keep_dims(x: Term, axes: Term, keeps: Term) -> Rewrite:
     """Fold an Unsqueeze, Squeeze or Reshape into the `keepdims` of the reduction before it.
 
     The elements and their order are the same either way. The pass holds back if another node reads the reduction.
     """
-    reduction = node.input.source(*operators.REDUCTIONS)
-    if reduction is None or node.output.fact.fixed:
-        return None
-    shape, axes, keeps = reduction.input.shape, reduction.attribute("axes"), reduction.attribute("keepdims")
-    if shape is None or not isinstance(axes, tuple) or not axes:
-        return None
-    other = tuple(1 if axis in axes else size for axis, size in enumerate(shape) if not (keeps and axis in axes))
-    if node.output.shape != other:
-        return None
-    return escape(node.input, [node]) or like(reduction, keepdims=int(not keeps))
+
+    def toggles(y: Value, x: Value, axes: tuple[int, ...] | None, keeps: int) -> bool:
+        """The shape that the reduction has with the other `keepdims`."""
+        other = (
+            1 if n in (axes or ()) else size
+            for n, size in enumerate(x.shape or ())
+            if not (keeps and n in (axes or ()))
+        )
+        return bool(axes and x.shape) and y.shape == tuple(other) and varies(y)
+
+    reduced = op.one_of(*operators.REDUCTIONS, called="reduce")(x, axes=axes, keepdims=keeps).named("reduced")
+    find = op.one_of(*operators.RESHAPES, called="reshape")(reduced, ...).where(toggles)
+    return Rewrite(find, lambda reduced, keeps: like(maker(reduced), keepdims=int(not keeps)), exact=True)
 
 
 @rule

@@ -65,7 +65,8 @@ def reshape_target(node: Node) -> Answer:
     knows a size only from this Reshape, the site is left to `reshape_rest`.
 
     The pass assumes that a computed size is not 0. If it were 0 at run time, on an axis where the input's size is not,
-    the old Reshape would copy the input's size and give an empty tensor of another shape.
+    the old Reshape would copy the input's size and give an empty tensor of another shape. It is a visitor because it
+    works from inferred sizes, whichever nodes compute them.
     """
     return None if _target_informs_inference(node) else _with_constant_target(node)
 
@@ -75,7 +76,8 @@ def reshape_rest(node: Node) -> Answer:
     """Do what `reshape_target` does, also where shape inference knows a size only from this Reshape.
 
     Once the target has -1 in its place, that size is no longer known. This pass therefore runs after the fusions, which
-    need the size. It holds back where `reshape_target` would.
+    need the size. It holds back where `reshape_target` would. It is a visitor because it works from inferred sizes,
+    whichever nodes compute them.
     """
     return _with_constant_target(node) if _target_informs_inference(node) else None
 

@@ -49,7 +49,8 @@ def split_sequence(node: Node) -> Answer:
     """Replace a SplitToSequence, and the SequenceAt nodes that pick its parts, by one Split.
 
     Both cut the tensor at the same places. If the number of parts is unknown, each part becomes a Slice or a Gather.
-    The pass holds back if a position is computed, or if any other node uses the sequence.
+    The pass holds back if a position is computed, or if any other node uses the sequence. It is a visitor because it
+    replaces every reader of the sequence, however many there are.
     """
     readers = [reader for reader in node.output.readers if reader.op == "SequenceAt"]
     found = [_position(reader) for reader in readers]
@@ -89,7 +90,8 @@ def open_sequence(node: Node) -> Answer:
     """Read tensors directly instead of through a sequence that was built from them.
 
     A sequence returns its tensors unchanged. The pass holds back if a position is computed, and for stacking along a
-    new axis, which would take more nodes.
+    new axis, which would take more nodes. It is a visitor because it collects a tensor from each of any number of
+    nodes.
     """
     items = _items(node.input)
     if not items:

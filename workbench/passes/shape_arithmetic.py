@@ -34,7 +34,8 @@ def fold_shapes(node: Node, context: Context) -> Answer:
     """Replace shape arithmetic by a constant where inference knows the result, such as a static size from a Shape.
 
     Sizes are inferred from the model's inputs alone; the declared shapes of inner values are not trusted. The pass
-    holds back if the result depends on a dynamic size.
+    holds back if the result depends on a dynamic size. It is a visitor because it works from inferred sizes, at any
+    operator.
     """
     fact = node.output.fact
     if fact.content is None or fact.fixed or len(node.results) > 1:
@@ -54,7 +55,8 @@ def merge_sizes(node: Node, context: Context) -> Answer:
     """Compute a run-time size once, however many tensors it is read from.
 
     Input axes of the same name are assumed to have the same size, as the specification says. If your feeds contradict
-    that for a name, the pass does not rely on that name.
+    that for a name, the pass does not rely on that name. It is a visitor because it compares nodes anywhere in the
+    graph.
     """
     if not node.output.fact.is_symbolic or len(node.outputs) > 1:
         return None
@@ -91,7 +93,7 @@ def remove_size_limit(node: Node) -> Answer:
 
     PyTorch's exporter writes such a Min for each slice of a fixed table, such as a causal mask. If a Reshape uses the
     minimum in the place of n, they are equal whenever the model runs on non-empty data. The pass holds back if that
-    Reshape may not run, as in a branch.
+    Reshape may not run, as in a branch. It is a visitor because it searches the shape arithmetic, to any depth.
     """
     old, new = node.input.shape, node.output.shape
     if old is None or new is None:
@@ -149,7 +151,8 @@ def simplify_sizes(node: Node, context: Context) -> Answer:
     """Compute a list of run-time sizes with fewer nodes, such as one Gather from a Shape for the whole list.
 
     Inference knows each element as a formula over the sizes of the inputs, so any nodes that give the same formulas are
-    equivalent. The pass fires only if it leaves fewer nodes.
+    equivalent. The pass fires only if it leaves fewer nodes. It is a visitor because it tries several results and takes
+    the smallest.
     """
     value = node.output
     is_sizes = value.fact.is_symbolic and value.rank in (0, 1) and value.element != TensorProto.BOOL

@@ -8,8 +8,9 @@ from workbench.graph import operators
 from workbench.graph.nodes import Node, Value
 from workbench.passes.transposes import ELEMENTWISE, transposed
 from workbench.rules.blockers import Blocker, Kind
+from workbench.rules.replacement import SameRounding
 from workbench.rules.terms import Operand, like
-from workbench.rules.visit import Answer, Remote, SameRounding, visit
+from workbench.rules.visit import Answer, Remote, visit
 
 _MAX_GROUP = 500
 
@@ -128,7 +129,7 @@ def sink_transposes(node: Node) -> Answer:
     The group then works in the layout from before the Transposes, with its constants transposed to match. This cancels
     the NHWC pairs of TensorFlow exports. Concat and Pad can be part of the group, and a reduction can absorb a
     remaining Transpose. Only that reduction, and functions that runtimes approximate, may round differently. The pass
-    holds back if the other layout needs as many Transposes.
+    holds back if the other layout needs as many Transposes. It is a visitor because it rebuilds a group of any shape.
     """
     perm = node.attribute("perm")
     if perm is None or node.output.fact.fixed or node.output.rank != len(perm):

@@ -8,9 +8,11 @@ from onnx import TensorProto
 
 from workbench.graph.inference.shapes.slices import python_slice
 from workbench.graph.nodes import UNKNOWN, Node, Value
+from workbench.graph.operands import maker
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.replacement import Replacements
-from workbench.rules.terms import Operand, op
+from workbench.rules.rewrite import Rewrite, rule
+from workbench.rules.terms import Operand, Term, op
 from workbench.rules.visit import Answer, Remote, visit
 
 
@@ -40,7 +42,8 @@ def slices_to_split(node: Node) -> Answer:
     """Merge the Slices that cut one axis of a tensor into parts into one Split.
 
     The pass holds back unless the axis has a static size and the parts cover it without gaps or overlaps, as a Split's
-    do. Slices of a DequantizeLinear stay, because runtimes run each of them on the quantised data.
+    do. Slices of a DequantizeLinear stay, because runtimes run each of them on the quantised data. It is a visitor
+    because it replaces any number of a value's readers.
     """
     x = node.input
     own = _span(node, x)
@@ -60,16 +63,18 @@ def slices_to_split(node: Node) -> Answer:
     return split(x, axis, [len(span) for span, _ in parts], [part.output for _, part in parts]) if parts[1:] else None
 
 
-@visit("Concat", exact=True)
-def split_concat(node: Node) -> Answer:
+@rule
+def split_concat(x: Term, axis: Term) -> Rewrite:
     """Remove a Concat that puts all the parts of a Split together again, in order and along the same axis.
 
     Each element comes back to its place. It holds back where a part is missing, repeated or moved.
     """
-    source = node.input.source("Split")
-    if source is None or any(value.producer is not source for value in node.operands):
-        return None
-    if source.outputs != node.inputs:
-        return Blocker(Kind.WIRING, node, f"every part of {source.label}, in order", "others")
-    ours, theirs = node.attribute("axis"), source.attribute("axis")
-    return source.input if ours == theirs else Blocker(Kind.ATTRIBUTE, node, f"axis={theirs}", f"axis={ours}")
+
+    def all_in_order(first: Node, root: Node) -> Blocker | bool:
+        return first.outputs == root.inputs or Blocker(Kind.WIRING, None, f"every part of {first.label}", "others")
+
+    first = op.Split(x, ..., axis=axis)[0].shared().named("first")
+    joined = op.Concat(..., first, ..., axis=axis).where(
+        lambda y, first: all(v.producer is maker(first) for v in maker(y).operands)
+    )
+    return Rewrite(find=joined, where=all_in_order, replace=x, exact=True)

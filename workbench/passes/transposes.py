@@ -9,10 +9,10 @@ import numpy as np
 from workbench.graph import operators
 from workbench.graph.data import sizes
 from workbench.graph.nodes import Node, Value
+from workbench.graph.operands import maker, varies
 from workbench.passes.reshapes import reshaped
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import Operand, Term, op
-from workbench.rules.visit import Answer, visit
 
 ELEMENTWISE = operators.ELEMENTWISE | {"PRelu"}
 _MAX_CHAIN = 6
@@ -78,47 +78,50 @@ def _shortcut(chain: Sequence[Node]) -> tuple[Operand, int] | None:
     return None if final is None else (final, (moved is not x) + (final is not moved))
 
 
-@visit("Transpose", *operators.RESHAPES, exact=True)
-def merge_layout(node: Node) -> Answer:
+@rule
+def merge_layout(x: Term) -> Rewrite:
     """Shorten a chain of Transposes and reshapes to at most one of each.
 
     The pass tracks where each axis goes, so it applies only where the reshapes merge axes, split them again, or add and
     drop axes of size 1. A Transpose that moves only axes of size 1 counts as a reshape.
     """
-    if node.output.fact.fixed:
-        return None
-    chain = [node]
-    while len(chain) < _MAX_CHAIN and (above := chain[0].input.source("Transpose", *operators.RESHAPES)):
-        if above.output.uses > 1 or above.graph is not node.graph:
-            break
-        chain.insert(0, above)
-    for start in range(len(chain) - 1):
-        part = chain[start:]
-        if any(link.op == "Transpose" for link in part) and (found := _shortcut(part)) and found[1] < len(part):
-            return found[0]
-    return None
+
+    def shortens(y: Value, chain: Sequence[Node]) -> bool:
+        """Nodes that nothing else reads, and for which fewer would do."""
+        is_candidate = 1 < len(chain) <= _MAX_CHAIN and varies(y) and any(node.op == "Transpose" for node in chain)
+        found = _shortcut(chain) if is_candidate and all(node.output.uses == 1 for node in chain[:-1]) else None
+        return found is not None and found[1] < len(chain)
+
+    chain = op.one_of("Transpose", *operators.RESHAPES, called="move").repeated(x, ...).named("chain")
+    return Rewrite(chain.where(shortens), lambda chain: (_shortcut(chain) or [None])[0], exact=True)
 
 
-@visit("Squeeze", "Transpose", exact=True)
-def move_transpose(node: Node) -> Answer:
+@rule
+def move_transpose(x: Term, perm: Term, axes: Term) -> list[Rewrite]:
     """Move a Transpose past a Squeeze or Unsqueeze, to the side with fewer axes, when elementwise operators are there.
 
     This brings together the Transposes that TensorFlow exports put around one-dimensional convolutions. Axes of size 1
     do not affect the order of elements. The pass holds back unless the axes are constant and no other node reads the
     value in between.
     """
-    first = node.input.source("Transpose" if node.op == "Squeeze" else "Unsqueeze")
-    if first is None or node.input.uses > 1 or node.output.fact.fixed:
-        return None
-    shaper, transpose = (node, first) if node.op == "Squeeze" else (first, node)
-    neighbours = node.output.readers if node.op == "Squeeze" else list(filter(None, [first.input.producer]))
-    axes, perm = shaper.attribute("axes"), transpose.attribute("perm")
-    if not any(other.op in ELEMENTWISE or other.op == "Transpose" for other in neighbours):
-        return None
-    if not isinstance(axes, tuple) or not axes or perm is None or min(axes) < 0:
-        return None
-    dropped = [perm[axis] for axis in axes] if node.op == "Squeeze" else axes
-    short = np.argsort(np.argsort([axis for axis in perm if axis not in dropped])).tolist()
-    if node.op == "Squeeze":
-        return transposed(op.Squeeze(first.input, axes=sorted(dropped)), short)
-    return op.Unsqueeze(transposed(first.input, short), axes=sorted(perm.index(axis) for axis in axes))
+
+    def helps(y: Value, x: Value, perm: Sequence[int] | None, axes: Sequence[int] | None) -> bool:
+        """Known axes, and an elementwise operator or a Transpose on the side with fewer of them."""
+        neighbours = y.readers if y.source("Squeeze") else [x.producer]
+        is_useful = any(node and (node.op in ELEMENTWISE or node.op == "Transpose") for node in neighbours)
+        return is_useful and varies(y) and maker(y).input.uses == 1 and perm is not None and min(axes or [-1]) >= 0
+
+    def without(perm: Sequence[int], dropped: Sequence[int]) -> list[int]:
+        return list(np.argsort(np.argsort([axis for axis in perm if axis not in dropped])))
+
+    def squeezed_first(x: Value, perm: Sequence[int], axes: Sequence[int]) -> Operand:
+        dropped = sorted(perm[axis] for axis in axes)
+        return transposed(op.Squeeze(x, axes=dropped), without(perm, dropped))
+
+    def transposed_first(x: Value, perm: Sequence[int], axes: Sequence[int]) -> Term:
+        return op.Unsqueeze(transposed(x, without(perm, axes)), axes=sorted(map(perm.index, axes)))
+
+    return [
+        Rewrite(op.Squeeze(op.Transpose(x, perm=perm), axes=axes).where(helps), squeezed_first, exact=True),
+        Rewrite(op.Transpose(op.Unsqueeze(x, axes=axes), perm=perm).where(helps), transposed_first, exact=True),
+    ]

@@ -53,7 +53,9 @@ class Match:
     def holds(self, guard: Guard) -> bool:
         """Return whether a guard answers True. It is quicker than `ask`, as it puts no refusal into words."""
         answer = self.call(guard)
-        return answer is True or not (answer is False or answer is None or isinstance(answer, Blocker) or self.ask(guard))
+        return answer is True or not (
+            answer is False or answer is None or isinstance(answer, Blocker) or self.ask(guard)
+        )
 
     def ask(self, guard: Guard) -> Blocker | None:
         """Call a guard, and return its blocker unless it answers True."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator, Sequence, Set
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from workbench.rules.constants import MISSING, Leftovers, same_number, same_sett
 from workbench.rules.flattening import INTERPOSERS, Flattening, Leaf, flattenings
 from workbench.rules.guards import call_with, parameters
 from workbench.rules.pattern import Chain, Pattern
+from workbench.rules.source_lines import expectation, returning_line
 from workbench.rules.terms import (
     Call,
     Either,
@@ -112,7 +114,8 @@ class Matcher:
             for found in self._term(term.inner, value, reader, state):
                 yield found._replace(shared=found.shared + found.nodes[len(state.nodes) :])
         elif isinstance(term, Tested):
-            yield from (found for found in self._term(term.inner, value, reader, state) if self._test(term, value, found))
+            for found in self._term(term.inner, value, reader, state):
+                yield from self._test(term, value, found)
         elif isinstance(term, Output):
             if (node := value.producer) and node.outputs[term.index : term.index + 1] == (value,):
                 yield from self._term(term.inner, node.output, reader, state)
@@ -138,16 +141,24 @@ class Matcher:
         ops = None if self.budget or not isinstance(term, Term) else self.pattern.producer_ops.get(term)
         return ops is None or (value is not None and (node := value.producer) is not None and node.op in ops)
 
-    def _test(self, term: Tested, value: Value, state: Alignment) -> bool:
+    def _test(self, term: Tested, value: Value, state: Alignment) -> Iterator[Alignment]:
         own, *names = parameters(term.test)
         arguments = {name: given(self.pattern.variables.get(name), state.bindings.get(name)) for name in names}
+        ask = partial(call_with, term.test, {**arguments, own: (value := _value_of(term, state, value))})
         try:
-            return bool(call_with(term.test, {**arguments, own: _value_of(term, state, value)}))
+            answer = ask()
         except Exception:
             # In a near miss the test may meet nodes that it was not written for.
             if state.cost:
-                return False
+                return
             raise
+        if answer and not isinstance(answer, Blocker):
+            yield state
+        elif self._mismatch_fits(state):
+            if not isinstance(answer, Blocker):
+                line = returning_line(term.test, ask)
+                answer = Blocker(Kind.GUARD, None, expectation(term.test), repr(value), value, source=line)
+            yield from self._with_mismatch(state, replace(answer, at=answer.at or value.producer or self.anchor), term)
 
     def _further_roots(self, roots: Sequence[Operand], state: Alignment) -> Iterator[Alignment]:
         """Match the other roots at the results of matched nodes, or at nodes that read what has been matched."""
@@ -273,7 +284,9 @@ class Matcher:
         if node and reader and node.op in INTERPOSERS and not value.is_constant:
             for found in self._with_mismatch(state.covering([node], 1), interposed(node), term):
                 yield from self._term(term, node.input, node, found)
-        needed = sum(part is not None and not is_optional(part) and not isinstance(part, Spread) for part in term.operands)
+        needed = sum(
+            part is not None and not is_optional(part) and not isinstance(part, Spread) for part in term.operands
+        )
         if node and placeable and len(node.operands) >= needed and not value.is_constant:
             for found in self._with_mismatch(
                 state.covering([node], 1), Blocker(Kind.OPERATOR, node, term.op, node.op), term
@@ -425,7 +438,11 @@ def _is_activation(value: Value, depth: int = 3) -> bool:
 
 def given(variable: Variable | None, bound: Any) -> Any:
     """Return what a guard gets for a variable: for one that is annotated with `Constant`, its data."""
-    return bound.constant if variable is not None and variable.role is Role.CONSTANT and isinstance(bound, Value) else bound
+    return (
+        bound.constant
+        if variable is not None and variable.role is Role.CONSTANT and isinstance(bound, Value)
+        else bound
+    )
 
 
 def _setting_fits(node: Node, name: str, wanted: Any, found: Any) -> bool:

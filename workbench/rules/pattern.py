@@ -123,16 +123,16 @@ class Pattern:
         for term in terms:
             _require_well_formed(term, root)
         #: Whether it is an ordinary formula: single operators, each with fixed inputs, one result and no condition.
-        self.is_formula = not any(isinstance(t, Family | Output | Spread | Tested | Together) for t in terms) and not any(
-            is_condition(setting) for call in calls for setting in call.attributes.values()
-        )
+        self.is_formula = not any(
+            isinstance(t, Family | Output | Spread | Tested | Together) for t in terms
+        ) and not any(is_condition(setting) for call in calls for setting in call.attributes.values())
         self.size = len(calls)
         self.ops = frozenset().union(*map(self._ops, calls))
         required = self._required(root) if self.is_formula else set()
         #: The rarest operator that every match of a formula has. Without one, the matching starts at the root.
         self.key = min((call for call in calls if call in required), key=lambda call: commonness(call.op), default=None)
         #: The parts of the pattern that contain the key, whichever choices of `either` are taken.
-        self.around_key = {term for term in terms if self.key and self.key in self._required(term)}
+        self.around_key = {term for term in terms if self.key is not None and self.key in self._required(term)}
         #: The operators that every match has between the key and the root.
         self.ops_after_key = {call.op for call in required if call in self.around_key}
         self.root_ops = self._root_ops(root)
@@ -234,7 +234,7 @@ def _require_well_formed(term: Term, root: Term) -> None:
         inside = {part.name for part in walk(term.inner) if isinstance(part, Variable | Named)}
         if not (names := list(parameters(term.test))) or not inside.issuperset(names[1:]):
             raise RuleError(
-                f"The test of {formula(term)} takes its value, and then any of these names: {', '.join(sorted(inside))}."
+                f"The test of {formula(term)} takes its value, and then any of: {', '.join(sorted(inside))}."
             )
 
 

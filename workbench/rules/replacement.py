@@ -19,7 +19,19 @@ from workbench.graph.edit import Edit, copy_of
 from workbench.graph.nodes import Node, Value
 from workbench.rules.blockers import Blocked, Blocker, Kind, not_constant
 from workbench.rules.protocol import Context
-from workbench.rules.terms import Call, Family, Named, Operand, Output, Term, Variable, Wrapper, formula, holds_formula, walk
+from workbench.rules.terms import (
+    Call,
+    Family,
+    Named,
+    Operand,
+    Output,
+    Term,
+    Variable,
+    Wrapper,
+    formula,
+    holds_formula,
+    walk,
+)
 
 #: Maps each value to its replacement. A tuple of values as a key maps to one new node with those outputs.
 Replacements: TypeAlias = Mapping[Any, Operand]
@@ -145,8 +157,12 @@ class Builder:
         if isinstance(term, Value):
             return term
         call = term.inner if isinstance(term, Output) else term
-        if call not in self._built:
-            self._call(call, at)
+        # A run can be longer than Python's stack is deep, so its nodes are built from the far end.
+        row = [call]
+        while row[-1].operands and isinstance(first := row[-1].operands[0], Call) and first not in self._built:
+            row.append(first)
+        for link in reversed(row) if call not in self._built else ():
+            self._call(link, at)
         value = self._results[call][term.index if isinstance(term, Output) else 0]
         assert value is not None
         return value
@@ -277,7 +293,9 @@ class Builder:
 
 def _least_outputs(call: Call, spec: operators.Signature | None) -> int:
     """Return how many outputs the node needs, whichever of them are used."""
-    lengths = call.attributes.get("split", call.operands[1] if call.operands[1:] else None) if call.op == "Split" else None
+    lengths = (
+        call.attributes.get("split", call.operands[1] if call.operands[1:] else None) if call.op == "Split" else None
+    )
     listed = len(lengths) if isinstance(lengths, list | tuple | np.ndarray) else 0
     counted = count if isinstance(count := call.attributes.get("num_outputs"), int) else 0
     return max(listed, counted, len(call.like.outputs) if call.like else 0, spec.schema.min_output if spec else 0)
@@ -286,7 +304,10 @@ def _least_outputs(call: Call, spec: operators.Signature | None) -> int:
 def _is_optional_output(spec: operators.Signature | None, index: int) -> bool:
     if spec is None:
         return True
-    return spec.schema.outputs[min(index, len(spec.schema.outputs) - 1)].option == defs.OpSchema.FormalParameterOption.Optional
+    return (
+        spec.schema.outputs[min(index, len(spec.schema.outputs) - 1)].option
+        == defs.OpSchema.FormalParameterOption.Optional
+    )
 
 
 def _place_of(values: Sequence[Value | None]) -> Node:

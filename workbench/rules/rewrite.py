@@ -22,7 +22,22 @@ from workbench.rules.protocol import Context, Pass, Target
 from workbench.rules.replacement import Builder, SameRounding, opset_blockers
 from workbench.rules.root_search import alignments
 from workbench.rules.safeguards import patch_blockers
-from workbench.rules.terms import Call, Copy, Named, Operand, Output, Role, Spread, Term, Together, Variable, formula, like, walk
+from workbench.rules.terms import (
+    Call,
+    Copy,
+    Named,
+    Operand,
+    Output,
+    Role,
+    Spread,
+    Term,
+    Tested,
+    Together,
+    Variable,
+    formula,
+    like,
+    walk,
+)
 from workbench.words import count
 
 #: How far a near miss may be from the pattern.
@@ -99,8 +114,8 @@ class Rule(Pass):
 
     def __init__(self, function: Callable[..., Rewrite | Sequence[Rewrite]]) -> None:
         self.variables = {name: _variable(parameter) for name, parameter in parameters(function).items()}
-        answer = function(**self.variables)
-        cases = list(answer) if isinstance(answer, list | tuple) and answer else [answer]
+        answer: Any = function(**self.variables)
+        cases: list[Rewrite] = list(answer) if isinstance(answer, list | tuple) and answer else [answer]
         for case in cases:
             if not isinstance(case, Rewrite):
                 raise RuleError(f"Rule {function.__name__!r} must return a Rewrite, not {type(case).__name__}.")
@@ -123,7 +138,7 @@ class Rule(Pass):
         for part in (case.replace, case.onnxruntime, case.only, *case.guards):
             terms = [] if callable(part) else list(walk(part))  # type: ignore[arg-type]
             if callable(part):
-                unbound = set(parameters(part)) - self._names - defaulted - {"root"}
+                unbound = set(parameters(part)) - self._names - defaulted - {"root", "context"}
             else:
                 unbound = {term.name for term in terms if isinstance(term, Variable | Named)} - everywhere - defaulted
             copied = {term.part for term in terms if isinstance(term, Copy)}
@@ -144,9 +159,11 @@ class Rule(Pass):
         tested = list(context.model.consulted)
         with self.blamed(node):
             for placement in found[:_MAX_JUDGED]:
-                case, match = self.cases[placement.pattern], self.arguments(placement)
+                case, match = self.cases[placement.pattern], self.arguments(placement, context)
                 context.model.consulted[:] = tested
-                is_open = all(map(match.holds, filter(None, [case.only, *case.guards]))) and not any(_escapes(placement))
+                is_open = all(map(match.holds, filter(None, [case.only, *case.guards]))) and not any(
+                    _escapes(placement)
+                )
                 if is_open and (finding := self._judge(placement, match, context, (), asks=False)).proposal:
                     return finding
         return None
@@ -178,7 +195,9 @@ class Rule(Pass):
 
     def _placements(self, anchor: Node, budget: int) -> list[Placement]:
         anchor.graph.model.consulted.clear()
-        patterns = [p for p in self.patterns if anchor.op in p.lookalikes] if budget else self._starting_at.get(anchor.op)
+        patterns = (
+            [p for p in self.patterns if anchor.op in p.lookalikes] if budget else self._starting_at.get(anchor.op)
+        )
         try:
             found = [Placement(p, anchor, *pair) for p in patterns or () for pair in alignments(p, anchor, budget)]
         except Exception:
@@ -194,7 +213,7 @@ class Rule(Pass):
         with self.blamed(found[0].anchor):
             for placement in found[:_MAX_JUDGED]:
                 context.model.consulted[:] = tested
-                findings.append(self._judge(placement, self.arguments(placement), context, waive))
+                findings.append(self._judge(placement, self.arguments(placement, context), context, waive))
                 if findings[-1].proposal:
                     return findings[-1]
 
@@ -233,7 +252,7 @@ class Rule(Pass):
             self.name, anchor, nodes, proposal, remaining, pattern.root, alignment.cost, alignment.evidence, near
         )
 
-    def arguments(self, placement: Placement) -> Match:
+    def arguments(self, placement: Placement, context: Context) -> Match:
         """Return what the guards and the replacement get for one match."""
         alignment = placement.alignment
         defaults = {name: variable.default for name, variable in self.variables.items() if variable.optional}
@@ -241,7 +260,12 @@ class Rule(Pass):
         # A name of another spelling, or of a choice not taken, is absent. In a near miss a variable may be unmatched.
         arguments: dict[str, Any] = dict.fromkeys(self._names - (self.variables.keys() if alignment.cost else set()))
         arguments |= {name: given(self.variables.get(name), bound) for name, bound in bindings.items()}
-        return Match(placement.root, bindings, arguments | {"root": placement.results[0]}, bool(alignment.cost))
+        return Match(
+            placement.root,
+            bindings,
+            {"context": context, **arguments, "root": placement.results[0]},
+            bool(alignment.cost),
+        )
 
     def _build(
         self, context: Context, placement: Placement, nodes: Sequence[Node], match: Match, already_blocked: bool
@@ -284,7 +308,7 @@ def _filled_in(term: Any, alignment: Alignment, done: dict[Term, Any]) -> Any:
         for part in term.parts:
             is_spread = isinstance(part, Spread)
             parts += alignment.bindings[formula(part)[1:]] if is_spread else [_filled_in(part, alignment, done)]
-        if isinstance(term, Copy) and term.part:
+        if isinstance(term, Copy) and term.part is not None:
             nodes = alignment.runs.get(term.part) or maker(alignment.placed[term.part])
             done[term] = like(nodes, *parts, **term.attributes)
         elif isinstance(term, Call):
@@ -303,7 +327,8 @@ def _is_near(pattern: Pattern, anchor: Node, alignment: Alignment, objected: boo
     """Return True if far more of the pattern matches than differs. Whether a rare operator is there weighs most."""
     swaps = [blocker for blocker in alignment.blockers if blocker.kind is Kind.OPERATOR]
     if not pattern.is_formula:
-        return alignment.evidence >= 2 * (alignment.cost + len(swaps)) and not (alignment.cost and objected)
+        is_doubtful = (alignment.cost and objected) or any(isinstance(b.term, Tested) for b in alignment.blockers)
+        return not is_doubtful and alignment.evidence >= 2 * (alignment.cost + len(swaps))
     if anchor.op in pattern.anchor_ops:
         # One rare operator is half of a small pattern. That is too little if the other half is something unrelated.
         is_related = all(blocker.found in similar_ops(blocker.expected) for blocker in swaps)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dis
+import linecache
 import sys
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from types import CodeType, FrameType
 from typing import Any
 

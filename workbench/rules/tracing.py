@@ -161,11 +161,12 @@ class TracingMatcher(Matcher):
             self._note(Outcome.YES, f"{term.op} is {node.label}", term, node, state.covering([node]))
         return self._deeper(super()._call(term, value, reader, state))
 
-    def _test(self, term: Tested, value: Value, state: Alignment) -> bool:
-        holds = super()._test(term, value, state)
-        text = f"{value.name} {'meets' if holds else 'does not meet'} the condition: {expectation(term.test)}"
-        self._note(Outcome.YES if holds else Outcome.NO, text, term, value.producer, state)
-        return holds
+    def _test(self, term: Tested, value: Value, state: Alignment) -> Iterator[Alignment]:
+        for found in super()._test(term, value, state):
+            self._note(
+                Outcome.YES, f"{value.name} passes the test: {expectation(term.test)}", term, value.producer, found
+            )
+            yield found
 
     def _attribute(
         self, term: Call, name: str, wanted: Any, node: Node, states: Iterator[Alignment]

@@ -12,7 +12,20 @@ from workbench.render.pictures.scene import Box, Form, Link, Mark, Scene
 from workbench.rules.blockers import Kind
 from workbench.rules.findings import Finding
 from workbench.rules.pattern import PRODUCT_OPS, SUM_OPS
-from workbench.rules.terms import Call, Either, Operand, Role, Spread, Term, Together, Variable, Wrapper, formula, is_optional, walk
+from workbench.rules.terms import (
+    Call,
+    Either,
+    Operand,
+    Role,
+    Spread,
+    Term,
+    Together,
+    Variable,
+    Wrapper,
+    formula,
+    is_optional,
+    walk,
+)
 from workbench.rules.tracing import Comparison, Outcome
 from workbench.words import clip
 

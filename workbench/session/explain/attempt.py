@@ -12,7 +12,7 @@ from workbench.errors import WorkbenchError
 from workbench.graph.nodes import Node
 from workbench.rules.blockers import Blocker
 from workbench.rules.findings import Finding, Proposal
-from workbench.rules.protocol import Pass
+from workbench.rules.protocol import Context, Pass
 from workbench.rules.rewrite import Placement, Rule
 from workbench.rules.root_search import alignments
 from workbench.rules.source_lines import returning_line
@@ -107,7 +107,7 @@ def _of_rule(agenda: Agenda, rule: Rule, node: Node) -> Attempt:
             if start.results and is_new and not (made and made[0].term is pattern.key and not made[0].matches):
                 list(trace(pattern, anchor).align(term, pattern.result_of(start) or start.output))
     best = max(tries, key=lambda each: _rank(each, finding))
-    comparisons = list(_until_answer(best, rule, finding))
+    comparisons = list(_until_answer(best, rule, finding, agenda.context))
     if anchor.op in (rule.ops or ()):
         opening = f"The rule starts at each {starts}, here {anchor.label}."
     else:
@@ -137,7 +137,7 @@ def _rank(attempt: Try, finding: Finding | None) -> tuple[object, ...]:
     return is_answer, is_whole or not attempt.matches, is_closest, attempt.progress
 
 
-def _until_answer(attempt: Try, rule: Rule, finding: Finding | None) -> Iterator[Comparison]:
+def _until_answer(attempt: Try, rule: Rule, finding: Finding | None, context: Context) -> Iterator[Comparison]:
     """Yield the comparisons up to the match that the rule's answer is about, and then what is asked of that match."""
     chosen = (pair for pair in attempt.matches if finding and set(pair[0].nodes) == set(finding.nodes))
     if finding is None or finding.distance or (pair := next(chosen, None)) is None:
@@ -145,7 +145,7 @@ def _until_answer(attempt: Try, rule: Rule, finding: Finding | None) -> Iterator
         return
     yield from attempt.comparisons[: pair[1]]
     root, done = finding.nodes[-1], replace(attempt.comparisons[pair[1] - 1], depth=0, term=None)
-    match, refused = rule.arguments(Placement(attempt.pattern, root, root, pair[0])), []
+    match, refused = rule.arguments(Placement(attempt.pattern, root, root, pair[0]), context), []
     case = rule.cases[attempt.pattern]
     with rule.blamed(finding.anchor):
         for guard in filter(None, [case.only, *case.guards]):

@@ -99,7 +99,7 @@ class Explainer:
         seen = find_sites(agenda, asked, list(self.known_passes.values()), at, progress)
         gathering = Gathering(Site(*pair, state) for pair in seen.sites)
         is_too_large = at and self.model.node_count > _MAX_NODES_AHEAD
-        ahead = None if is_too_large else self._lookahead(rules, seen.exact, progress)
+        ahead = None if is_too_large else self._lookahead(rules, is_named, seen.exact, progress)
         later = [*frozen_sites(agenda, asked, at), *(ahead.sites(asked) if ahead else ())]
         for site in (*interposed_sites(agenda, asked, among, is_named), *later):
             gathering.add(site)
@@ -132,11 +132,14 @@ class Explainer:
             return [site for site in left if site.anchor is at]
         return [site for site in self._remedied(left, progress) if site.remedy and site.remedy.verified]
 
-    def _lookahead(self, rules: Sequence[Rule], exact: Sequence[Finding], progress: Callable[[str], None]) -> Lookahead:
+    def _lookahead(
+        self, rules: Sequence[Rule], is_named: bool, exact: Sequence[Finding], progress: Callable[[str], None]
+    ) -> Lookahead:
         own = [rule for rule in rules if rule not in catalogue.PASSES]
-        key = self.model.state, tuple(map(id, self.agenda.history.steps)), *own
+        named = [rule for rule in rules if is_named and rule.exact]
+        key = self.model.state, tuple(map(id, self.agenda.history.steps)), *own, *named
         if self._ahead is None or self._ahead[0] != key:
-            self._ahead = key, Lookahead(self.agenda, own, exact, progress)
+            self._ahead = key, Lookahead(self.agenda, own, named, exact, progress)
         return self._ahead[1]
 
     def attempt(self, owner: Pass, name: str) -> Attempt:

@@ -74,11 +74,17 @@ class _Watched(Pass):
 class Lookahead:
     """One run from the current graph. The user's own rules are watched during it, but do not fire.
 
-    No rule looks at the nodes of a match in `known` that only the opset or the target holds back.
+    Of the exact rules, which only tidy up and have very many sites, it watches those in `named`. No rule looks at
+    the nodes of a match in `known` that only the opset or the target holds back.
     """
 
     def __init__(
-        self, agenda: Agenda, own: Sequence[Rule], known: Sequence[Finding], progress: Callable[[str], None]
+        self,
+        agenda: Agenda,
+        own: Sequence[Rule],
+        named: Sequence[Rule],
+        known: Sequence[Finding],
+        progress: Callable[[str], None],
     ) -> None:
         waiting = (f for f in known if f.blockers and all(b.opset or b.other_target for b in f.blockers))
         settled = {node.id for finding in waiting if not own for node in finding.nodes}
@@ -91,7 +97,7 @@ class Lookahead:
         unread = set(model.touched)
         try:
             with agenda.history.temporary_steps():
-                self._run(own, settled, progress)
+                self._run(own, named, settled, progress)
         finally:
             model.touched.clear()
             model.touched.update(unread)
@@ -99,14 +105,17 @@ class Lookahead:
             for origin in node.origins:
                 self._by_origin[origin].append(node)
 
-    def _run(self, own: Sequence[Rule], settled: Collection[int], progress: Callable[[str], None]) -> None:
+    def _run(
+        self, own: Sequence[Rule], named: Sequence[Rule], settled: Collection[int], progress: Callable[[str], None]
+    ) -> None:
         passes = {owner.name: owner for owner in (*own, *catalogue.PASSES, *own)}
-        watched = {name: _Watched(owner, settled) for name, owner in passes.items() if isinstance(owner, Rule)}
+        rules = (owner for owner in passes.values() if isinstance(owner, Rule))
+        watched = {r.name: _Watched(r, settled) for r in rules if not r.exact or r in own or r in named}
         scout = Agenda(self._agenda.history, self._agenda.runtime, list((passes | watched).values()))
         while (proposal := scout.next()) is not None:
             owner = passes[proposal.pass_name]
             progress(f"trying {owner.name} first")
-            if isinstance(owner, Rule) and proposal.anchor:
+            if isinstance(owner, Rule) and owner.name in watched and proposal.anchor:
                 ready = watched[owner.name].latest.pop(proposal.anchor.id)
                 self._later += [_Later(owner, replace(ready, proposal=None), len(self._made))] if self._made else []
             play(scout.history, Move("", Decision.REJECT if owner in own else Decision.ACCEPT, proposal))

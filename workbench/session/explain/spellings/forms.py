@@ -105,7 +105,7 @@ class Form:
 
 
 def forms_of(rule: Rule) -> list[Form]:
-    """Return the first spelling with each set of variables. 
+    """Return the first spelling with each set of variables.
 
     There is none for a pattern that holds a learned layer, or for a rule that is not made of ordinary formulas.
     """
