@@ -22,9 +22,19 @@ def _means(axes: Term) -> list[Callable[[Term], Term]]:
     return [lambda t: op.ReduceMean(t, axes=axes, keepdims=1), op.GlobalAveragePool]
 
 
+def _root(radicand: Term) -> Term:
+    return either(op.Sqrt(radicand), radicand**0.5)
+
+
+def _differences_of_means(mean: Callable[[Term], Term], x: Term, centre: Term, d: Term) -> list[Term]:
+    """The variance as Keras and Flax write it."""
+    shifted, raw = mean(d**2) - mean(d) ** 2, mean(x**2) - centre**2
+    return [op.Max(shifted, 0), shifted, op.Max(raw, 0), raw]
+
+
 def _over_root(t: Term, radicand: Term) -> list[Term]:
     """The spellings of t divided by a square root."""
-    return [t / either(op.Sqrt(radicand), radicand**0.5), t * radicand**-0.5]
+    return [t / _root(radicand), t * radicand**-0.5]
 
 
 def _widened_divisions(t: Term, mean_square: Term, epsilon: Term) -> list[Term]:
@@ -61,6 +71,8 @@ def normalised_axes(x: Value, mean: Value) -> Blocker | bool:
     axes = _axes(x, mean)
     if not x.element:
         return Blocker(Kind.DTYPE, mean.producer, "an input of known type", type_name(x.element), x)
+    if x.rank is not None and (maker(mean).input.rank or 0) > x.rank:
+        return Blocker(Kind.SHAPE, mean.producer, f"a mean over data of rank {x.rank}", show(maker(mean).input.shape), x)
     if axes is None or (x.rank is None and not _are_last(axes)):
         return Blocker(Kind.SHAPE, mean.producer, "an input of known rank", show(x.shape), x)
     if not axes or (len(axes) > 1 and not _are_last(axes)):
@@ -148,17 +160,16 @@ def layer_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT, bias:
     def spellings(mean: Callable[[Term], Term]) -> list[Term]:
         centre = mean(x).named("mean")
         d = x - centre
-        textbook = d / op.Sqrt(mean(d**2) + epsilon) * scale + bias
+        variance = either(mean(d**2), *_differences_of_means(mean, x, centre, d))
+        textbook = d / _root(variance + epsilon) * scale + bias
 
-        # Keras and Flax subtract the square of a mean, and TensorFlow multiplies the formula out.
-        shifted, raw = mean(d**2) - mean(d) ** 2, mean(x**2) - centre**2
-        variance = either(mean(d**2), op.Max(shifted, 0), shifted, op.Max(raw, 0), raw)
-        factor = (scale / op.Sqrt(variance + epsilon)).named("factor")
-        tensorflow = x * factor + either(bias - centre * factor, -centre * factor + bias)
-        # PyTorch computes a float16 norm in float32.
+        by_power = d * (variance + epsilon) ** -0.5
+        # PyTorch computes a float16 norm in float32, and TensorFlow multiplies the formula out.
         wide = op.Cast(d).named("wide")
         pytorch = [op.Cast(wide / op.Sqrt(mean(wide**2) + epsilon)), *_widened_divisions(d, mean(wide**2), epsilon)]
-        return [textbook, *(n * scale + bias for n in (*_over_root(d, variance + epsilon), *pytorch)), tensorflow]
+        factor = (scale / op.Sqrt(variance + epsilon)).named("factor")
+        tensorflow = x * factor + either(bias - centre * factor, -centre * factor + bias)
+        return [textbook, *(normed * scale + bias for normed in (by_power, *pytorch)), tensorflow]
 
     return Rewrite(
         find=[spelling for mean in _means(axes) for spelling in spellings(mean)],
