@@ -41,8 +41,8 @@ def test_optimize_and_replay(workbench, tmp_path):
 
 def test_the_summary_names_the_flag_that_frees_blocked_sites(workbench):
     _, out, _ = workbench("optimize", PATH, "-o", "a.onnx")
-    assert "2 sites blocked by the opset; --opset 20 or --target onnxruntime unblocks them" in out
-    assert "5 sites blocked by the opset; --opset 17 unblocks them" in out
+    assert "2 sites blocked by the opset; they need --opset 20 or --target onnxruntime" in out
+    assert "5 sites blocked by the opset; they need --opset 17" in out
 
 
 def test_a_failed_check_exits_1_and_writes_the_model_without_that_step(workbench, monkeypatch):

@@ -72,7 +72,9 @@ def normalised_axes(x: Value, mean: Value) -> Blocker | bool:
     if not x.element:
         return Blocker(Kind.DTYPE, mean.producer, "an input of known type", type_name(x.element), x)
     if x.rank is not None and (maker(mean).input.rank or 0) > x.rank:
-        return Blocker(Kind.SHAPE, mean.producer, f"a mean over data of rank {x.rank}", show(maker(mean).input.shape), x)
+        return Blocker(
+            Kind.SHAPE, mean.producer, f"a mean over data of rank {x.rank}", show(maker(mean).input.shape), x
+        )
     if axes is None or (x.rank is None and not _are_last(axes)):
         return Blocker(Kind.SHAPE, mean.producer, "an input of known rank", show(x.shape), x)
     if not axes or (len(axes) > 1 and not _are_last(axes)):

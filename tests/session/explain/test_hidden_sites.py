@@ -69,16 +69,21 @@ def test_weights_that_are_also_inputs_are_named_with_the_option_that_frees_them(
     model = graph(text)[0]
     model.graph.input.extend(helper.make_tensor_value_info(t.name, 1, t.dims) for t in model.graph.initializer)
     session = wb.Session(model)
-    assert "conv_bn  1 site blocked by weights that are also inputs; --freeze unblocks it" in repr(session.run())
+    assert "conv_bn  1 site blocked by weights that are also inputs; it needs --freeze" in repr(session.run())
     (site,) = session.explain("conv_bn")
     assert site.remedy.changes_interface and fuses_after_its_remedy(session, site)
+
+
+def test_a_run_says_that_the_opset_could_not_be_raised():
+    text = "(float[N,8] x) => (y, r) { s = Sigmoid(x)  y = Mul(x, s)  r = RandomNormalLike(x) }"
+    assert "The opset was not raised" in repr(wb.Session(graph(text, 15)[0], opset=24).run())
 
 
 def test_a_run_says_what_the_opset_and_the_target_hold_back():
     session = wb.Session(oracle.export("bert_ts")[0], check="off")
     summary = repr(session.run())
-    assert "5 sites blocked by the opset; --opset 17" in summary
-    assert "blocked by the target; --target onnxruntime" in summary
+    assert "5 sites blocked by the opset; they need --opset 17" in summary
+    assert "blocked by the target; they need --target onnxruntime" in summary
     site = session.explain("skip_layer_norm")[0]
     assert "only the target" in site.advice and "different" not in site.advice
 

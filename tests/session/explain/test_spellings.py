@@ -167,3 +167,67 @@ def test_a_look_alike_comes_with_the_input_that_shows_it(case):
     assert (site.equivalence, site.remedy) == ("different", None)
     assert site.check.error > 0 and list(site.check.counterexample) == ["x"]
     assert site.to_json()["equivalence"] == "different"
+
+
+SWISH = "n = Neg(x)  e = Exp(n)  d = Add(e, 1.0)"
+SOFTMAX = "t = ReduceMax(x, [-1])  d = Sub(x, t)  e = Exp(d)"
+ANSWERS = {
+    "an inner value is read outside": ("swish", f"(float[N,8] x) => (y, e) {{ {SWISH}  y = Div(x, d) }}", ["same"]),
+    "a count that fits one size of a dynamic axis": (
+        "rms_norm",
+        """(float[N,M] x) => (y)
+           { s = ReduceSumSquare(x, [-1])  m = Div(s, 768.0)  e = Add(m, 1e-5)  r = Sqrt(e)  y = Div(x, r) }""",
+        ["different"],
+    ),
+    "a sum over the start of a dynamic axis": (
+        "softmax",
+        f"(float[N,M] x) => (y) {{ {SOFTMAX}  c = Slice(e, [0], [64], [-1])  s = ReduceSum(c, [-1])  y = Div(e, s) }}",
+        ["different"],
+    ),
+    "a far bound in float16": (
+        "swish",
+        f"(float16[N,8] x) => (y) {{ {SWISH}  m = Min(x, 500.0)  y = Div(m, d) }}",
+        ["different"],
+    ),
+    "a threshold that is nearly right": (
+        "hard_swish",
+        "(float[N,4] x) => (y) { "
+        + SAME["hard_swish by cases"][1].replace("Greater(x, 3.0)", "Greater(x, 3.01)")
+        + " }",
+        ["different"],
+    ),
+    "a gate that is rounded to float16": (
+        "swish",
+        f"(float[N,8] x) => (y) {{ {SWISH}  g = Reciprocal(d)  h = Cast<to=10>(g)  w = Cast<to=1>(h)  y = Mul(x, w) }}",
+        ["unknown"],
+    ),
+    "only an overflow differs": (
+        "softmax",
+        "(float[N,8] x) => (y) { e = Exp(x)  s = ReduceSum(e, [-1])  y = Div(e, s) }",
+        ["unknown"],
+    ),
+    "a fused node and more": (
+        "softmax",
+        "(float[N,8] x) => (y) { s = Softmax(x)  m = Mul(s, 0.99)  y = Identity(m) }",
+        [],
+    ),
+    "in a branch, of a value from outside": (
+        "swish",
+        f"""(float[N,8] x, bool c) => (y) {{ y = If(c) <then_branch = a () => (float[N,8] p) {{ {SWISH}  p = Div(x, d) }},
+            else_branch = b () => (float[N,8] q) {{ q = Relu(x) }}> }}""",
+        ["same"],
+    ),
+    "weights along two axes": (
+        "gelu_erf",
+        "(float[N,4,8] x, float[4] S, float[8] W) => (y) { n = InstanceNormalization(x, S, S)  y = Mul(n, W) }",
+        [],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", ANSWERS)
+def test_the_answer_is_only_what_was_established(case):
+    name, text, answers = ANSWERS[case]
+    session = wb.Session(graph(text, 24)[0])
+    assert [site.equivalence for site in session.explain(name)] == answers
+    assert all(site.equivalence in answers for site in session.explain().blocked if site.pass_name == name)

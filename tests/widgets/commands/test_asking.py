@@ -95,8 +95,8 @@ def residual_norm():
 @pytest.mark.parametrize(
     ("model", "says"),
     [
-        (weights_as_inputs, "blocked by weights that are also inputs; freeze=True unblocks it"),
-        (residual_norm, 'blocked by the target; target="onnxruntime" unblocks it'),
+        (weights_as_inputs, "blocked by weights that are also inputs; it needs freeze=True"),
+        (residual_norm, 'blocked by the target; it needs target="onnxruntime"'),
     ],
 )
 def test_a_run_and_the_report_name_the_option_that_frees_a_site(model, says):

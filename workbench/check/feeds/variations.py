@@ -141,11 +141,12 @@ def moderate(base: Feed, names: Sequence[str]) -> Iterator[Probe]:
     return _drawn(base, _of_kinds(base, names, "f"), labels if names else [])
 
 
-def around(base: Feed, names: Sequence[str], numbers: Sequence[float]) -> Iterator[Probe]:
+def around(base: Feed, names: Sequence[str], numbers: Sequence[float], far: bool = False) -> Iterator[Probe]:
     """Fill the named inputs with each number, and with larger ones of either sign."""
     names = list(_of_kinds(base, names, "fiu"))
     narrow = any(base[name].dtype == np.float16 for name in names)
-    limit = _LARGEST_EDGE[1] if narrow else 1e15
+    # Large float16 data overflows in most regions, so it is tried only for a bound that one side lacks.
+    limit = (3e4 if far else _LARGEST_EDGE[1]) if narrow else 1e15
     fills = (fill for n in numbers if abs(n) <= limit for fill in (n, 2 * abs(n) + 1, -2 * abs(n) - 1))
     for fill in dict.fromkeys(fills if names else ()):
         yield Probe(f"values that are all {fill:g}", filled(base, names, fill))

@@ -108,7 +108,7 @@ def trial_of(
     trial = Trial(
         pair,
         sources,
-        runs=len(activations.feeds) if real else len(_MADE_UP),
+        runs=len(activations.feeds) if real else _runs(made_up or {}),
         keep=keep,
         tables=tuple(changed_tables(old, new, on_both, pair.relative)),
         sweeps=max(_SWEPT_NODES // (len(old_nodes) or 1), 1),
@@ -138,10 +138,15 @@ def _made_up(variables: Sequence[Value], given: MadeUp) -> dict[Value, Any]:
             raise FeedError(f"{value.name!r} has no known shape, and no run of the model gave its data")
     inputs = [describe(value) for value in variables]
     lookups = [size_lookup(wished_sizes(inputs, batch, length, spread=0), length) for batch, length in _MADE_UP]
-    return {value: [data[0], data[-1]] for value, data in given.items()} | {
+    data = {value: list(samples) for value, samples in given.items()} | {
         value: [sample(described, size_of, number) for number, size_of in enumerate(lookups)]
         for value, described in zip(variables, inputs)
     }
+    return {value: [each[run % len(each)] for run in range(_runs(given))] for value, each in data.items()}
+
+
+def _runs(given: MadeUp) -> int:
+    return max([len(_MADE_UP), *map(len, given.values())])
 
 
 def _source(value: Value, name: str, data: Any, varied: bool) -> Source:

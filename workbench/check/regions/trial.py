@@ -134,7 +134,7 @@ class _Run:
         yield from (Probe(SAMPLE, sample) for sample in self.samples)
         base = min(self.samples, key=lambda sample: sum(getattr(data, "size", 1) == 0 for data in sample.values()))
         yield from variations.usual(base, self.varied, numbers)
-        yield from variations.around(base, self.varied, self.trial.far_thresholds)
+        yield from variations.around(base, self.varied, self.trial.far_thresholds, far=True)
         yield from variations.non_finite(base, self.trial.tested)
         for table in self.trial.tables:
             if table.indices:

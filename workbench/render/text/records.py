@@ -101,13 +101,14 @@ def _run(run: Run) -> str:
     head = f"{nodes} in {count(len(run.steps), 'step')}; stopped because {run.stopped}."
     held = table([(row.pass_name, row.text) for row in held_back_rows(run.held_back) if row.flags], "  ")
     lines = [head, *steps_table(run.steps), f"Against the original: {run.check!r}", *(["Held back:"] if held else [])]
-    return printable("\n".join(lines + held))
+    return printable("\n".join(lines + held + _unraised(run.held_back)))
 
 
 def blocked_summary(explanation: Explanation) -> list[str]:
     """Return a line for each pass that has blocked sites, and the reason if the opset could not be raised."""
-    blocked = explanation.blocked
-    rows = [(row.pass_name, row.text) for row in held_back_rows(explanation)]
-    whole = (blocker for site in blocked if site.anchor is None for blocker in site.blockers)
-    details = [f"The opset was not raised. {blocker.message}" for blocker in whole if blocker.kind is Kind.OPSET]
-    return table(rows, "  ") + details
+    return table([(row.pass_name, row.text) for row in held_back_rows(explanation)], "  ") + _unraised(explanation)
+
+
+def _unraised(explanation: Explanation) -> list[str]:
+    whole = (blocker for site in explanation.blocked if site.anchor is None for blocker in site.blockers)
+    return [f"The opset was not raised. {blocker.message}" for blocker in whole if blocker.kind is Kind.OPSET]

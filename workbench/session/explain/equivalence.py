@@ -22,7 +22,7 @@ from workbench.rules.findings import Finding, Proposal
 from workbench.rules.protocol import Pass
 from workbench.rules.rewrite import Rule
 from workbench.session.agenda import Agenda
-from workbench.session.explain.explanation import Equivalence, Site
+from workbench.session.explain.explanation import Equivalence, Site, overflows
 from workbench.session.explain.sites import move_of, play, reexamine, retarget
 from workbench.worker.client import Runtime
 
@@ -65,10 +65,11 @@ def _has_tied_inputs(proposal: Proposal, inputs: Sequence[Value]) -> bool:
 
 
 def equivalence_of(check: Check) -> Equivalence:
-    """A failure counts as a difference only if both sides ran and gave other results."""
+    """A failure counts as a difference only if both sides ran and gave other results, and not by an overflow."""
     if check.verdict is Verdict.PASS:
         return Equivalence.SAME
-    return Equivalence.UNKNOWN if all(output.agrees for output in check.outputs) else Equivalence.DIFFERENT
+    is_open = all(output.agrees for output in check.outputs) or overflows(check)
+    return Equivalence.UNKNOWN if is_open else Equivalence.DIFFERENT
 
 
 def is_plain_match(finding: Finding) -> bool:

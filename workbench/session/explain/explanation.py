@@ -23,6 +23,8 @@ from workbench.words import listed
 
 #: A counterexample with more elements than this is left out of the JSON.
 _LISTED_ELEMENTS = 4096
+#: Inputs up to this size make no sound formula overflow in float32.
+_ORDINARY = 40
 
 
 class Status(enum.StrEnum):
@@ -161,6 +163,8 @@ class Site(display.Drawn):
             return ""
         if difference:
             return f"This is a different computation: {difference}."
+        if check and overflows(check):
+            return f"The nodes agree with the pattern on ordinary inputs, and part where one overflows: {check.reason}."
         subject = "The nodes" if self.equivalence is Equivalence.SAME else "It is not known whether the nodes"
         return f"{subject} compute what the pattern does" + (f": {check.reason}." if check else ".")
 
@@ -271,6 +275,18 @@ def _grouping_key(blocker: Blocker) -> tuple[object, ...]:
     if blocker.kind in (Kind.CONSTANT, Kind.OPERATOR, Kind.ATTRIBUTE, Kind.DTYPE, Kind.OPSET, Kind.INTERPOSED):
         return (*where, blocker.expected, blocker.found)
     return (*where, blocker.source or (blocker.expected if blocker.kind is not Kind.WIRING else ""))
+
+
+def overflows(check: Check) -> bool:
+    """Return True if a check failed only after other inputs had agreed, and where one side is NaN or infinite."""
+    numbers = (n for output in check.outputs if not output.agrees for n in (output.expected, output.found))
+    data = (np.asarray(each) for each in (check.counterexample or {}).values())
+    is_extreme = any(each.dtype.kind == "f" and not 1e-12 < np.abs(each).max(initial=0) < _ORDINARY for each in data)
+    return (
+        check.runs > 2
+        and is_extreme
+        and any(isinstance(n, float | np.floating) and not math.isfinite(n) for n in numbers)
+    )
 
 
 def _difference(check: Check) -> str:

@@ -23,7 +23,7 @@ class Row(NamedTuple):
         blocked = f"{count(self.sites, 'site')} blocked"
         if not self.flags:
             return f"{blocked} ({self.cause})"
-        return f"{blocked} by {self.cause}; {self.flags} unblocks {'it' if self.sites == 1 else 'them'}"
+        return f"{blocked} by {self.cause}; {'it needs' if self.sites == 1 else 'they need'} {self.flags}"
 
 
 def held_back_rows(explanation: Explanation) -> list[Row]:

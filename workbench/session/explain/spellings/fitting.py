@@ -18,7 +18,7 @@ from workbench.worker.execute import Compiled, Program
 #: The name of the one input, in a region and in a formula.
 INPUT = "x in"
 #: A fit is reported if what it leaves is at most this share of what a straight line leaves.
-_CLOSE = 0.1
+_CLOSE = 0.3
 #: Its numbers are refined if the best first guess is within this share.
 _PROMISING = 0.5
 #: The spread and the centre of the ordinary probes, and the spreads of the probes on which an epsilon shows.

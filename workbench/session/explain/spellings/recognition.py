@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.check.verdict import Verdict
+from workbench.check.verdict import Check, Verdict
 from workbench.errors import RuleError
+from workbench.graph.data.dtypes import type_name
 from workbench.graph.nodes import Node
 from workbench.passes.catalogue import PASSES
 from workbench.rules.blockers import Blocker, Kind
@@ -35,6 +36,7 @@ from workbench.worker.process import RunError
 
 #: A fit that leaves at most this share of what another leaves is the better one, and not just the luckier.
 _CLEARLY_BETTER = 0.9
+_VERY_CLOSE = 0.1
 
 
 @dataclass(frozen=True)
@@ -117,11 +119,12 @@ class Recogniser:
                     found.untried[rule] += 1
         taken = {node for finding in matches for node in finding.nodes}
         for rule, listed in guesses.items():
-            found.fused[rule] = sum(guess.fit.exact and len(guess.region.nodes) == 1 for guess in listed)
+            fused = [guess.region.root for guess in listed if guess.fit.exact and len(guess.region.nodes) == 1]
+            found.fused[rule] = len(fused)
             has_sites = found.fused[rule] or any(finding.pass_name == rule.name for finding in matches)
-            # Nodes that only come close are listed if nothing else explains them, or nothing else answers the question.
-            all_close = is_named and not has_sites
-            wanted = (g for g in listed if (len(g.region.nodes) > 1 if g.fit.exact else all_close or _is_own(g, taken)))
+            inexact = (guess for guess in listed if not guess.fit.exact and set(fused).isdisjoint(guess.region.nodes))
+            wanted = [guess for guess in listed if guess.fit.exact and len(guess.region.nodes) > 1]
+            wanted += [guess for guess in inexact if _is_look_alike(guess, taken, is_named and not has_sites)]
             found.sites += self._confirmed(sorted(wanted, key=lambda guess: guess.rank), referee, progress)
         found.sites.sort(key=lambda site: 0 if site.prepare or not site.check else site.check.error or math.inf)
         return found
@@ -188,11 +191,12 @@ class Recogniser:
         if respelled is None:
             return None
         (move,), after = respelled
-        if _gains_nothing(region, after) if guess.fit.exact else not is_plain_match(after):
+        if not is_plain_match(after) or (guess.fit.exact and _gains_nothing(region, after)):
             return None
-        data = np.random.default_rng(1).standard_normal(region.shape)
-        samples = [np.asarray(data * spread, region.x.dtype) for spread in dict.fromkeys([1.0, guess.fit.weakest])]
-        check = referee.compare(move.proposal, {region.x: samples})
+        check = referee.compare(move.proposal, {region.x: region.samples(guess.fit.weakest)})
+        if check.verdict is Verdict.PASS and (narrow := region.narrower_type):
+            # onnxruntime skips such a Cast in a small graph, and may not in the model.
+            check = Check(Verdict.UNCHECKED, f"they round to {type_name(narrow)} on the way, and agree apart from that")
         ops = ", ".join(dict.fromkeys(node.proto.op_type for node in region.nodes))
         root, expected, prepare = region.root, clip(formula(guess.form.root), 70), None
         if check.verdict is Verdict.PASS:
@@ -213,8 +217,8 @@ def _open_regions(
     matched = {(finding.pass_name, node) for finding in matches for node in finding.nodes[-1:]}
     inner = {value for finding in matches if finding.near for node in finding.nodes[:-1] for value in node.results}
     inner -= {finding.nodes[-1].output for finding in matches}
-    for x in dict.fromkeys(value for node in among for value in node.operands) if forms else ():
-        for region in () if x in inner and not is_named else regions_from(x):
+    for x, graph in dict.fromkeys((value, node.graph) for node in among for value in node.operands) if forms else ():
+        for region in () if x in inner and not is_named else regions_from(x, graph):
             if is_named or (len(region.nodes) > 1 and region.y not in inner):
                 suited = [form for form in forms if form.suits(region)]
                 unmatched = [f for f in suited if not any((f.rule.name, node) in matched for node in region.nodes)]
@@ -222,9 +226,14 @@ def _open_regions(
                     yield region, unmatched
 
 
-def _is_own(guess: _Guess, taken: Collection[Node]) -> bool:
-    """Return True for a formula of several nodes, none of which is part of a match."""
-    return len(guess.region.nodes) > 2 and not any(node in taken for node in guess.region.nodes)
+def _is_look_alike(guess: _Guess, taken: Collection[Node], is_last_resort: bool) -> bool:
+    """Return True if nodes that only come close are worth listing.
+
+    They are if two of these hold: they come very close, they are a formula that is no part of a match, and nothing
+    else answers the question.
+    """
+    is_own = len(guess.region.nodes) > 2 and not any(node in taken for node in guess.region.nodes)
+    return (guess.fit.gap <= _VERY_CLOSE) + is_own + is_last_resort >= 2
 
 
 def _overlap(site: Site, region: Region) -> bool:
@@ -246,7 +255,7 @@ def _respell(agenda: Agenda, guess: _Guess) -> tuple[list[Move], Finding] | None
     if finding is None or finding.proposal is None:
         return None
     note = f"respell {count(len(guess.region.nodes), 'node')} as {rule.name}'s pattern"
-    proposal: Proposal = replace(finding.proposal, note=note)
+    proposal: Proposal = replace(finding.proposal, note=note, nodes=guess.region.nodes)
     move = play(agenda.history, Move(note, Decision.ACCEPT, proposal))
     created = (agenda.model.nodes[node.id] for node in proposal.patch.created)
     after = next((f for node in created if (f := examine(agenda, rule, node, near_misses=False)) and f.near), None)

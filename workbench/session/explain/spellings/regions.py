@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,13 +16,16 @@ from workbench.check import flow
 from workbench.check.regions.sides import Side, cut
 from workbench.graph import operators
 from workbench.graph.data import sizes
-from workbench.graph.data.dtypes import FLOATS, NATIVE
-from workbench.graph.nodes import Node, Value
+from workbench.graph.data.dtypes import FLOATS, NATIVE, Array, holds_all
+from workbench.graph.nodes import Graph, Node, Value
 
 #: The most nodes that are followed from one value.
 MAX_NODES = 32
 #: A region that cannot run on a small part of its input is left out if that has more elements than this.
 _MAX_ELEMENTS = 2**21
+#: The longest axis, and the most inputs next to bounds, on which a fit is confirmed.
+_LONGEST, _MAX_NEAR = 4100, 6
+_BOUNDING = operators.COMPARISONS | {"Clip", "Max", "Min", "Shrink", "ThresholdedRelu"}
 #: Operators that usually hold learned weights, where a formula ends.
 LAYERS = frozenset({"Attention", "Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN"})
 
@@ -86,7 +90,12 @@ class Region:
     def tensors(self) -> list[Value]:
         """The float constants of more than one element that may be a scale or a bias."""
         floats = (value for value in self.side.inputs if value.is_constant and value.element in FLOATS & NATIVE)
-        return [v for v in floats if v.scalar is None and sizes.fits(v.shape, self.y.shape) is not False]
+        found: list[Value] = []
+        for value in (v for v in floats if v.scalar is None and sizes.fits(v.shape, self.y.shape) is not False):
+            # A weight for each channel, as a BatchNormalization has, does not line up with one for the last axis.
+            pairs = (pair for other in found for pair in zip((value.shape or ())[::-1], (other.shape or ())[::-1]))
+            found += [value] if all(a == b or 1 in (a, b) for a, b in pairs) else []
+        return found
 
     @cached_property
     def numbers(self) -> list[float]:
@@ -120,6 +129,36 @@ class Region:
         )
 
     @property
+    def narrower_type(self) -> int | None:
+        """A float type with fewer bits than x, to which it rounds on the way."""
+        casts = (
+            node.output for node in self.nodes if node.op in ("Cast", "CastLike") and node.output.element in FLOATS
+        )
+        return next((v.element for v in casts if not holds_all(v.element, self.x.element)), None)
+
+    def samples(self, spread: float) -> list[Array]:
+        """Return inputs on which to confirm a fit, which was made at one size and on ordinary numbers.
+
+        They have other sizes, one past each integer that the nodes name, and values next to their bounds.
+        """
+        random, dtype = np.random.default_rng(1), self.x.dtype
+        named = [n for v in self.side.inputs for n in v.fact.content or () if isinstance(n, int) and 8 < n < _LONGEST]
+        is_open = [not isinstance(size, int) for size in self.x.shape or ()]
+        is_open = [
+            free and not any(_spans(v, axis) for v in self.tensors) for axis, free in enumerate(is_open, -len(is_open))
+        ]
+        shapes = [self.shape, tuple(size + free for size, free in zip(self.shape, is_open or itertools.repeat(0)))]
+        for axis in (axis for axis, free in enumerate(is_open) if free and named):
+            shapes.append((*self.shape[:axis], max(named) + 1, *self.shape[axis + 1 :]))
+        data = [random.standard_normal(shape) for shape in dict.fromkeys(shapes) if math.prod(shape) <= _MAX_ELEMENTS]
+        data.append(random.standard_normal(self.shape) * spread)
+        if any(node.op in _BOUNDING for node in self.nodes):
+            near = [n * factor for n in self.numbers if abs(n) < 3e4 for factor in (0.999, 1.001, -0.999, -1.001, 0.5)]
+            size = math.prod(self.shape) or 1
+            data += [np.resize(near[start:], self.shape) for start in range(0, len(near), size)][:_MAX_NEAR]
+        return [np.asarray(each, dtype) for each in data]
+
+    @property
     def probe_shape(self) -> tuple[int, ...] | None:
         """A shape on which it is quick to run and computes the same function, or None if there is none."""
         shape, reduced = self.shape, self.reduced_axes
@@ -131,17 +170,22 @@ class Region:
         return shape if 0 < math.prod(shape) <= _MAX_ELEMENTS else None
 
 
+def _spans(tensor: Value, axis: int) -> bool:
+    """Return True if a constant has several elements along this axis, which counts from the end."""
+    return (tensor.shape or ())[axis:][:1] not in ((), (1,)) and -axis <= (tensor.rank or 0)
+
+
 def _small_size(name: str) -> int:
     """Give each axis name a size from 3 to 6, so that different axes are seldom mistaken for each other."""
     return 3 + sum(name.encode(errors="replace")) % 4
 
 
-def regions_from(x: Value) -> Iterator[Region]:
-    """Yield the region from x to each value of its type that is computed from x and constants alone."""
+def regions_from(x: Value, graph: Graph) -> Iterator[Region]:
+    """Yield the region from x to each value of its type that this graph computes from x and constants alone."""
     if x.element not in FLOATS & NATIVE or x.fact.fixed:
         return
     above: dict[Value, dict[Node, None]] = {x: {}}
-    waiting = _queued(x.readers, x)
+    waiting = _queued(x.readers, graph)
     seen, data = set[Node](), {x}
     while waiting and len(seen) < MAX_NODES:
         node = heapq.heappop(waiting)[2]
@@ -156,13 +200,13 @@ def regions_from(x: Value) -> Iterator[Region]:
         nodes = {earlier: None for value in node.operands for earlier in above.get(value, ())} | {node: None}
         for value in node.results:
             above[value] = nodes
-            waiting = sorted(waiting + _queued(value.readers, x))
+            waiting = sorted(waiting + _queued(value.readers, graph))
         if node.output.element == x.element and node.output in data:
             yield Region(x, node.output, tuple(sorted(nodes, key=lambda each: each.position)))
 
 
-def _queued(nodes: Iterable[Node], x: Value) -> list[tuple[tuple[int, ...], int, Node]]:
-    return sorted((node.position, node.id, node) for node in nodes if node.graph is x.graph and node.results)
+def _queued(nodes: Iterable[Node], graph: Graph) -> list[tuple[tuple[int, ...], int, Node]]:
+    return sorted((node.position, node.id, node) for node in nodes if node.graph is graph and node.results)
 
 
 def _is_formula(node: Node) -> bool:
