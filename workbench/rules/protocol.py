@@ -17,7 +17,7 @@ from workbench.graph.data.facts import Fact
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node, Value
 from workbench.rules.blockers import Blocked, Blocker
-from workbench.rules.findings import Finding
+from workbench.rules.findings import Finding, Proposal
 
 
 class Target(enum.StrEnum):
@@ -82,6 +82,11 @@ class Pass(display.Drawn, ABC):
     @abstractmethod
     def look(self, node: Node | None, context: Context) -> Finding | None:
         """Return the finding at a node, without searching for near misses. For a whole-model pass the node is None."""
+
+    def glance(self, node: Node | None, context: Context) -> Proposal | bool:
+        """Return the proposal at a node, or else whether the node may be a blocked site. A run needs no more."""
+        finding = self.look(node, context)
+        return finding is not None and (finding.proposal or finding.near)
 
     @property
     def suspects(self) -> frozenset[str] | None:

@@ -152,21 +152,27 @@ class Rule(Pass):
         return frozenset().union(*(pattern.lookalikes for pattern in self.patterns))
 
     def look(self, node: Node | None, context: Context) -> Finding | None:
-        """Return the finding of the largest match that fires, or None. A run has no use for the blockers of others."""
         assert node is not None
-        if not self._applies_to_target(context) or not (found := self._placements(node, 0)):
-            return None
+        return self.match(node, context) if self._applies_to_target(context) else None
+
+    def glance(self, node: Node | None, context: Context) -> Proposal | bool:
+        assert node is not None
+        if not self._applies_to_target(context):
+            return True
+        found, is_site = self._placements(node, 0), False
+        if not found:
+            return False
         tested = list(context.model.consulted)
         with self.blamed(node):
             for placement in found[:_MAX_JUDGED]:
                 case, match = self.cases[placement.pattern], self.arguments(placement, context)
                 context.model.consulted[:] = tested
-                is_open = all(map(match.holds, filter(None, [case.only, *case.guards]))) and not any(
-                    _escapes(placement)
-                )
-                if is_open and (finding := self._judge(placement, match, context, (), asks=False)).proposal:
-                    return finding
-        return None
+                if case.only and not match.holds(case.only):
+                    continue
+                is_site, is_open = True, all(map(match.holds, case.guards)) and not any(_escapes(placement))
+                if is_open and (proposal := self._judge(placement, match, context, (), asks=False).proposal):
+                    return proposal
+        return is_site
 
     def match(self, node: Node, context: Context) -> Finding | None:
         """Like `look`, but also report a match that is blocked, if only by the target."""

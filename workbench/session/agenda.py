@@ -36,6 +36,8 @@ class _Queue:
         self.heap: list[tuple[Any, int]] = []
         self.unseen: set[int] = set()
         self.ready: dict[int, Proposal] = {}
+        #: The nodes at which the pass has found a site at some time, ready or not.
+        self.sites: set[int] = set()
         #: Whether every node has to be queued before the next use.
         self.reset = True
 
@@ -144,8 +146,9 @@ class Agenda:
         # An id is used again after an undo, perhaps for another operator.
         if owner.whole_model or (node and (owner.ops is None or node.op in owner.ops) and node.results):
             seen.clear()
-            finding = owner.look(node, context)
-            proposal = finding.proposal if finding else None
+            if found := owner.glance(node, context):
+                queue.sites.add(key)
+            proposal = found if isinstance(found, Proposal) else None
             if owner.whole_model:
                 seen.clear()
             if proposal:
@@ -213,6 +216,14 @@ class Agenda:
     def _is_outdated(self, known: Proposal) -> bool:
         """Return True if the proposal's anchor has been rewired or, if it has no anchor, if the model has changed."""
         return not known.anchor.alive if known.anchor else known.state is not self.model.state
+
+    def candidates(self, owner: Pass) -> list[Node] | None:
+        """Return nodes among which are all anchors of a pass's matches, or None if it has not looked everywhere."""
+        self._catch_up()
+        queue = next((queue for queue in self._queues if queue.owner is owner), None)
+        if queue is None or queue.reset or queue.unseen or self._postponed or owner.whole_model:
+            return None
+        return sorted(filter(None, map(self.model.nodes.get, queue.sites)), key=lambda node: node.order)
 
     def known(self) -> list[Proposal]:
         """Return the pending proposals found so far.

@@ -55,9 +55,9 @@ class _Search:
 
     def at_own_operators(self, owner: Pass, near_misses: bool) -> None:
         if owner.whole_model:
-            self._look(owner, [] if self.at else [None], near_misses)
+            self.look(owner, [] if self.at else [None], near_misses)
         else:
-            self._look(owner, self._nodes if owner.ops is None else self._having(owner.ops), near_misses)
+            self.look(owner, self._nodes if owner.ops is None else self._having(owner.ops), near_misses)
 
     def at_lookalikes(self, rule: Rule) -> None:
         """Look for near misses in which a similar operator replaces the one at the rule's anchor."""
@@ -65,12 +65,12 @@ class _Search:
         # A node with none of the pattern's operators around it is not a near miss, and is quick to rule out.
         wanted = frozenset().union(*(pattern.ops for pattern in rule.patterns))
         unplaced = (node for node in nodes if node not in self._placed)
-        self._look(rule, [node for node in unplaced if node is self.at or wanted & self._ops_around(node)], True)
+        self.look(rule, [node for node in unplaced if node is self.at or wanted & self._ops_around(node)], True)
 
     def _having(self, ops: Iterable[str]) -> list[Node]:
         return [node for op in sorted(ops, key=lambda op: (commonness(op), op)) for node in self._by_op[op]]
 
-    def _look(self, owner: Pass, places: Iterable[Node | None], near_misses: bool) -> None:
+    def look(self, owner: Pass, places: Iterable[Node | None], near_misses: bool) -> None:
         size = min(pattern.size for pattern in owner.patterns) if isinstance(owner, Rule) else math.inf
         for place in places:
             # A near miss inside a larger match would be left out in the end.
@@ -110,10 +110,13 @@ def _pattern_nodes(finding: Finding) -> Sequence[Node]:
 
 
 def matches(agenda: Agenda, asked: Sequence[Pass], at: Node | None = None) -> list[tuple[Pass, Finding]]:
-    """Return the findings of some passes, without near misses."""
+    """Return the matches of some passes. It may leave out those that a rule's filter refuses."""
     search = _Search(agenda, asked, at)
     for owner in asked:
-        search.at_own_operators(owner, near_misses=False)
+        if at is None and (candidates := agenda.candidates(owner)) is not None:
+            search.look(owner, candidates, near_misses=False)
+        else:
+            search.at_own_operators(owner, near_misses=False)
     return search.found
 
 
