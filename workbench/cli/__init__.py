@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import sys
@@ -13,6 +14,9 @@ from workbench.errors import WorkbenchError
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 0 for success, 1 if a check failed, and 2 for bad input."""
+    thresholds = gc.get_threshold()
+    # A graph is a great many objects that all stay alive, so frequent collections only cost time.
+    gc.set_threshold(200_000, *thresholds[1:])
     try:
         parser = command_parser()
         arguments, rest = parser.parse_known_args(argv)
@@ -31,3 +35,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    finally:
+        gc.set_threshold(*thresholds)

@@ -39,6 +39,7 @@ def gelu_tanh(x: Term) -> Rewrite:
         find=[*(0.5 * x * (1 + op.Tanh(argument)) for argument in arguments), *multiplied_out],
         replace=op.Gelu(x, approximate="tanh"),
         onnxruntime=fast,
+        opset=20,
     )
 
 
@@ -55,6 +56,7 @@ def gelu_erf(x: Term) -> Rewrite:
         find=[0.5 * x * (1 + gate), *_multiplied_out(x, gate)],
         replace=op.Gelu(x),
         onnxruntime=microsoft.Gelu(x),
+        opset=20,
     )
 
 

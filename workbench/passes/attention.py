@@ -178,4 +178,5 @@ def attention(
             masked_rows_become_zeros,
         ],
         replace=_fused,
+        opset=23,
     )

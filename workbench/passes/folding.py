@@ -64,8 +64,8 @@ def _why_not(node: Node) -> Answer:
         draws = node.op in operators.RANDOM or node.op == "Dropout"
         found = "a random one" if draws else "one that may not be, or a result too large to compute"
         return Blocker(Kind.GUARD, node, "a deterministic operator", found)
-    blockers = [not_constant(node, value) for value in loose]
-    return blockers if all(value.initializer for value in loose) else Remote(blockers)
+    blockers = (not_constant(node, value) for value in loose)
+    return list(blockers) if all(value.initializer for value in loose) else Remote(blockers)
 
 
 def _bytes(value: Value) -> int:

@@ -127,8 +127,8 @@ def remove_no_op(node: Node) -> Answer:
             return op.Concat(*filled, axis=axis) if filled[1:] else filled[0]
     if _CHANGES_NOTHING[node.op](node):
         return node.input
-    found = f"one from {show(node.input.shape)} to {show(node.output.shape)}"
-    return Remote([Blocker(Kind.SHAPE, node, f"a {node.op} that moves nothing", found)])
+    expected, shapes = f"a {node.op} that moves nothing", [(node.input.shape, node.output.shape)]
+    return Remote(Blocker(Kind.SHAPE, node, expected, f"one from {show(old)} to {show(new)}") for old, new in shapes)
 
 
 @rule

@@ -177,6 +177,7 @@ def layer_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT, bias:
         find=[spelling for mean in _means(axes) for spelling in spellings(mean)],
         where=[normalised_axes, affine_fits, casts_only_widen],
         replace=lambda x, mean, epsilon, scale, bias: _norm("LayerNormalization", x, mean, epsilon, scale, bias),
+        opset=17,
     )
 
 
@@ -215,6 +216,7 @@ def rms_norm(x: Term, axes: Term, epsilon: Scalar, scale: Term = ABSENT) -> Rewr
         only=uncentred,
         where=[normalised_axes, scale_fits, casts_only_widen],
         replace=fused,
+        opset=23,
     )
 
 

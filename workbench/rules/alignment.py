@@ -34,12 +34,18 @@ class Alignment(NamedTuple):
         complexity = sum({Kind.INTERPOSED: 0, Kind.OPERATOR: 1}.get(blocker.kind, 2) for blocker in self.blockers)
         return self.cost, -self.evidence, -len(self.nodes), complexity
 
+    # These build the tuple by position, which takes a third of the time of `_replace`.
+
     def bound(self, name: str, value: Any) -> Alignment:
-        return self._replace(bindings={**self.bindings, name: value})
+        return tuple.__new__(Alignment, ({**self.bindings, name: value}, *self[1:]))
+
+    def placing(self, term: Term, value: Value) -> Alignment:
+        return tuple.__new__(Alignment, (self.bindings, {**self.placed, term: value}, *self[2:]))
 
     def credited(self) -> Alignment:
-        return self._replace(evidence=self.evidence + 1)
+        return tuple.__new__(Alignment, (*self[:6], self.evidence + 1, *self[7:]))
 
     def covering(self, nodes: Sequence[Node], faults: int = 0) -> Alignment:
-        new = tuple(node for node in dict.fromkeys(nodes) if node not in self.nodes)
-        return self._replace(nodes=self.nodes + new, evidence=self.evidence + max(len(new) - faults, 0))
+        new = [node for node in dict.fromkeys(nodes) if node not in self.nodes]
+        evidence = self.evidence + max(len(new) - faults, 0)
+        return tuple.__new__(Alignment, (*self[:2], (*self.nodes, *new), *self[3:6], evidence, *self[7:]))

@@ -95,11 +95,21 @@ class Matcher:
 
     def _term(self, term: Operand, value: Value | None, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
         self._effort += 1
-        if isinstance(term, Call) and term in self.pattern.around_key and value and value.producer not in self._below:
-            return
         if not self._can_be(term, value):
             return
-        if isinstance(term, Either):
+        if isinstance(term, Call) and value is not None:
+            if term in self.pattern.around_key and value.producer not in self._below:
+                return
+            if state.placed.get(term) is value:
+                yield state
+            elif isinstance(term, Family) and term.repeats:
+                yield from self._run(term, value, reader, state.placing(term, value))
+            # Integer division truncates, so it is no product and matches only as it is written.
+            elif (chain := self.pattern.chains.get(term)) and (not chain.divides or value.element in FLOATS):
+                yield from self._chain(term, value, reader, state.placing(term, value))
+            else:
+                yield from self._call(term, value, reader, state.placing(term, value))
+        elif isinstance(term, Either):
             for choice in term.choices:
                 yield from self._term(choice, value, reader, state)
         elif value is None or term is None:
@@ -124,17 +134,8 @@ class Matcher:
                 yield from self._further_roots(term.roots[1:], found._replace(roots=(value,)))
         elif term is _ANYTHING:
             yield state
-        elif not isinstance(term, Call):
-            yield from self._literal(term, value, reader, state)
-        elif state.placed.get(term) is value:
-            yield state
-        elif isinstance(term, Family) and term.repeats:
-            yield from self._run(term, value, reader, state._replace(placed={**state.placed, term: value}))
-        # Integer division truncates, so it is no product and matches only as it is written.
-        elif (chain := self.pattern.chains.get(term)) and (not chain.divides or value.element in FLOATS):
-            yield from self._chain(term, value, reader, state._replace(placed={**state.placed, term: value}))
         else:
-            yield from self._call(term, value, reader, state._replace(placed={**state.placed, term: value}))
+            yield from self._literal(term, value, reader, state)
 
     def _can_be(self, term: Operand, value: Value | None) -> bool:
         """Return False if the value's operator rules out a match. This shortcut applies only with a budget of zero."""

@@ -141,6 +141,8 @@ class Pattern:
         #: The operators that can read the key's result.
         self.key_readers = frozenset().union(*(self._ops(call) for call in calls if self._reads_key(call)))
         self.anchor_ops = self.root_ops if self.key is None else frozenset({self.key.op})
+        #: One of the anchor's operands must come from one of these operators. None if nothing is known about them.
+        self.feeders = self._feeders(root if self.key is None else self.key)
         self.is_rare = self.key is not None and not commonness(self.key.op)
         #: How many nodes can lie between the key and the root.
         self.reach = 0 if self.key is None else self._reach(root) or 0
@@ -183,6 +185,15 @@ class Pattern:
             return frozenset().union(*map(self._root_ops, term.parts if isinstance(term, Term) else ()))
         needed = self._needed_items(term)
         return self._ops(term) | (self._root_ops(needed[0]) if len(needed) == 1 else frozenset())
+
+    def _feeders(self, term: Operand) -> frozenset[str] | None:
+        if isinstance(term, Call):
+            operands = () if term in self.chains or (isinstance(term, Family) and term.repeats) else term.operands
+            known = (self.producer_ops.get(part) for part in operands if isinstance(part, Term))
+            return min(filter(None, known), key=len, default=None)
+        parts = term.parts[:1] if isinstance(term, Together) else term.parts if isinstance(term, Term) else ()
+        choices = list(map(self._feeders, parts))
+        return frozenset().union(*filter(None, choices)) if choices and None not in choices else None
 
     def _needed_items(self, term: Call) -> list[Operand]:
         items = self.chains[term].items if term in self.chains else ()

@@ -66,6 +66,8 @@ class Rewrite:
     onnxruntime: Operand | Callable[..., Operand] = None
     #: A filter: where it returns False, `explain` lists no near miss, and a run's summary does not count the site.
     only: Guard | None = None
+    #: The opset that `replace` needs at every site, if known. It spares a run at an older opset the matching.
+    opset: int = 0
 
     @property
     def guards(self) -> list[Guard]:
@@ -124,6 +126,8 @@ class Rule(Pass):
         self.cases: dict[Pattern, Rewrite] = {Pattern(root): case for case in cases for root in _listed(case.find)}
         self.rewrite: Rewrite = cases[0]
         self.patterns = list(self.cases)
+        self._opset = min(case.opset for case in cases)
+        self._is_for_any_target = any(case.replace is not None for case in cases)
         self.ops = frozenset().union(*(pattern.anchor_ops for pattern in self.patterns))
         self._names: set[str] = set().union(*(pattern.names for pattern in self.patterns))
         self._starting_at = {op: [each for each in self.patterns if op in each.anchor_ops] for op in self.ops}
@@ -157,7 +161,7 @@ class Rule(Pass):
 
     def glance(self, node: Node | None, context: Context) -> Proposal | bool:
         assert node is not None
-        if not self._applies_to_target(context):
+        if not self._applies_to_target(context) or (context.model.opset < self._opset and self._is_standard(context)):
             return True
         found, is_site = self._placements(node, 0), False
         if not found:
@@ -190,8 +194,11 @@ class Rule(Pass):
                 return found[1:]
             found.append(sibling)
 
+    def _is_standard(self, context: Context) -> bool:
+        return context.target is Target.ONNX or all(case.onnxruntime is None for case in self.cases.values())
+
     def _applies_to_target(self, context: Context) -> bool:
-        return context.target is Target.ONNXRUNTIME or any(case.replace is not None for case in self.cases.values())
+        return context.target is Target.ONNXRUNTIME or self._is_for_any_target
 
     def examine(self, node: Node | None, context: Context, waive: Collection[Blocker] = ()) -> Finding | None:
         assert node is not None and self.ops is not None

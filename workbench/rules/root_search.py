@@ -21,6 +21,8 @@ def alignments(
     """Yield each match that has the pattern's key on the anchor, together with the node at its root."""
     if not anchor.results:
         return
+    if not budget and pattern.feeders and pattern.feeders.isdisjoint(_producer_ops(anchor)):
+        return
     reserved = 0
     is_inner = pattern.reach and anchor.op not in pattern.root_ops
     if is_inner and not budget and pattern.key_readers.isdisjoint(reader.op for reader in anchor.output.readers):
@@ -40,6 +42,10 @@ def alignments(
         if node.op in pattern.root_ops or (budget > reserved and (node is not anchor or not pattern.reach)):
             found = matcher.align(pattern.root, value) if (value := pattern.result_of(node)) else ()
             yield from ((node, alignment) for alignment in found if anchor in alignment.nodes)
+
+
+def _producer_ops(node: Node) -> list[str]:
+    return [producer.op for value in node.inputs if value and (producer := value.producer)]
 
 
 def _below(pattern: Pattern, anchor: Node, budget: int) -> dict[Node, tuple[int, int]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -32,7 +32,8 @@ class Draft:
 class Remote:
     """Blockers at a node that is far from a match. `explain` reports them only when asked about that node."""
 
-    blockers: Sequence[Blocker]
+    #: A generator spares a run the work of putting them into words.
+    blockers: Iterable[Blocker]
 
 
 #: None where the node is no site; blockers; the replacement of its output; or replacements of several values.
@@ -55,14 +56,19 @@ class Visitor(Pass):
     def look(self, node: Node | None, context: Context) -> Finding | None:
         return self._visit(node, context, waived=False)
 
+    def glance(self, node: Node | None, context: Context) -> Proposal | bool:
+        finding = self._visit(node, context, waived=False, remote=False)
+        return finding is not None and (finding.proposal or True)
+
     def examine(self, node: Node | None, context: Context, waive: Collection[Blocker] = ()) -> Finding | None:
         return self._visit(node, context, waived=True) if waive else self.look(node, context)
 
-    def _visit(self, node: Node | None, context: Context, waived: bool) -> Finding | None:
+    def _visit(self, node: Node | None, context: Context, waived: bool, remote: bool = True) -> Finding | None:
         context.model.consulted.clear()
         try:
             answer = self._answer(node, context)
-            return None if answer is None else self._finding(node, answer, context, waived)
+            is_wanted = answer is not None and (remote or not isinstance(answer, Remote))
+            return self._finding(node, answer, context, waived) if is_wanted else None
         except Blocked as blocked:
             return self._blocked(node, blocked.blockers)
         except Exception:
@@ -74,7 +80,7 @@ class Visitor(Pass):
         if isinstance(answer, SameRounding):
             answer, changes_rounding = answer.replacement, False
         if isinstance(answer, Remote):
-            return self._blocked(node, answer.blockers, near=False)
+            return self._blocked(node, list(answer.blockers), near=False)
         if isinstance(answer, Blocker) or (isinstance(answer, list) and answer and isinstance(answer[0], Blocker)):
             return self._blocked(node, answer if isinstance(answer, list) else [answer])
         if not isinstance(answer, Draft):

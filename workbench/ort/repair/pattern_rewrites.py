@@ -41,7 +41,7 @@ def _formula(pattern: str, name: str, condition: str, spelling: Callable[..., Op
     @functools.wraps(shipped.function)
     def respelled(**variables: Any) -> Rewrite:
         rewrite: Rewrite = shipped.function(**variables)
-        return replace(rewrite, replace=spelling, onnxruntime=None)
+        return replace(rewrite, replace=spelling, onnxruntime=None, opset=0)
 
     owner = _BesideOutsideReaders(respelled)
     owner.name, owner.doc = name, f"Respell the graph so that {condition}."
