@@ -51,13 +51,10 @@ def merge_scales(x: Term, a: Constant, b: Constant) -> Rewrite:
     def merged(x: Value, first: Node, root: Node, a: Array, b: Array) -> Term | SameRounding | Blocker:
         if x.element in INTEGERS:
             return op.Mul(x, np.asarray(np.multiply(a, b)))
-        for k in (
-            k
-            for k in (a.astype(np.float64), b.astype(np.float64))
-            if not ((abs(k) >= 1 / _LARGEST_SCALE) & (abs(k) <= _LARGEST_SCALE)).all()
-        ):
-            return Blocker(Kind.CONSTANT, None, "constants with a magnitude between 2**-20 and 2**20", formula(k))
         pairs = [(k.astype(np.float64), -1 if node.op == "Div" else 1) for k, node in ((a, first), (b, root))]
+        for k, _ in pairs:
+            if not ((abs(k) >= 1 / _LARGEST_SCALE) & (abs(k) <= _LARGEST_SCALE)).all():
+                return Blocker(Kind.CONSTANT, None, "constants with a magnitude between 2**-20 and 2**20", formula(k))
         (power, sign), (other, its_sign) = sorted(pairs, key=lambda pair: not _is_power_of_two(pair[0]))
         if _is_power_of_two(power) and its_sign < 0 and not _is_power_of_two(other):
             return SameRounding(op.Div(x, np.asarray(other / power**sign)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from onnx import TensorProto
 
@@ -9,8 +11,8 @@ from workbench.graph.data import sizes
 from workbench.graph.data.dtypes import FLOATS, holds_all, type_name
 from workbench.graph.data.facts import show
 from workbench.graph.data.sizes import Shape
-from workbench.graph.nodes import Value
-from workbench.passes.masks import DOMINANT_FILL, Masks, mask_operand, masked_row_gives_nan, scores_shape
+from workbench.graph.nodes import Node, Value
+from workbench.passes.masks import DOMINANT_FILL, Masks, mask_operand, scores_shape
 from workbench.passes.transposes import transposed
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.protocol import Context
@@ -48,25 +50,17 @@ def _fits_scores(mask: Shape | None, scores: Shape) -> bool:
     return bool(sizes.fits(room[:-1], scores[:-1])) and (scores[-1] != 1 or room[-1] == 1)
 
 
-def masks_fit(
-    q: Value, kt: Value, v: Value, bias: Value | None, mask: Value | None, keep: Value | None, hide: Value | None
-) -> Blocker | bool:
-    if heads_line_up(q, kt, v) is not True:
-        return True
-    scores = scores_shape(q, kt)
-    for value in filter(None, (bias, mask, keep, hide)):
-        if not _fits_scores(value.shape, scores):
-            return Blocker(
-                Kind.SHAPE, None, f"a mask that broadcasts to the scores, {show(scores)}", show(value.shape), value
-            )
+def masks_fit(q: Value, kt: Value, v: Value, **rest: Any) -> Blocker | bool:
+    scores = scores_shape(q, kt) if heads_line_up(q, kt, v) is True else None
+    for mask in Masks.among(rest).tensors:
+        if scores and not _fits_scores(mask.shape, scores):
+            return Blocker(Kind.SHAPE, None, f"a mask that fits the scores, {show(scores)}", show(mask.shape), mask)
     return True
 
 
-def fill_is_low_enough(
-    fill: float | None, bias: Value | None, mask: Value | None, floor: float | None
-) -> Blocker | bool:
+def fill_is_low_enough(fill: float | None, floor: float | None, **rest: Any) -> Blocker | bool:
     """Require a fill value so low that adding it, as Attention does, equals replacing the score by it."""
-    for low, limit in ((fill, DOMINANT_FILL if bias or mask else _HIDING), (floor, DOMINANT_FILL)):
+    for low, limit in ((fill, DOMINANT_FILL if rest["bias"] or rest["mask"] else _HIDING), (floor, DOMINANT_FILL)):
         if low is not None and not low <= limit:
             return Blocker(Kind.CONSTANT, None, "a fill value low enough to mask any score", number(low))
     return True
@@ -86,26 +80,12 @@ def scale_is_positive(q_scale: float, k_scale: float, scale: float) -> bool:
     return 0 < q_scale * k_scale * scale < np.inf
 
 
-def _fused(
-    q: Value,
-    kt: Value,
-    v: Value,
-    q_scale: float,
-    k_scale: float,
-    scale: float,
-    bias: Value | None,
-    mask: Value | None,
-    keep: Value | None,
-    hide: Value | None,
-    fill: float | None,
-    floor: float | None,
-    nan: Value | None,
-) -> Term:
+def _fused(q: Value, kt: Value, v: Value, q_scale: float, k_scale: float, scale: float, **rest: Any) -> Term:
     rank = q.rank or 0
     k, perm = kt, [*range(rank - 2), rank - 1, rank - 2]
     if transpose := kt.source("Transpose"):
         k, perm = transpose.input, [transpose.attribute("perm")[axis] for axis in perm]
-    added = mask_operand(q, kt, Masks(bias, keep, hide, fill, mask, floor), nan is not None)
+    added = mask_operand(q, kt, Masks.among(rest), rest["nan"] is not None)
     settings = {"scale": q_scale * k_scale * scale} | ({"q_num_heads": 1, "kv_num_heads": 1} if rank == 3 else {})
     if v.element in FLOATS - {q.element} and holds_all(q.element, v.element):
         # Float16 models often keep Q and K in float32, and onnxruntime wants one type for all three.
@@ -114,24 +94,11 @@ def _fused(
     return op.Attention(q, transposed(k, perm), v, added, **settings)
 
 
-def masked_rows_become_zeros(
-    q: Value,
-    nan: Value | None,
-    bias: Value | None,
-    keep: Value | None,
-    hide: Value | None,
-    fill: float | None,
-    mask: Value | None,
-    floor: float | None,
-    context: Context,
-) -> Blocker | bool:
+def masked_rows_become_zeros(q: Value, nan: Node, context: Context, **rest: Any) -> Blocker | bool:
     """Where the nodes turn the NaN of a wholly masked row into zeros, require that this runtime's Attention does."""
-    if nan is None or not Masks(bias, keep, hide, fill, mask, floor).may_hide_a_row(q.element):
-        return True
+    is_wrong = nan and Masks.among(rest).may_hide_a_row(q.element) and context.runtime.masked_row_gives_nan
     expected = "an onnxruntime whose Attention gives zeros on a wholly masked row, as 1.28 and later do"
-    return not masked_row_gives_nan(context.runtime) or Blocker(
-        Kind.GUARD, nan.producer, expected, "one that gives NaN"
-    )
+    return not is_wrong or Blocker(Kind.GUARD, nan, expected, "one that gives NaN there")
 
 
 @rule

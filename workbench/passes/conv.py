@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from workbench.graph.data import sizes
@@ -94,19 +96,11 @@ def conv_bn(
             return Blocker(Kind.SHAPE, linear.producer, "two matrices", f"{show(x.shape)} and {show(w.shape)}", x)
         return True
 
-    def fold(
-        linear: Value,
-        w: Array,
-        b: Array | None,
-        gamma: Array,
-        beta: Array,
-        mean: Array,
-        variance: Array,
-        epsilon: float,
-    ) -> Term | Blocker:
+    def fold(linear: Value, w: Array, b: Array | None, epsilon: float, **given: Any) -> Term | Blocker:
+        gamma, beta, mean, variance = (given[name].astype(np.float64) for name in ("gamma", "beta", "mean", "variance"))
         with np.errstate(all="ignore"):
-            scale = gamma.astype(np.float64) / np.sqrt(variance.astype(np.float64) + epsilon)
-            return _absorb(linear, w, b, scale, beta.astype(np.float64) - mean.astype(np.float64) * scale)
+            scale = gamma / np.sqrt(variance + epsilon)
+            return _absorb(linear, w, b, scale, beta - mean * scale)
 
     layer = either(*_linear(x, w, b), op.MatMul(x, w).named("linear"))
     normalised = op.BatchNormalization(layer, gamma, beta, mean, variance, epsilon=epsilon)
@@ -173,9 +167,8 @@ def lift_bias(k: Constant, axes: Term) -> Rewrite:
         """Spatial axes, constant weights, and one number per channel."""
         shape = y.shape and conv.output.shape and (1, *y.shape[1:2], *[1] * (len(y.shape) - 2))
         is_spatial = min(axes or [0]) >= 2 and y.rank == (conv.output.rank or 0) - len(axes or ())
-        return bool(shape and is_spatial and sizes.fits(k.shape, shape)) and all(
-            v.is_constant for v in conv.operands[1:]
-        )
+        has_weights = all(value.is_constant for value in conv.operands[1:])
+        return bool(shape and is_spatial and has_weights and sizes.fits(k.shape, shape))
 
     def lifted(conv: Value, squeeze: Node, root: Node, k: Array) -> Term:
         return like(squeeze, like(root, conv, k.reshape(-1, *[1] * ((conv.rank or 0) - 2))))

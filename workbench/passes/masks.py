@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import weakref
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
-from workbench.errors import WorkbenchError
 from workbench.graph import operators
 from workbench.graph.data import sizes
 from workbench.graph.data.dtypes import FLOATS, numpy_type, rounding
 from workbench.graph.data.sizes import Shape
-from workbench.graph.io.load import load
 from workbench.graph.nodes import Value
-from workbench.rules.protocol import Runtime
 from workbench.rules.terms import Operand, Term, op
 
 #: Adding any score or any other mask to a fill value this low leaves it unchanged.
@@ -25,24 +23,6 @@ _STAYS_FINITE = operators.RESHAPES | (
     {"Abs", "Add", "Cast", "CastLike", "Concat", "Expand", "Gather", "Identity", "Max", "Min", "Mul", "Neg", "Pad"}
     | {"Slice", "Sub", "Tile", "Transpose", "Trilu", "Where"}
 )
-
-_WHOLLY_MASKED = """<ir_version: 11, opset_import: ["": 23]> masked () => (float[1,1,1,1] y)
-<float[1,1,1,1] one = {1}, float[1,1] mask = {-inf}> { y = Attention(one, one, one, mask) }"""
-_gives_nan: weakref.WeakKeyDictionary[Runtime, bool] = weakref.WeakKeyDictionary()
-
-
-def masked_row_gives_nan(runtime: Runtime) -> bool:
-    """Return True if this runtime's Attention gives NaN, and not zeros, for a row that is -inf throughout.
-
-    onnxruntime does so before 1.28. The runtime is asked, since a version says nothing about a patched build.
-    """
-    if runtime not in _gives_nan:
-        (node,) = load(_WHOLLY_MASKED).ordered()
-        try:
-            _gives_nan[runtime] = bool(np.isnan(runtime.evaluate([node], [node.output])[0]).any())
-        except WorkbenchError:
-            return False
-    return _gives_nan[runtime]
 
 
 def _may_be_infinite(mask: Value) -> bool:
@@ -70,9 +50,17 @@ class Masks:
     mask: Value | None
     floor: float | None
 
+    @classmethod
+    def among(cls, matched: Mapping[str, Any]) -> Masks:
+        return cls(*(matched[field.name] for field in fields(cls)))
+
+    @property
+    def tensors(self) -> list[Value]:
+        return [value for value in (self.bias, self.mask, self.keep, self.hide) if value]
+
     @property
     def shape(self) -> Shape:
-        return sizes.broadcast(*(value.shape for value in (self.bias, self.keep, self.hide, self.mask) if value)) or ()
+        return sizes.broadcast(*(value.shape for value in self.tensors)) or ()
 
     @property
     def may_be_infinite(self) -> bool:

@@ -83,10 +83,8 @@ def merge_slices(x: Term) -> Rewrite:
     """
 
     def merged(x: Value, first: Node, root: Node) -> Term | Blocker:
-        for computed in (
-            b for node in (first, root) for b in computed_settings(node, "starts", "ends", "axes", "steps")
-        ):
-            return computed
+        if computed := [b for n in (first, root) for b in computed_settings(n, "starts", "ends", "axes", "steps")]:
+            return computed[0]
         cuts, further = _cuts(first), _cuts(root)
         if min([*cuts, *further], default=0) < 0:
             return Blocker(Kind.SHAPE, root, "a known rank, to compare negative axes", show(x.shape), x)
@@ -159,8 +157,8 @@ def merge_clips(x: Term, a: Scalar, b: Scalar) -> Rewrite:
     """
 
     def merged(x: Value, first: Node, root: Node, a: float | None, b: float | None) -> Term | Blocker:
-        for computed in (each for node in (first, root) for each in computed_settings(node, "min", "max")):
-            return computed
+        if computed := [each for node in (first, root) for each in computed_settings(node, "min", "max")]:
+            return computed[0]
         (low, high), (floor, ceiling) = inner, outer = _bounds(first, a), _bounds(root, b)
         if any(bound != bound for bound in (*inner, *outer)):
             return Blocker(Kind.CONSTANT, root, "bounds that are numbers", "NaN")

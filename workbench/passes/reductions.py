@@ -23,12 +23,9 @@ def keep_dims(x: Term, axes: Term, keeps: Term) -> Rewrite:
 
     def toggles(y: Value, x: Value, axes: tuple[int, ...] | None, keeps: int) -> bool:
         """The shape that the reduction has with the other `keepdims`."""
-        other = (
-            1 if n in (axes or ()) else size
-            for n, size in enumerate(x.shape or ())
-            if not (keeps and n in (axes or ()))
-        )
-        return bool(axes and x.shape) and y.shape == tuple(other) and varies(y)
+        if not axes or not x.shape or not varies(y):
+            return False
+        return y.shape == tuple(1 if n in axes else size for n, size in enumerate(x.shape) if not (keeps and n in axes))
 
     reduced = op.one_of(*operators.REDUCTIONS, called="reduce")(x, axes=axes, keepdims=keeps).named("reduced")
     find = op.one_of(*operators.RESHAPES, called="reshape")(reduced, ...).where(toggles)

@@ -74,7 +74,5 @@ def split_concat(x: Term, axis: Term) -> Rewrite:
         return first.outputs == root.inputs or Blocker(Kind.WIRING, None, f"every part of {first.label}", "others")
 
     first = op.Split(x, ..., axis=axis)[0].shared().named("first")
-    joined = op.Concat(..., first, ..., axis=axis).where(
-        lambda y, first: all(v.producer is maker(first) for v in maker(y).operands)
-    )
+    joined = op.Concat(..., first, ..., axis=axis).where(lambda y: len({v.producer for v in maker(y).operands}) == 1)
     return Rewrite(find=joined, where=all_in_order, replace=x, exact=True)

@@ -21,7 +21,13 @@ Guard = Callable[..., "bool | np.bool_ | Blocker | None"]
 
 @cache
 def parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(function).parameters
+    """Return a function's parameters, other than one like `**rest`."""
+    return {n: p for n, p in inspect.signature(function).parameters.items() if p.kind is not p.VAR_KEYWORD}
+
+
+@cache
+def _takes_all(function: Callable[..., Any]) -> bool:
+    return len(parameters(function)) < len(inspect.signature(function).parameters)
 
 
 @cache
@@ -32,7 +38,7 @@ def _taking_nodes(function: Callable[..., Any]) -> frozenset[str]:
 
 def call_with(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
     """Call a function with the arguments that it names. One that is annotated with `Node` gets the value's producer."""
-    given = {name: arguments[name] for name in parameters(function)}
+    given = {name: arguments[name] for name in (arguments if _takes_all(function) else parameters(function))}
     for name in _taking_nodes(function):
         given[name] = given[name].producer if isinstance(given[name], Value) else given[name]
     return function(**given)

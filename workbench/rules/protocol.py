@@ -36,6 +36,10 @@ class Runtime(Protocol):
     def knows(self, opset: int) -> bool:
         """Whether it loads models of this opset."""
 
+    @property
+    def masked_row_gives_nan(self) -> bool:
+        """Whether its Attention gives NaN, and not zeros, for a row that is -inf throughout."""
+
     def evaluate(self, nodes: Sequence[Node], wanted: Sequence[Value]) -> list[Array]:
         """The values of a constant expression. Raises RunError with the cause where it cannot run."""
 

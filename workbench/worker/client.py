@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +18,7 @@ from workbench.graph import operators
 from workbench.graph.data import sizes
 from workbench.graph.data.dtypes import Array, numpy_type
 from workbench.graph.data.facts import Fact
+from workbench.graph.io.load import load
 from workbench.graph.nodes import Node, Value
 from workbench.worker import execute, serve
 from workbench.worker.interpreter import Interpreter, find_interpreter
@@ -41,6 +42,10 @@ def _newest_versions(interpreter: Interpreter | None) -> Versions:
 
 def _newest_opset() -> int:
     return _newest_versions(None).opset
+
+
+_WHOLLY_MASKED = """<ir_version: 11, opset_import: ["": 23]> masked () => (float[1,1,1,1] y)
+<float[1,1,1,1] one = {1}, float[1,1] mask = {-inf}> { y = Attention(one, one, one, mask) }"""
 
 
 class Runtime:
@@ -142,6 +147,18 @@ class Runtime:
             lacking = refusal is not None and ("NOT_IMPLEMENTED" in refusal or "Type Error" in refusal)
             _kernels[key] = True if refusal is None else False if lacking else None
         return _kernels[key]
+
+    @cached_property
+    def masked_row_gives_nan(self) -> bool:
+        """Whether its Attention gives NaN, and not zeros, for a row that is -inf throughout.
+
+        onnxruntime does so before 1.28. It is asked, since a version says nothing about a patched build.
+        """
+        (node,) = load(_WHOLLY_MASKED).ordered()
+        try:
+            return bool(np.isnan(self.evaluate([node], [node.output])[0]).any())
+        except WorkbenchError:
+            return False
 
     def evaluate(self, nodes: Sequence[Node], wanted: Sequence[Value]) -> list[Array]:
         """Compute a constant expression. What it reads must be constant, or have known elements."""
