@@ -144,6 +144,12 @@ def test_asking_at_an_ordinary_node_gives_no_noise(operator):
     assert not session.explain(at="v1").blocked
 
 
+def test_a_clean_up_across_a_real_cast_is_listed_only_for_its_pass():
+    text = "(float[N,4] x) => (y) { a = Reshape(x, [-1, 2])  c = Cast<to=9>(a)  y = Reshape(c, [-1]) }"
+    session = session_of(text)
+    assert not session.explain().blocked and kinds(session.explain("merge_reshapes")[0]) == ["interposed"]
+
+
 def test_a_pass_without_a_site_says_what_was_searched():
     session = wb.Session(chain("Gelu"))
     assert "1 single node already computes its pattern" in repr(session.explain("gelu_erf"))

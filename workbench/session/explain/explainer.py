@@ -109,7 +109,7 @@ class Explainer:
             for site in recognised.sites:
                 gathering.add(site)
             if not is_named:
-                gathering.drop_parts_of_matches()
+                gathering.drop_unasked()
             sites = [site for site in gathering.sites if at is None or concerns(site, at)]
             sites += self._remote(seen.remote, sites, at, progress) if is_named else []
             sites = judged(sites, agenda, referee, progress)

@@ -69,10 +69,17 @@ class Gathering:
         del self._sites[old]
         self._put(new)
 
-    def drop_parts_of_matches(self) -> None:
-        """Drop the matches that their rule's filter refuses, where they are a part of another rule's site."""
+    def drop_unasked(self) -> None:
+        """Drop the sites that are of interest only to one who asks about their pass.
+
+        Those are refused matches inside another rule's site, and clean-ups across a Cast that changes the type.
+        """
         for site in self.sites:
-            if not site.finding.near and any(o.finding.near and _covers(o, site) for o in self._overlapping(site)):
+            is_part = not site.finding.near and any(
+                o.finding.near and _covers(o, site) for o in self._overlapping(site)
+            )
+            extra = (blocker.at for blocker in site.blockers if blocker.kind is Kind.INTERPOSED and blocker.at)
+            if is_part or (site.owner.exact and any(node.input.element != node.output.element for node in extra)):
                 del self._sites[site]
 
 
