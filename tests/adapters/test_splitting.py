@@ -156,3 +156,32 @@ def test_a_changed_interface_blocks_all_of_it():
     before = graph("a = Identity(x) y = Sin(a)")
     session = split(before, onnx.compose.add_prefix(before, "p"))
     assert session.propose() is None and "is now called" in session.explain().blocked[0].blockers[0].message
+
+
+def test_changes_stay_apart_where_the_tool_renames_values_between_alike_nodes():
+    before = graph("a = Sin(x) b = Identity(a) c = Sin(b) d = Abs(c) e = Sin(d) f = Identity(e) y = Sin(f)")
+    session = split(before, graph("v0 = Sin(x) v1 = Sin(v0) v2 = Relu(v1) v3 = Sin(v2) y = Sin(v3)"))
+    steps = [(step.proposal.summary, step.applied) for step in session.run().steps]
+    assert steps == [("remove Identity", True), ("Abs → Relu", False), ("remove Identity", True)]
+    oracle.assert_stands_in(before, session.model, FEED)
+
+
+def with_functions(nodes, inner):
+    start = '<domain: "l", opset_import: ["": 18, "l": 1]>'
+    return onnx.parser.parse_model(
+        f"""<ir_version: 10, opset_import: ["": 18, "l": 1]> g (float[2,4] x) => (float[2,4] y) {{ {nodes} }}
+        {start} Outer (a) => (b) {{ b = l.Inner(a) }}  {start} Inner (a) => (b) {{ {inner} }}"""
+    )
+
+
+@pytest.mark.parametrize(("body", "is_right"), [("b = Relu(a)", False), ("n = Neg(a) b = Abs(n)", True)])
+def test_a_changed_function_is_a_proposal_of_its_own(body, is_right):
+    before = with_functions("a = Identity(x) b = Sin(a) y = l.Outer(b)", "b = Abs(a)")
+    after = with_functions("b = Sin(x) y = l.Outer(b)", body)
+    session = split(before, after)
+    steps = [(step.proposal.summary, step.applied) for step in session.run().steps]
+    assert steps[:2] == [("remove Identity", True), ("Outer → Outer_changed", is_right)]
+    assert session.model.functions == (after if is_right else before).functions
+    oracle.assert_stands_in(before, session.model, FEED)
+    whole = wb.Session(before, [wb.from_function(lambda _: after)]).propose()
+    assert "another body for Inner" in whole.summary

@@ -11,6 +11,7 @@ import workbench as wb
 from tests import oracle
 from tests.passes.cases import graph
 from workbench.cli import main
+from workbench.worker.client import Runtime
 
 X = "(float[N,S,8] x, float[8] G, float[8] B) => (y) "
 MEAN = "ReduceMean<axes=[-1]>"
@@ -212,3 +213,10 @@ def test_a_quantised_operator_that_stays_in_float_is_listed_with_the_cause(model
     sites = wb.runtime(model).unfused
     assert [(site.pattern, site.at) for site in sites] == [("quantised", "it")] * bool(cause)
     assert all(cause in site.cause for site in sites)
+
+
+def test_attention_is_not_pointed_to_an_opset_that_the_runtime_lacks(monkeypatch):
+    path, _ = oracle.export("t5_encoder_ts")
+    monkeypatch.setattr(Runtime, "knows", lambda _, opset: opset <= 21)
+    said = repr(wb.runtime(path))
+    assert "needs a newer onnxruntime" in said and "opset=23" not in said

@@ -120,6 +120,39 @@ def test_diff_and_repair_through_it(old, tmp_path, capsys):
     assert wb.diff(model, other, python=old).first_difference.value == "d"
 
 
+def test_a_respelling_that_is_refused_is_listed_once(old):
+    # This release takes any power for the square of an RMS norm.
+    model = oracle.parse(
+        """g (float[2,3,4] x) => (float[2,3,4] y)
+        <float[4] w = {1, 2, 3, 4}, int64[1] last = {-1}, float eps = {1e-5}, float four = {4}> {
+            p = Pow(x, four) m = ReduceMean(p, last) a = Add(m, eps) r = Sqrt(a) n = Div(x, r) y = Mul(n, w) }"""
+    )
+    refused = wb.runtime(model, repair=True, python=old).repair.refused
+    assert refused and len(refused) == len(set(refused))
+
+
+@pytest.mark.parametrize("too_new", ["IR version", "opset"])
+def test_a_model_that_it_cannot_load_differs_and_is_not_written_as_repaired(old, too_new, tmp_path, capsys):
+    text, (a, b, out) = "g (float[N] x) => (float[N] y) { y = Neg(x) }", (str(tmp_path / f"{n}.onnx") for n in "abc")
+    newer = oracle.parse(text, 25 if too_new == "opset" else 18)
+    newer.ir_version = 10 if too_new == "opset" else 13
+    onnx.save(oracle.parse(text), a), onnx.save(newer, b)
+    assert main(["diff", a, b, "--python", str(old)]) == 1 and too_new in capsys.readouterr().out
+    assert wb.diff(b, b, python=old).check.verdict == "unchecked"
+    assert main(["runtime", b, "--repair", "-o", out, "--python", str(old)]) == 1
+    assert "Did not write" in capsys.readouterr().out and not Path(out).exists()
+
+
+@pytest.mark.skipif(os.name == "nt", reason="The wrapper is a shell script.")
+def test_a_wrapper_that_prints_can_be_named_by_its_bare_file_name(old, tmp_path, monkeypatch):
+    wrapper = tmp_path / "wrapper.sh"
+    wrapper.write_text(f'#!/bin/sh\necho hello\nprintf again\n"{old}" "$@"\necho bye\n')
+    wrapper.chmod(0o755)
+    monkeypatch.chdir(tmp_path)
+    check = wb.diff(GELU, GELU, python="wrapper.sh").check
+    assert check.verdict == "pass" and OLDEST in check.reason
+
+
 def test_an_interpreter_that_cannot_serve_is_refused_with_the_cause(tmp_path):
     bare, text = environment(tmp_path / "bare"), tmp_path / "notes.txt"
     text.write_text("no program")

@@ -11,6 +11,7 @@ from typing import TypeAlias, cast
 from onnx import ModelProto
 
 from workbench.adapters.splitting.grouping import standing_alone
+from workbench.adapters.splitting.local_functions import changed_functions, with_functions_apart
 from workbench.adapters.splitting.parts import Part, can_be_split, find_parts
 from workbench.adapters.splitting.patches import PartPatches
 from workbench.adapters.watching.recorder import Watched, watched_code
@@ -49,6 +50,10 @@ def _result(function: _Optimizer, model: Model, watcher: Watcher | None = None) 
 
 def _offer(name: str, anchor: Node | None, patch: Patch, model: Model, note: str = "") -> Finding:
     changed = exchange(count_operators(patch.deleted), count_operators(patch.created))
+    if patch.header and not note:
+        # A step that fails for one of these must not read as if it changed only its nodes.
+        functions = (f"another body for {name}" for _, name, _ in sorted(changed_functions(*patch.header)))
+        changed = "; ".join(filter(None, (changed, *functions)))
     note = note or changed or "the same operators, written differently"
     nodes = tuple(old for old in patch.deleted if old.op != "Constant")
     nodes += (anchor,) if anchor and anchor not in nodes else ()
@@ -168,13 +173,17 @@ class _AtNodes(Pass):
         watcher = Watcher(model, self._watched) if self._watched else None
         outcome = _Outcome(_result(self.function, model, watcher), model.state, len(model.patches))
         if watcher:
-            sites, rewrote = watcher.sites(self.name, outcome.result)
-            outcome.refusals = {node.output: finding for node, finding in sites.items()}
+            seen = watcher.refusals(self.name, outcome.result)
+            outcome.refusals = {node.output: finding for node, finding in seen.sites.items()}
+            # A finding needs a node, so what belongs to none is listed at the first that is free.
+            free = (node for node in model.main.ordered() if node.results and node not in seen.sites)
+            if seen.unplaced and not again and (spare := next(free, None)):
+                outcome.refusals[spare.output] = Finding(self.name, spare, (spare,), blockers=seen.unplaced)
             # A tool whose matchers all gave up may still have added an opset, which is not worth a step.
-            outcome.is_offered = rewrote or (not again and any(Pairing(model, outcome.result).changed))
+            outcome.is_offered = seen.any_rewrote or (not again and any(Pairing(model, outcome.result).changed))
         outcome.blockers = interface_blockers(model, outcome.result)
         if self._split and outcome.is_offered and not outcome.blockers and can_be_split(model, outcome.result):
-            pairing = Pairing(model, outcome.result)
+            pairing = Pairing(model, with_functions_apart(model, outcome.result), looks_past_changes=True)
             outcome.patches = PartPatches(model, pairing)
             parts = standing_alone(find_parts(model, pairing), outcome.patches, cast(Runtime, context.runtime))
             outcome.parts = {part.before[-1].output: part for part in parts}
@@ -186,7 +195,8 @@ def _host(model: Model, outcome: _Outcome) -> Node | None:
     """Return the node at which to offer a result as a whole: the last that it changes, or else the last of all."""
     if not outcome.is_offered:
         return None
-    nodes = [node for node in model.main.ordered() if node.results and node.output not in outcome.refusals]
+    nodes = [node for node in model.main.ordered() if node.results]
+    nodes = [node for node in nodes if node.output not in outcome.refusals] or nodes
     # The agenda looks again at the nodes that the latest step has added or rewired.
     latest = model.patches[-1].added if outcome.parts else Pairing(model, outcome.result).changed[0]
     return next((node for node in reversed(nodes) if node in latest), nodes[-1] if nodes else None)

@@ -36,15 +36,17 @@ def runtime(arguments: Namespace) -> int:
         budget=analysis.BUDGET if arguments.budget is None else arguments.budget,
         **running_options(arguments),
     )
-    is_broken = (report.repair or report).check.verdict is Verdict.FAIL
+    verdict, fault = (report.repair or report).check.verdict, ""
+    if verdict is Verdict.FAIL:
+        fault = "the optimizer still breaks the model"
+    elif report.repair and verdict is Verdict.UNCHECKED and report.nodes_after is None and not report.repair.causes:
+        fault = f"onnxruntime {report.version} was not seen to load the model"
     if report.repair:
         with report.repair.session as session:
             if trace:
                 session.save_trace(trace)
-            if output and not is_broken:
+            if output and not fault:
                 session.save(output)
-    ending = (
-        f"\nDid not write {output}, since the optimizer still breaks the model." if is_broken else f"\nWrote {output}"
-    )
+    ending = f"\nDid not write {output}, since {fault}." if fault else f"\nWrote {output}"
     emit(arguments, report.to_json, lambda: repr(report) + (ending if output else ""))
-    return int(is_broken)
+    return int(bool(fault))

@@ -58,7 +58,8 @@ class OutputComparison:
 
     def check(self, relative: float, is_users_tolerance: bool) -> Check:
         reference, second = self._reference, self._runtime.programs.whole(self._second, self._outputs.values())
-        if second.obstacle:
+        too_new = self._runtime.programs.too_new(self._second.opset)
+        if second.obstacle and not too_new:
             return Check(Verdict.UNCHECKED, f"the second model cannot be run: {second.obstacle}")
         if not self._outputs:
             return Check(Verdict.UNCHECKED, "the models have no output in common")
@@ -69,6 +70,9 @@ class OutputComparison:
                 return Check(Verdict.UNCHECKED, "no feed fits the inputs of both models")
             if not samples:
                 return Check(Verdict.UNCHECKED, reference.activations.why_no_feeds)
+            if too_new:
+                # The first model runs, so this is a difference, as is any other refusal to load the second.
+                return Check(Verdict.FAIL, f"the second model does not run: {too_new}")
             if self._given and is_users_tolerance:
                 # The models are meant to differ, and the user has said on what and by how much.
                 found = Findings(bodies=[node.graph for before, _ in self._pairs.changes for node in before])

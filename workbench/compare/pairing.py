@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 from functools import cache
+from itertools import product
 
 from workbench.compare.fingerprints import settings_of, stored
 from workbench.graph.data import sizes
 from workbench.graph.model import Model
 from workbench.graph.nodes import Graph, Node, Value
+
+_LONGEST_CHAIN = 4
 
 
 def _is_computed(node: Node) -> bool:
@@ -24,10 +27,14 @@ def _compatible(a: Value, b: Value) -> bool:
 
 
 class Pairing:
-    """Maps the values of one model to those of another, by name and then by their producers and readers."""
+    """Maps the values of one model to those of another, by name and then by their producers and readers.
 
-    def __init__(self, a: Model, b: Model) -> None:
-        self.second = b
+    looks_past_changes: also pair alike nodes above a few that differ. That gives smaller regions where names are
+        of no help, but it is a guess, for callers that go on to test each region.
+    """
+
+    def __init__(self, a: Model, b: Model, looks_past_changes: bool = False) -> None:
+        self.second, self._looks_past_changes = b, looks_past_changes
         self.forward: dict[Value, Value] = {}
         self.backward: dict[Value, Value] = {}
         #: The nodes of each model that have no twin in the other.
@@ -70,6 +77,9 @@ class Pairing:
                 self._pair(value, other)
         self._spread([value for node in old for value in node.results if value in self.forward])
         self._spread(list(self._pair_unique(old, new)))
+        if self._looks_past_changes:
+            for value in (value for node in reversed(old) for value in node.results if value in self.forward):
+                self._spread(self._pair_above(value))
         kept = {node: twin for node in old if (twin := self._twin(node))}
         for node, twin in kept.items():
             for mine_body, their_body in zip(_bodies(node), _bodies(twin)):
@@ -129,6 +139,26 @@ class Pairing:
                 if alike and reader.results and reader.output not in self.forward and reader.graph is value.graph:
                     found += zip(reader.outputs, alike.pop(0).outputs)
             todo += [x for x, y in found if x and y and _compatible(x, y) and self._pair(x, y)]
+
+    def _pair_above(self, value: Value) -> list[Value]:
+        """Pair the nearest alike nodes on the chains that end in a pair of values, and return the new pairs."""
+        chains = self._chain(value, self.forward), self._chain(self.forward[value], self.backward)
+        for (_, mine), (_, theirs) in sorted(product(*map(enumerate, chains)), key=lambda two: two[0][0] + two[1][0]):
+            if self._kind(mine) == self._kind(theirs) and _compatible(mine.output, theirs.output):
+                found = [*zip(mine.outputs, theirs.outputs), *zip(mine.inputs, theirs.inputs)]
+                return [x for x, y in found if x and y and _compatible(x, y) and self._pair(x, y)]
+        return []
+
+    def _chain(self, value: Value, paired: Container[Value]) -> list[Node]:
+        """Return a value's producer and those above it, as long as each has one operand that is not yet paired."""
+        chain: list[Node] = []
+        while (node := value.raw_producer) and len(chain) < _LONGEST_CHAIN:
+            chain.append(node)
+            above = self._variables(node)
+            if len(above) != 1 or above[0] in paired or above[0].graph is not value.graph:
+                break
+            value = above[0]
+        return chain
 
     def _counterpart(self, node: Node) -> Node | None:
         """Return the second model's node whose output is paired with this node's."""

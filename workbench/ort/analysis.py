@@ -23,7 +23,7 @@ from workbench.ort.repair.search import Search
 from workbench.ort.results import Repair, RuntimeReport
 from workbench.ort.specimens import no_attention_pattern
 from workbench.ort.transformers import culprits, timeline
-from workbench.ort.unfused import Unfused, unfused
+from workbench.ort.unfused import ATTENTION_OPSET, Unfused, unfused
 from workbench.ort.unusual_spellings import UnusualSpellings
 from workbench.ort.verifier import Verifier
 from workbench.passes.opset import raise_opset
@@ -46,7 +46,8 @@ def _unfused(
     sites = unfused(engine, optimised, unusual)
     has_attention = any(site.pattern == "attention" for site in sites)
     cause = no_attention_pattern(experiments, engine.model.opset) if has_attention else ""
-    found = [replace(site, cause=cause) if site.pattern == "attention" else site for site in sites]
+    has_operator = engine.runtime.knows(ATTENTION_OPSET)
+    found = [replace(s, cause=cause, has_operator=has_operator) if s.pattern == "attention" else s for s in sites]
     if any(node.proto.op_type == "DequantizeLinear" for node in optimised.nodes.values()):
         too_low = experiments.settings.level == "basic" and "onnxruntime makes no integer operators at the basic level"
         floats = left_in_float(engine.model, optimised, engine.runtime.call(optimizer.kernels))

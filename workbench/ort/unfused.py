@@ -19,6 +19,9 @@ from workbench.session.engine import Engine
 from workbench.session.history import Decision
 from workbench.session.stepper import NOT_CHECKED
 
+#: The first opset with an Attention operator.
+ATTENTION_OPSET = 23
+
 #: Each pattern's key operator, which every fusion of the pattern removes.
 KEY_OPERATORS = {
     "gelu_tanh": "Tanh",
@@ -59,6 +62,8 @@ class Unfused(display.Shown):
     nodes: tuple[Node, ...]
     #: What stands in the way, where that is known.
     cause: str = ""
+    #: For attention: whether this onnxruntime loads the opset that has an operator for it.
+    has_operator: bool = True
 
     def __repr__(self) -> str:
         return f"<Unfused {self.pattern} at {self.at}>"

@@ -34,7 +34,7 @@ try:
     version, error = onnxruntime.__version__, ""
 except Exception as caught:
     version, error = "", "%s: %s" % (type(caught).__name__, caught)
-print("\\n" + json.dumps([sys.version_info[:2], version, error]))
+print("\\nworkbench:" + json.dumps([sys.version_info[:2], version, error]))
 """
 
 
@@ -64,7 +64,7 @@ def _executable(python: str | os.PathLike[str]) -> str:
     if not isinstance(python, str | os.PathLike):
         raise WorkbenchError(f"python is the path of an interpreter, not {type(python).__name__}.")
     given = os.path.expanduser(python)  # noqa: PTH111, since Path would drop the "./" that tells a file from a command
-    if found := shutil.which(given):
+    if found := shutil.which(given) or shutil.which(os.path.join(os.curdir, given)):  # noqa: PTH118
         # Links are not resolved: a virtual environment's interpreter is a link to one without its packages.
         return str(Path(found).absolute())
     if given and Path(given).is_dir():
@@ -90,7 +90,7 @@ def find_interpreter(python: str | os.PathLike[str]) -> Interpreter:
     except subprocess.TimeoutExpired:
         raise WorkbenchError(f"The Python interpreter {path} did not answer within {_SECONDS} s.") from None
     try:
-        (major, minor), version, failure = json.loads(done.stdout.splitlines()[-1])
+        (major, minor), version, failure = json.loads(done.stdout.split(b"\nworkbench:")[1].splitlines()[0])
     except (ValueError, TypeError, IndexError):
         said = done.stderr.decode(errors="replace").strip().splitlines()[-1:] or [f"status {done.returncode}"]
         raise WorkbenchError(

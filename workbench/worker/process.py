@@ -16,7 +16,7 @@ from typing import Any, ClassVar, TypeVar
 
 from workbench.errors import WorkbenchError
 from workbench.worker.interpreter import ENVIRONMENT, Interpreter, worker_command
-from workbench.worker.serve import HEADER, PROTOCOL
+from workbench.worker.serve import GREETING, HEADER, PROTOCOL
 
 T = TypeVar("T")
 
@@ -86,6 +86,7 @@ class _Process:
     def _receive(self) -> None:
         assert self.child.stdout and self.child.stdin
         with contextlib.suppress(Exception), self.child.stdout:
+            next(line for line in self.child.stdout if line.endswith(GREETING))
             while True:
                 succeeded, result = pickle.load(self.child.stdout)
                 future, _ = self._waiting.popleft()

@@ -15,6 +15,8 @@ from typing import Any
 HEADER = struct.Struct("<Qd")
 #: Fixed, since the two ends may be different versions of Python.
 PROTOCOL = 5
+#: Goes before the first reply. A wrapper script or a site's start-up file may have printed something earlier.
+GREETING = b"workbench worker ready\n"
 #: The longest time limit in seconds, since the watchdog does not accept infinity.
 _LONGEST = 10**7
 
@@ -52,6 +54,8 @@ def main() -> None:
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     # Whatever a library prints must not get into the replies.
     os.dup2(2, 1)
+    replies.write(GREETING)
+    replies.flush()
     threading.Thread(target=_watch, args=(os.getppid(),), daemon=True).start()
     import numpy  # noqa: F401
     import onnxruntime

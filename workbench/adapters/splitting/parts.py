@@ -39,10 +39,8 @@ def joined(parts: Sequence[Part], is_local: bool) -> Part:
 
 
 def can_be_split(model: Model, result: Model) -> bool:
-    """Return False if old and new nodes cannot share a model, since an opset or a function has another meaning."""
-    own = {(f.domain, f.name, f.overload): f for f in model.header.functions}
-    same_functions = all(own.get((f.domain, f.name, f.overload), f) == f for f in result.header.functions)
-    return same_functions and all(result.opsets.get(domain, n) == n for domain, n in model.opsets.items())
+    """Return False if old and new nodes cannot share a model, since an opset has another version."""
+    return all(result.opsets.get(domain, n) == n for domain, n in model.opsets.items())
 
 
 def find_parts(model: Model, pairing: Pairing) -> list[Part]:

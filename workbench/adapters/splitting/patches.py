@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from onnx import GraphProto, NodeProto
 
+from workbench.adapters.splitting.local_functions import nested_nodes
 from workbench.adapters.splitting.parts import Part
 from workbench.compare.fingerprints import stored
 from workbench.compare.pairing import Pairing
@@ -162,7 +163,7 @@ class _Transplant:
                 header = self._edit.header
                 header.functions.append(function)
                 header.ir_version = max(header.ir_version, source.header.ir_version)
-                for inner in function.node:
+                for inner in nested_nodes(function.node):
                     self._import(inner, source)
 
 

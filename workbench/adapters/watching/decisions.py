@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
+from workbench.adapters.watching.effects import Effects, names_in
 from workbench.adapters.watching.foreign_nodes import Shape, shapes_among
 from workbench.adapters.watching.recorder import Call
 from workbench.adapters.watching.source import (
@@ -17,6 +18,7 @@ from workbench.adapters.watching.source import (
     is_failure,
     is_idle,
     is_literal,
+    may_set,
     source_of,
     walk,
 )
@@ -42,6 +44,8 @@ class Decision:
     attempts: int = 0
     #: The other attempts in its place, which got no further.
     rivals: tuple[Decision, ...] = ()
+    #: Other conditions that may as well have been the one. If there are any, no line is to be blamed.
+    doubts: tuple[Decision, ...] = ()
 
     @property
     def progress(self) -> tuple[int, ...]:
@@ -49,6 +53,13 @@ class Decision:
 
     def chain(self) -> list[Decision]:
         return [self, *(self.cause.chain() if self.cause else ())]
+
+    @property
+    def is_firm(self) -> bool:
+        """Whether it is a test of the node on which the matcher left in so many words."""
+        step = self.step
+        leaves = not isinstance(step.statement, ast.If) or gives_up(_taken(step))
+        return leaves and self.reading.effects.is_about_the_node(self.condition)
 
 
 def closest(decisions: Iterable[Decision | None]) -> Decision | None:
@@ -87,26 +98,84 @@ class Reading:
         values = {id(value): value for step in self._steps for value in step.variables.values()}
         return list({shape.key: shape for shape in shapes_among(values.values())}.values())
 
+    @cached_property
+    def effects(self) -> Effects:
+        variables = {(name, id(value)): value for step in self._steps for name, value in step.variables.items()}
+        nodes = {name for (name, _), value in variables.items() if any(shapes_among([value]))}
+        arguments = self._steps[0].variables if self._steps else {}
+        # A helper that gets no node gets something of one, such as the name of a value.
+        return Effects(self._source, nodes if self.call.node else {*nodes, *arguments} - {"self"}, arguments)
+
+    def has_acted(self) -> bool:
+        """Return True if it ran a statement that may have rewritten the node, or noted it down for a rewrite."""
+        for step in (step for step in self._steps if self.effects.acts(step.statement)):
+            call = step.call_of(step.statement.value) if isinstance(step.statement, ast.Expr) else None
+            if not (inner := call and self._reader.read(call)) or inner.has_acted():
+                return True
+        return False
+
     def decision(self) -> Decision | None:
         """Return what decided the call's result, or None if it simply ran to its end."""
         if not self._steps:
             return None
-        if handed_over := self._handed_over():
+        if handed_over := self._handed_over() or self._tried_in_turn():
             return handed_over
         index, last = len(self._steps) - 1, self._steps[-1].statement
-        if self.call.error and not isinstance(last, ast.Raise):
+        if (self.call.error or self._steps[-1].error) and not isinstance(last, ast.Raise):
             return self._raised(next(i for i in range(index, -1, -1) if self._steps[i].error))
         computed = last.value if isinstance(last, ast.Return) and not is_literal(last.value) else None
         if computed and not self._only_passes_on_a_failure(computed, index):
             return self._decision(index, computed, not is_failure(self.call.result))
         if not is_failure(self.call.result):
             return self._guard(index)
-        missed = [self._decision_at(i) for i in self._missed_chances()]
+        if isinstance(last, ast.Return | ast.Raise) and (guard := self._guard(index)):
+            return guard if guard.is_firm or guard.cause else self._doubted(guard)
+        chances = sorted({*self._missed_chances(), *self._passed_over()})
+        missed = [self._decision_at(i) for i in chances]
         missed = [decision for decision in missed if not self._is_option(decision.condition)] or missed
-        guard = self._guard(index) if isinstance(last, ast.Return | ast.Raise) else None
         # Of equals the later line wins, since an earlier one that got no further only chose between cases.
         missed.sort(key=lambda decision: -decision.step.statement.lineno)
-        return guard or closest(missed) or self._empty_loop()
+        best = closest(missed)
+        return (best if best.is_firm else self._doubted(best)) if best else self._empty_loop()
+
+    def _passed_over(self) -> list[int]:
+        """Return the tests whose other block may have rewritten the node, and after which nothing may have."""
+        found = []
+        for index, step in reversed(list(enumerate(self._steps))):
+            if self.effects.acts(step.statement):
+                break
+            if step.held is not None and self.effects.may_act(_other(step)) and not gives_up(_taken(step)):
+                found += [] if _is_refusal(_other(step)) else [index]
+        return found
+
+    def _doubted(self, decision: Decision) -> Decision:
+        """Add the unrelated tests that also passed over a possible rewrite. Which of them was meant is not known."""
+        own = decision.step.statement
+        if decision.reading is not self or not isinstance(own, ast.If):
+            return decision
+        if any(isinstance(s, ast.Return) and not gives_up([s]) for s in walk(_other(decision.step))):
+            return decision
+
+        def nested(inner: ast.stmt, outer: ast.stmt) -> bool:
+            return inner is outer or any(parent is outer for parent, _ in self._source.ancestors(inner))
+
+        others = {self._steps[i].statement: i for i in self._passed_over()}
+        doubts = (self._decision_at(i) for other, i in others.items() if not (nested(own, other) or nested(other, own)))
+        # A test of a flag stands for the condition that set it, which may be this very one.
+        real = (doubt for doubt in doubts if doubt.step.statement is not own and not self._is_option(doubt.condition))
+        return replace(decision, doubts=tuple(real))
+
+    def _tried_in_turn(self) -> Decision | None:
+        """Return the closest attempt, if the function ends in lines like `if fuse_one_way(node): return`."""
+        attempts = []
+        for step in reversed(self._steps):
+            test = step.statement
+            if not (isinstance(test, ast.If) and step.held is False and not test.orelse and gives_up(test.body)):
+                break
+            inner = (call := step.call_of(test.test)) and self._reader.read(call)
+            if inner and inner.effects.may_act(inner._source.body):
+                attempts.append(inner.decision())
+        return closest(attempts[::-1])
 
     def _handed_over(self) -> Decision | None:
         """Return the closest attempt, if the call did no matching itself and only gave its node to other functions."""
@@ -120,7 +189,7 @@ class Reading:
         ):
             return None
         last = self._last_busy_step()
-        is_own_guard = isinstance(last.statement, ast.If) and gives_up(self._taken(last))
+        is_own_guard = isinstance(last.statement, ast.If) and gives_up(_taken(last))
         if is_own_guard and not attempts[-1].is_watched:
             return None
         return closest(self._reader.decision(call) for call in attempts if call.error or is_failure(call.result))
@@ -141,6 +210,8 @@ class Reading:
             if isinstance(parent, ast.If | ast.Match):
                 # After a loop or another test, the cause of giving up is there and not in this condition.
                 entered = next(i for i in earlier if self._steps[i].statement is parent)
+                if isinstance(parent, ast.If) and self._is_moot(self._steps[entered]):
+                    continue
                 between = (step.statement for step in self._steps[entered + 1 : index])
                 tested = any(isinstance(s, (ast.If, *LOOPS)) and not is_idle(s) for s in between)
                 return None if tested and self._missed_chances(entered + 1) else self._decision_at(entered)
@@ -149,6 +220,22 @@ class Reading:
             if isinstance(parent, LOOPS):
                 break
         return None
+
+    def _is_moot(self, step: Step) -> bool:
+        """Return True for a test that only chose how to give up, such as quietly or with a message."""
+        assert isinstance(step.statement, ast.If)
+        gave_up = is_failure(self.call.result) and gives_up(_taken(step))
+        return gave_up and self.call.node is not None and self.effects.is_moot(step.statement, _other(step))
+
+    def _break_gives_up(self, index: int) -> bool:
+        """Return True if leaving the loop around a step ends the match, and False if it ends a search."""
+        around = (parent for parent, _ in self._source.ancestors(self._steps[index].statement))
+        if (loop := next((parent for parent in around if isinstance(parent, LOOPS)), None)) is None:
+            return False
+        if loop.orelse:
+            return not gives_up(loop.orelse) and self.effects.may_matter(loop.orelse)
+        block = self._source.places[loop][1]
+        return not self.effects.may_matter(block[block.index(loop) + 1 :])
 
     def _missed_chances(self, start: int = 0) -> list[int]:
         """Return the steps whose conditions, had they gone the other way, would have let the match go on."""
@@ -159,18 +246,20 @@ class Reading:
                 found.append(index)
             if not isinstance(statement, ast.If) or step.held is None or is_idle(statement):
                 continue
-            taken, other = self._taken(step), statement.orelse if step.held else statement.body
+            taken, other = _taken(step), _other(step)
             succeeds = any(isinstance(s, ast.Return) and not gives_up([s]) for s in walk(other))
-            skips = bool(taken) and isinstance(taken[-1], ast.Continue | ast.Break) and all(map(is_idle, taken))
-            only_gives_up = gives_up(other) and all(map(is_idle, other))
-            if succeeds or skips or (bool(other) and not only_gives_up and self._leads_nowhere(index)):
+            skips = self._skips(taken, index)
+            only_gives_up = (gives_up(other) and all(map(is_idle, other))) or self._skips(other, index)
+            matters = self.effects.may_matter(other) or any(isinstance(s, ast.Break) for s in other)
+            if succeeds or skips or (matters and not only_gives_up and self._leads_nowhere(index)):
                 found.append(index)
         return found
 
-    @staticmethod
-    def _taken(step: Step) -> list[ast.stmt]:
-        assert isinstance(step.statement, ast.If)
-        return step.statement.body if step.held else step.statement.orelse
+    def _skips(self, block: list[ast.stmt], index: int) -> bool:
+        """Return True if a block of the test at a step does nothing but give up on a round of a loop, or on all."""
+        if not block or not all(map(is_idle, block)):
+            return False
+        return isinstance(block[-1], ast.Continue) or (isinstance(block[-1], ast.Break) and self._break_gives_up(index))
 
     def _leads_nowhere(self, index: int) -> bool:
         """Return True if nothing was done after a step, up to the end of the call or of a loop's round."""
@@ -221,11 +310,41 @@ class Reading:
     def _decision(self, index: int, condition: ast.expr, held: bool | None) -> Decision:
         step = self._steps[index]
         part, part_held, passed = (condition, None, 0) if held is None else _deciding_part(step, condition, held)
+        if earlier := self._flag_behind(part, index) or self._helper_behind(part, index):
+            return earlier
         # Where all operands of `and` or `or` were needed, the earlier ones mostly say which case this is.
         operands = part.values[::-1] if isinstance(part, ast.BoolOp) else [part]
         attempts = next(filter(None, (list(self._attempts(operand, index)) for operand in operands)), [])
         hurdles = self._source.hurdles(step.statement) + passed
-        return Decision(self, step, condition, part, held, part_held, hurdles, closest(attempts), len(attempts))
+        cause = closest(attempts)
+        cause = None if cause and cause.doubts else cause
+        return Decision(self, step, condition, part, held, part_held, hurdles, cause, len(attempts))
+
+    def _flag_behind(self, test: ast.expr, index: int) -> Decision | None:
+        """If a test only reads a flag, return the condition under which the flag was turned against the match."""
+        names, now = names_in(test), self._steps[index].truth(test)
+        if len(names) != 1 or now is None or any(isinstance(n, ast.Call | ast.Attribute) for n in ast.walk(test)):
+            return None
+        for earlier in range(index - 1, -1, -1):
+            step = self._steps[earlier]
+            if names <= assigned_names(step.statement):
+                if not _sets_a_literal(step.statement):
+                    break
+                if step.truth(test) == (not now):
+                    # A flag that each round of a loop resets was not turned by any condition.
+                    is_guarded = isinstance(self._source.places[step.statement][0], ast.If)
+                    return self._guard(earlier) if is_guarded else None
+        return None
+
+    def _helper_behind(self, test: ast.expr, index: int) -> Decision | None:
+        """If a test finds an attribute empty that a helper was just called to fill, return why the helper did not."""
+        field = test.left if isinstance(test, ast.Compare) else test
+        before = self._steps[index - 1]
+        if not (index and isinstance(field, ast.Attribute) and isinstance(before.statement, ast.Expr)):
+            return None
+        call = before.call_of(before.statement.value)
+        is_empty = is_failure(self._steps[index].value(field))
+        return self._reader.decision(call) if call and is_empty and may_set(call.code, field.attr) else None
 
     def _attempts(self, expression: ast.expr, index: int) -> Iterator[Decision | None]:
         """Yield the decisions of the calls that gave an expression its value, directly or through variables."""
@@ -281,8 +400,29 @@ class Reading:
     def _would_have_set(self, step: Step, name: str) -> bool:
         if not isinstance(step.statement, ast.If) or step.held is None:
             return False
-        other = step.statement.orelse if step.held else step.statement.body
-        return any(name in assigned_names(statement) for statement in walk(other))
+        setters = (statement for statement in walk(_other(step)) if name in assigned_names(statement))
+        return not all(map(_sets_a_failure, setters))
+
+
+def _taken(step: Step) -> list[ast.stmt]:
+    assert isinstance(step.statement, ast.If)
+    return step.statement.body if step.held else step.statement.orelse
+
+
+def _other(step: Step) -> list[ast.stmt]:
+    assert isinstance(step.statement, ast.If)
+    return step.statement.orelse if step.held else step.statement.body
+
+
+def _is_refusal(block: list[ast.stmt]) -> bool:
+    match block:
+        case [*_, ast.Return(ast.Constant(False)) | ast.Raise()]:
+            return True
+    return False
+
+
+def _sets_a_failure(statement: ast.stmt) -> bool:
+    return _sets_a_literal(statement) and gives_up([ast.Return(getattr(statement, "value", None))])
 
 
 def _sets_a_literal(statement: ast.stmt) -> bool:

@@ -6,14 +6,15 @@ import functools
 import inspect
 import sys
 import sysconfig
+import threading
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, TypeAlias, TypeVar
 
 from onnx import helper
 
-from workbench.adapters.watching.foreign_nodes import Shape, shape_of
+from workbench.adapters.watching.foreign_nodes import Shape, Sightings, shape_of
 from workbench.errors import RuleError
 
 T = TypeVar("T")
@@ -51,6 +52,8 @@ class Call:
     error: BaseException | None = None
     #: For the outermost call: the nodes that were made during it.
     made: list[Shape] = field(default_factory=list)
+    #: For the outermost call: the nodes and graphs that it handled.
+    seen: Sightings = field(default_factory=Sightings)
 
 
 def watched_code(watch: Watched) -> frozenset[CodeType]:
@@ -62,7 +65,7 @@ def watched_code(watch: Watched) -> frozenset[CodeType]:
     inner: Any = watch.func if isinstance(watch, functools.partial) else getattr(watch, "__func__", watch)
     inner = inner if isinstance(inner, type) else inspect.unwrap(inner)
     if inspect.isfunction(inner):
-        return frozenset([inner.__code__])
+        return frozenset([_undecorated(inner).__code__])
     bases = (inner if isinstance(inner, type) else type(inner)).__mro__
     members = (getattr(member, "__func__", member) for base in bases for member in vars(base).values())
     if methods := [member for member in members if inspect.isfunction(member)]:
@@ -70,51 +73,88 @@ def watched_code(watch: Watched) -> frozenset[CodeType]:
     raise RuleError(f"`watch` takes functions, methods or classes that are written in Python, not {watch!r}.")
 
 
+def _undecorated(function: FunctionType) -> FunctionType:
+    """Return the function inside a wrapper that takes `*args` and was made without `functools.wraps`."""
+    if function.__code__.co_flags & inspect.CO_VARARGS:
+        held = inspect.getclosurevars(function).nonlocals.values()
+        if len(inner := [item for item in held if inspect.isfunction(item) and item is not function]) == 1:
+            return _undecorated(inspect.unwrap(inner[0]))
+    return function
+
+
 class Recorder:
     """Calls `on_call` after each outermost call of a watched function that was given a node."""
 
     def __init__(self, watched: Collection[CodeType], on_call: Callable[[Call], None]) -> None:
-        self._watched, self._on_call = watched, on_call
-        self._stack: list[tuple[FrameType, Call]] = []
-        self._other: Any = None
+        self.watched, self._on_call, self._lock = watched, on_call, threading.Lock()
+        self.is_running = False
         #: The watched functions that were called without a node.
         self.nodeless: set[str] = set()
 
     def run(self, function: Callable[[], T]) -> T:
-        """Call the function. A debugger's or coverage's tracer still gets every event, and is in place afterwards."""
-        self._other = sys.gettrace()
-        sys.settrace(self._enter)
+        """Call the function, and trace the threads that it starts too.
+
+        A debugger's or coverage's tracer still gets every event, and is in place afterwards.
+        """
+        for_threads, own = threading.gettrace(), _Thread(self, sys.gettrace())
+        self.is_running = True
+        threading.settrace(lambda *event: _Thread(self, for_threads).start(*event))
+        sys.settrace(own.enter)
         try:
             return function()
         finally:
-            sys.settrace(self._other)
+            sys.settrace(own.other)
+            threading.settrace(for_threads)  # type: ignore[arg-type, unused-ignore]
+            self.is_running = False
+
+    def report(self, call: Call) -> None:
+        with self._lock:
+            self._on_call(call)
+
+
+class _Thread:
+    """Traces one thread. `other` is the tracer that it would have without us."""
+
+    def __init__(self, recorder: Recorder, other: Any) -> None:
+        self._recorder, self.other = recorder, other
+        self._stack: list[tuple[FrameType, Call]] = []
+
+    def start(self, frame: FrameType, event: str, argument: Any) -> _Tracer | None:
+        sys.settrace(self.enter)
+        return self.enter(frame, event, argument)
 
     def _forward(self, tracer: _Tracer, frame: FrameType, event: str, argument: Any) -> Any:
         answer = tracer(frame, event, argument)
         # coverage installs itself again when it is called, and a debugger removes itself when told to continue.
-        if (now := sys.gettrace()) != self._enter:
-            self._other = now
-            sys.settrace(self._enter)
+        if (now := sys.gettrace()) != self.enter:
+            self.other = now
+            sys.settrace(self.enter)
         return answer
 
-    def _enter(self, frame: FrameType, event: str, argument: Any) -> _Tracer | None:
-        theirs = self._other and self._forward(self._other, frame, event, argument)
+    def enter(self, frame: FrameType, event: str, argument: Any) -> _Tracer | None:
+        theirs = self.other and self._forward(self.other, frame, event, argument)
+        if not self._recorder.is_running:
+            # This thread has outlived the run.
+            sys.settrace(self.other)
+            return theirs or None
         call = self._begin(frame)
         if call is None:
             return theirs and self._local(None, theirs)
         self._stack.append((frame, call))
+        if call.lines is not None:
+            self._stack[0][1].seen.add(frame.f_locals.values())
         return self._local(call, theirs)
 
     def _begin(self, frame: FrameType) -> Call | None:
         """Return the record of a call, or None if it is not to be recorded."""
         code = frame.f_code
-        is_watched = code in self._watched
+        is_watched = code in self._recorder.watched
         if not self._stack:
             if not is_watched:
                 return None
             if node := _node_argument(frame):
                 return Call(code, frame.f_globals, node, True, [])
-            self.nodeless.add(code.co_qualname)
+            self._recorder.nodeless.add(code.co_qualname)
             return None
         caller_frame, caller = self._stack[-1]
         is_direct = frame.f_back is caller_frame and bool(caller.lines)
@@ -144,6 +184,8 @@ class Recorder:
             call.error = None
             if call.lines is not None:
                 call.lines.append(Line(frame.f_lineno, dict(frame.f_locals)))
+                if call.is_watched:
+                    self._stack[0][1].seen.add(call.lines[-1].variables.values())
                 call.lines = None if len(call.lines) > _HELPER_LINES and not call.is_watched else call.lines
         elif event == "exception" and not isinstance(argument[1], StopIteration):
             call.error = argument[1]
@@ -151,9 +193,11 @@ class Recorder:
                 call.lines[-1].error = call.error
         elif event == "return":
             call.result = argument
+            if call.lines is not None:
+                self._stack[0][1].seen.add([argument])
             self._stack.pop()
             if not self._stack:
-                self._on_call(call)
+                self._recorder.report(call)
             elif call.code is helper.make_node.__code__ and (made := shape_of(argument)):
                 self._stack[0][1].made.append(made)
 

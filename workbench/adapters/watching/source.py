@@ -43,6 +43,13 @@ class Source:
             yield parent, block
             parent, block = self.places[parent]
 
+    def is_cleanup(self, statement: ast.stmt) -> bool:
+        """Return True inside a `finally` that does not return, since that runs whatever was decided."""
+        return any(
+            block is getattr(parent, "finalbody", None) and not any(isinstance(s, ast.Return) for s in walk(block))
+            for parent, block in self.ancestors(statement)
+        )
+
     def hurdles(self, statement: ast.stmt) -> int:
         """Return how many conditions must have gone the right way for a statement to be reached."""
         parent, block = self.places[statement]
@@ -82,6 +89,18 @@ def source_of(code: CodeType) -> Source | None:
         and min(node.lineno for node in (function, *getattr(function, "decorator_list", ()))) == code.co_firstlineno
     ]
     return Source(found[0]) if len(found) == 1 else None
+
+
+def may_set(code: CodeType, attribute: str) -> bool:
+    """Return True if a function assigns to an attribute of this name, or one that it calls in the same file does."""
+    functions, names = _functions("".join(linecache.getlines(code.co_filename))), [code.co_name]
+    for name in names:
+        for node in (node for f in functions if getattr(f, "name", "") == name for node in ast.walk(f)):
+            if isinstance(node, ast.Attribute) and node.attr == attribute and isinstance(node.ctx, ast.Store):
+                return True
+            if isinstance(node, ast.Call) and called_name(node) not in names:
+                names.append(called_name(node))
+    return False
 
 
 def called_name(call: ast.Call) -> str:

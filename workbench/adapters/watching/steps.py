@@ -105,4 +105,8 @@ def steps_of(call: Call, source: Source) -> list[Step]:
                 step.held = following is None
             if step.held:
                 complete += [Step(inner, step.variables, step.module, step.after, step.calls) for inner in branch.body]
+    complete = [step for step in complete if not source.is_cleanup(step.statement)]
+    # The line of a `with` runs again when its block is left.
+    while complete[1:] and isinstance(complete[-1].statement, ast.With | ast.Try):
+        complete.pop()
     return complete

@@ -283,7 +283,9 @@ class Search:
         self._engine.history.drop_to(first)
         if failure is None:
             raise KeyboardInterrupt
-        self.refused.append(f"{promise} once {' and '.join(_conditions(plan))}, but {failure.reason}")
+        text = f"{promise} once {' and '.join(_conditions(plan))}, but {failure.reason}"
+        if text not in self.refused:
+            self.refused.append(text)
         return None
 
     def _keep(self, trial: _Trial) -> bool:

@@ -11,7 +11,7 @@ from workbench.compare.operator_counts import listed
 from workbench.compare.regions import Region
 from workbench.ort.results import Cause, Repair, RuntimeReport
 from workbench.ort.transformers import LOADING
-from workbench.ort.unfused import Unfused
+from workbench.ort.unfused import ATTENTION_OPSET, Unfused
 from workbench.render.text.records import printable, table, to_text
 from workbench.words import count
 
@@ -39,7 +39,11 @@ def site_advice(site: Unfused, searched: bool) -> str:
     cause = site.cause and f"{site.cause[0].upper()}{site.cause[1:]}."
     if site.pattern != "attention" or not (cause or searched):
         return cause
-    way_out = 'The workbench can fuse it beforehand: use a session with target="onnxruntime" and opset=23.'
+    way_out = (
+        f'The workbench can fuse it beforehand: use a session with target="onnxruntime" and opset={ATTENTION_OPSET}.'
+        if site.has_operator
+        else f"To fuse it beforehand, the workbench needs a newer onnxruntime, which loads opset {ATTENTION_OPSET}."
+    )
     return f"{cause or 'No spelling that was tried made onnxruntime fuse it.'} {way_out}"
 
 
