@@ -68,6 +68,26 @@ def for_else(graph, relu):
         rewrite(graph, relu)
 
 
+def continuing(graph, relu):
+    node = relu
+    for wanted in ("Abs", "Neg"):
+        node = above(graph, node)
+        if node.op_type == wanted:  # refuses Exp Sin
+            continue
+        return
+    rewrite(graph, relu)
+
+
+def keeping_names(graph, relu, unnamed=None):
+    second = above(graph, relu)
+    if second.op_type != "Abs" or above(graph, second).op_type != "Neg":  # refuses Exp Sin
+        if second.name:
+            return
+        unnamed.append(second.op_type)
+        return
+    rewrite(graph, relu)
+
+
 def flag(graph, relu):
     ok, second = True, above(graph, relu)
     fits = True
@@ -160,7 +180,7 @@ def without_wraps(function):
 
 STYLES = [
     *(plain, for_else, flag, flag_in_a_loop, reason, unrelated_test, unrelated_return, cleanup, quiet),
-    without_wraps(plain),
+    *(continuing, keeping_names, without_wraps(plain)),
 ]
 
 
@@ -183,8 +203,19 @@ def two_tests_of_the_node(graph, relu):
         relu.doc_string = ""
 
 
-def test_where_either_of_two_conditions_may_be_the_one_neither_is_blamed():
-    (site,) = explain(chain("Sin"), at_relus(two_tests_of_the_node), two_tests_of_the_node).blocked
+def a_guard_after_the_decision(graph, relu):
+    done = None
+    if above(graph, above(graph, relu)).op_type == "Neg":
+        done = rewrite(graph, relu)
+    if not relu.doc_string:
+        return None
+    relu.doc_string = ""
+    return done
+
+
+@pytest.mark.parametrize("matcher", [two_tests_of_the_node, a_guard_after_the_decision])
+def test_where_either_of_two_conditions_may_be_the_one_neither_is_blamed(matcher):
+    (site,) = explain(chain("Sin"), at_relus(matcher), matcher).blocked
     (blocker,) = site.blockers
     assert blocker.source is None and all(text in blocker.found for text in ("not known", "'Neg'", "doc_string"))
 

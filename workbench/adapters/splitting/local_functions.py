@@ -47,8 +47,8 @@ def with_functions_apart(model: Model, result: Model) -> Model:
         while names[key] in taken:
             names[key] += "_"
         taken.add(names[key])
-    for holder in (proto.graph, *proto.functions):
-        for node in nested_nodes(holder.node):
+    for nodes in (proto.graph.node, *(function.node for function in proto.functions)):
+        for node in nested_nodes(nodes):
             node.op_type = names.get(_key(node), node.op_type)
     for function in proto.functions:
         function.name = names.get(_key(function), function.name)

@@ -129,24 +129,24 @@ class Reading:
         if not is_failure(self.call.result):
             return self._guard(index)
         if isinstance(last, ast.Return | ast.Raise) and (guard := self._guard(index)):
-            return guard if guard.is_firm or guard.cause else self._doubted(guard)
-        chances = sorted({*self._missed_chances(), *self._passed_over()})
+            return guard if guard.cause else self._doubted(guard)
+        acted = max((i for i, step in enumerate(self._steps) if self.effects.acts(step.statement)), default=-1)
+        chances = sorted({*self._missed_chances(), *(i for i in self._passed_over() if i > acted)})
         missed = [self._decision_at(i) for i in chances]
         missed = [decision for decision in missed if not self._is_option(decision.condition)] or missed
         # Of equals the later line wins, since an earlier one that got no further only chose between cases.
         missed.sort(key=lambda decision: -decision.step.statement.lineno)
         best = closest(missed)
-        return (best if best.is_firm else self._doubted(best)) if best else self._empty_loop()
+        return self._doubted(best) if best else self._empty_loop()
 
     def _passed_over(self) -> list[int]:
-        """Return the tests whose other block may have rewritten the node, and after which nothing may have."""
-        found = []
-        for index, step in reversed(list(enumerate(self._steps))):
-            if self.effects.acts(step.statement):
-                break
-            if step.held is not None and self.effects.may_act(_other(step)) and not gives_up(_taken(step)):
-                found += [] if _is_refusal(_other(step)) else [index]
-        return found
+        """Return the tests whose other block may have rewritten the node, while the one they took did not."""
+        return [
+            index
+            for index, step in enumerate(self._steps)
+            if step.held is not None and self.effects.may_act(_other(step)) and not _is_refusal(_other(step))
+            if not (gives_up(_taken(step)) or self.effects.may_act(_taken(step)))
+        ]
 
     def _doubted(self, decision: Decision) -> Decision:
         """Add the unrelated tests that also passed over a possible rewrite. Which of them was meant is not known."""
@@ -248,12 +248,27 @@ class Reading:
                 continue
             taken, other = _taken(step), _other(step)
             succeeds = any(isinstance(s, ast.Return) and not gives_up([s]) for s in walk(other))
+            if self._only_continuing_goes_on(statement):
+                found += [] if step.held else [index]
+                continue
             skips = self._skips(taken, index)
             only_gives_up = (gives_up(other) and all(map(is_idle, other))) or self._skips(other, index)
             matters = self.effects.may_matter(other) or any(isinstance(s, ast.Break) for s in other)
             if succeeds or skips or (matters and not only_gives_up and self._leads_nowhere(index)):
                 found.append(index)
         return found
+
+    def _only_continuing_goes_on(self, test: ast.If) -> bool:
+        """Return True for `if fits: continue` in a loop that otherwise gives up on the match."""
+        loop, block = self._source.places[test]
+        rest = test.orelse or block[block.index(test) + 1 :]
+        if not (
+            isinstance(loop, LOOPS) and isinstance(test.body[-1], ast.Continue) and rest and all(map(is_idle, rest))
+        ):
+            return False
+        if isinstance(rest[-1], ast.Break):
+            return self.effects.may_matter(loop.orelse)
+        return gives_up(rest) and not isinstance(rest[-1], ast.Continue)
 
     def _skips(self, block: list[ast.stmt], index: int) -> bool:
         """Return True if a block of the test at a step does nothing but give up on a round of a loop, or on all."""

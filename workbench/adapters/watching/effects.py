@@ -18,6 +18,14 @@ def _header(statement: ast.stmt) -> list[ast.AST]:
     return [part for part in ast.iter_child_nodes(statement) if not isinstance(part, nested)]
 
 
+def _only_keeps_a_name(statement: ast.stmt) -> bool:
+    """Return True for a statement like `misses.append(node.name)`."""
+    match statement:
+        case ast.Expr(ast.Call(ast.Attribute(_, "append" | "add" | "write"), [ast.Attribute(_, "name" | "op_type")])):
+            return True
+    return False
+
+
 class Effects:
     """`nodes` are the variables that were seen to hold nodes, and `arguments` those that the call began with."""
 
@@ -25,6 +33,9 @@ class Effects:
         self._source, self._derived = source, set(nodes)
         stores = (node for s in source.body for node in ast.walk(s) if isinstance(node, ast.Name))
         self._locals = {node.id for node in stores if isinstance(node.ctx, ast.Store)} - set(arguments)
+        used = (part for s in walk(source.body) if not isinstance(s, ast.Return) for part in _header(s))
+        names = (node for part in used for node in ast.walk(part) if isinstance(node, ast.Name))
+        self._read = {node.id for node in names if isinstance(node.ctx, ast.Load)}
         flows = list(self._flows())
         while fresh := {name for read, set_ in flows if read & self._derived for name in set_} - self._derived:
             self._derived |= fresh
@@ -51,10 +62,14 @@ class Effects:
         """Return True if a statement may change the node or its neighbours, or hand them on to be changed."""
         if is_idle(statement) or self._filled(statement) or not self.is_about_the_node(statement):
             return False
+        match statement:
+            # A call whose result is only counted or returned is made for its effect.
+            case ast.Assign([ast.Name(name)], ast.Call()) | ast.AugAssign(ast.Name(name), _, ast.Call()):
+                return name not in self._read
         if isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign):
             targets = (node for node in ast.walk(statement) if isinstance(node, ast.Attribute | ast.Subscript))
             return any(isinstance(target.ctx, ast.Store) for target in targets)
-        return isinstance(statement, ast.Expr | ast.Delete)
+        return isinstance(statement, ast.Expr | ast.Delete) and not _only_keeps_a_name(statement)
 
     def may_act(self, block: Sequence[ast.stmt]) -> bool:
         return any(map(self.acts, walk(block)))
@@ -62,7 +77,8 @@ class Effects:
     def may_matter(self, block: Sequence[ast.stmt]) -> bool:
         """Return False if a block neither reports a match nor has anything to do with the node."""
         for statement in walk(block):
-            is_used = not is_idle(statement) and any(map(self.is_about_the_node, _header(statement)))
+            is_quiet = is_idle(statement) or (_only_keeps_a_name(statement) and not self._filled(statement))
+            is_used = not is_quiet and any(map(self.is_about_the_node, _header(statement)))
             yields = any(isinstance(node, ast.Yield) for node in ast.walk(statement))
             if is_used or yields or (isinstance(statement, ast.Return) and not gives_up([statement])):
                 return True
