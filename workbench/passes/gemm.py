@@ -9,7 +9,7 @@ from workbench.graph.data.dtypes import FLOATS, Array, type_name
 from workbench.graph.data.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.operands import maker
-from workbench.passes.weights import cast_weights
+from workbench.passes.cast_weights import cast_weights
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Constant, Term, either, like, op
