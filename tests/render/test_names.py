@@ -1,5 +1,6 @@
 import pytest
 
+import workbench as wb
 from tests import oracle
 from workbench.graph.io.load import load
 from workbench.render.names import among, node_name, short_name
@@ -45,3 +46,8 @@ def test_neither_of_two_alternatives_is_left_out():
 
 def test_without_siblings_the_numbered_part_stays():
     assert short_name(NORMS[5], 40) == "…/layer.2/…/output/LayerNorm/ReduceMean"
+
+
+def test_the_sites_of_past_steps_stay_distinct_once_their_nodes_were_rebuilt_and_removed():
+    session = wb.Session(oracle.export("modern/llama_kv_ts")[0], ["rms_norm"], opset=23, check="off")
+    assert len({node_name(step.proposal.anchor, 28) for step in session.run().steps}) == 5

@@ -99,3 +99,31 @@ def test_a_trace_that_cannot_be_loaded_leaves_the_history_as_it_was(tmp_path):
     with pytest.raises(wb.TraceError, match="another model"):
         session.load_trace(traced(other, tmp_path))
     assert len(session.history) == 1 and session.redo().number == 2
+
+
+def branches(order, name, first):
+    body = " ".join(
+        f"t{2 * i} = {first}({v}) t{2 * i + 1} = Identity(t{2 * i}) o{v} = Relu(t{2 * i + 1})"
+        for i, v in enumerate(order)
+    )
+    model = parse(f"g (float[2] a, float[2] b) => (float[2] oa, float[2] ob) {{ {body} }}")
+    for index, node in enumerate(model.graph.node):
+        node.name = name.format(op=node.op_type, index=index)
+    return model
+
+
+@pytest.mark.parametrize("name", ["", "{op}", "{op}_{index}", "node_{op}_{index}", "n{index}", "/block/{op}_{index}"])
+def test_a_rejection_stays_with_its_site_when_numbered_or_equal_names_change_places(name, tmp_path):
+    old, new = (wb.Session(branches(order, name, "Sin"), check="off") for order in ("ab", "ba"))
+    old.reject()
+    old.run()
+    assert new.follow(traced(old, tmp_path)) == []
+    assert [step.outcome for step in new.history] == ["rejected", "accepted"]
+    assert new.history[0].proposal.anchor.input.producer.input.name == "a"
+
+
+@pytest.mark.parametrize("name", ["", "{op}", "{op}_{index}"])
+def test_a_number_alone_does_not_identify_a_site(name, tmp_path):
+    old, new = (wb.Session(branches(*how), check="off") for how in (("ab", name, "Sin"), ("ba", name, "Cos")))
+    old.reject()
+    assert len(new.follow(traced(old, tmp_path))) == 1 and new.history == ()

@@ -105,3 +105,24 @@ def test_the_widget_goes_into_a_box():
     session = wb.Session(models.chain(2), check="off")
     assert ipywidgets.VBox([session.widget()]).children == (session.widget(),)
     session.widget().close()
+
+
+def test_saving_spares_the_files_that_the_session_needs_and_those_that_were_not_named(tmp_path):
+    onnx.save(chain("Sin", "Identity", "Cos"), tmp_path / "m.onnx")
+    for name in ("feeds", "other"):
+        np.savez(tmp_path / name, x=np.ones((1, 8), np.float32))
+    wb.Session(tmp_path / "m.onnx", check="off", journal=tmp_path / "closed").close()
+    session = wb.Session(tmp_path / "m.onnx", feeds=tmp_path / "feeds.npz", check="off", journal=tmp_path / "open")
+    piece = session.extract("y")
+    before = {path: path.read_bytes() for path in tmp_path.glob("[!.]*")}
+    attempts = [(piece.save, name) for name in ("feeds.onnx", "other.onnx", "m.onnx", "open", "closed")]
+    attempts += [(session.save, name) for name in ("feeds.npz", "open", "closed")]
+    for save in (session.save_trace, session.save_report):
+        attempts += [(save, name) for name in ("feeds.npz", "m.onnx", "open", "closed")]
+    for save, name in attempts:
+        with pytest.raises(wb.WorkbenchError, match="Choose another name"):
+            save(tmp_path / name)
+    assert {path: path.read_bytes() for path in tmp_path.glob("[!.]*")} == before
+    piece.save(tmp_path / "piece.onnx")
+    session.extract("v0").save(tmp_path / "piece.onnx")
+    assert list(np.load(tmp_path / "piece.npz")) == ["x"]

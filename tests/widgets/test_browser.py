@@ -488,3 +488,27 @@ def test_it_follows_the_theme_and_the_width(lab):
     assert edge["y"] + edge["height"] <= title["y"]
     assert lab.widget.evaluate("root => root.scrollWidth <= root.clientWidth")
     lab.page.set_viewport_size({"width": 1400, "height": 1000})
+
+
+def test_a_question_scrolls_into_sight(lab):
+    lab.show("wb.Session(chain(4), ['sum_to_add'], check='off'); s.run(); s.goto(0)")
+    lab.widget.focus()
+    lab.page.set_viewport_size({"width": 1400, "height": 500})
+    lab.widget.evaluate("root => root.scrollIntoView({block: 'end'})")
+    expect(latest(lab)).not_to_be_in_viewport()
+    lab.press("r")
+    expect(lab.widget.locator(".wb-prompt")).to_be_in_viewport(ratio=0.9)
+    lab.page.set_viewport_size({"width": 1400, "height": 1000})
+
+
+def test_an_overview_that_needs_the_side_panels_room_opens_whole(lab):
+    lab.page.set_viewport_size({"width": 900, "height": 1000})
+    lab.show(f"wb.Session({str(oracle.export('modern/llama_kv_ts')[0])!r}, ['rms_norm'], check='off')")
+    lab.tab("Graph")
+    room, logits = stage(lab).bounding_box(), stage(lab).locator(".wb-box", has_text="logits").last.bounding_box()
+    expect(stage(lab).locator(".wb-picture[data-cut]")).to_have_count(0)
+    assert logits["x"] + logits["width"] <= room["x"] + room["width"]
+    click(lab, stage(lab).locator(".wb-box", has_text="logits").last)
+    expect(side(lab)).to_contain_text("logits")
+    expect(side(lab)).to_be_visible()
+    lab.page.set_viewport_size({"width": 1400, "height": 1000})

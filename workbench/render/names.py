@@ -83,9 +83,9 @@ def node_name(node: Node, limit: int) -> str:
     if len(node.label) <= limit:
         return node.label
     model = node.graph.model
-    loaded = model.loaded.get(node.id)
-    others = model.loaded_labels[node.op] if loaded else (other.label for other in model.by_op[node.op].values())
-    return among(node.label, others, limit)
+    # A step may rebuild a node under its old name, and later steps may remove its siblings.
+    made = () if node.label in model.loaded_names else (other.label for other in model.by_op[node.op].values())
+    return among(node.label, [*model.loaded_labels[node.op], *made], limit)
 
 
 def short_name(name: str, limit: int = 22) -> str:

@@ -15,8 +15,7 @@ from workbench.check.checker import Checker
 from workbench.check.feeds.given import contradicted_axes
 from workbench.check.feeds.variations import Feed
 from workbench.check.verdict import Check, combined
-from workbench.errors import StaleError, WorkbenchError
-from workbench.graph.io.files import target_of
+from workbench.errors import StaleError
 from workbench.graph.io.save import refuse_overwriting_weights, save
 from workbench.graph.model import Model
 from workbench.passes import catalogue, constant_inputs, input_shapes
@@ -28,19 +27,18 @@ from workbench.session import interrupts
 from workbench.session.agenda import Agenda
 from workbench.session.explain.explainer import Explainer
 from workbench.session.explain.explanation import Move
-from workbench.session.follower import Follower, standing
+from workbench.session.follower import OPTION_STEPS, Follower, standing
 from workbench.session.history import Decision, History, Step
+from workbench.session.options import Options
 from workbench.session.progress import progress_bar
 from workbench.session.run import Run, Stop
+from workbench.session.sources import Sources, refuse_overwriting
 from workbench.session.stepper import NOTHING_TO_CHECK, CheckMode, Stepper
-from workbench.session.trace.decisions import Recorded
+from workbench.session.trace.decisions import EDIT, Recorded
 from workbench.session.trace.format import Settings
 from workbench.session.trace.journal import Journal
 from workbench.words import some
 from workbench.worker.client import Runtime
-
-#: The name of the pass in the steps of `Session.edit`.
-EDIT = "edit"
 
 
 class Engine:
@@ -74,6 +72,11 @@ class Engine:
         self.journal: Journal | None = None
         #: How many steps came from the journal when it was opened.
         self.resumed = 0
+        #: The later decisions that a run was told to keep, and whose sites have not come up yet.
+        self.waiting: tuple[Recorded, ...] = ()
+        #: The files that the feeds came from.
+        self.feed_files: Sequence[Path] = ()
+        self._source = model.folder.model_path and model.folder.model_path.resolve()
         #: The function of each edit, by the proposal that it made.
         self.edits: weakref.WeakKeyDictionary[Proposal, Pass] = weakref.WeakKeyDictionary()
         #: What closing frees, last first.
@@ -88,7 +91,11 @@ class Engine:
         #: A hash of the options that the session was opened with.
         self._options = ""
         self._requested: list[Pass] = []
-        self._opset: int | None = None
+        self._asked = Options()
+        #: The name of a requested step that contradicts the journal's steps, and so is not offered.
+        self._withheld = ""
+        #: How the journal's steps differed from the options when it was opened.
+        self._differences: set[str] = set()
         self._stopping = False
 
     @property
@@ -106,7 +113,7 @@ class Engine:
         journal = Journal(path, self.history)
         self.resources.callback(journal.close)
         journal.resume()
-        self.resumed = len(self.history.steps)
+        self.resumed, self.waiting = len(self.history.steps), journal.waiting
         # The same call finds things as they were left. Another call's options apply from here on.
         is_same_call = journal.settings.get("options") == self._options
         names, known = journal.settings.get("passes", ()), self.explainer.known_passes
@@ -114,17 +121,59 @@ class Engine:
             self.journal = journal
             if is_same_call and all(name in known for name in names):
                 self.set_passes(names)
+            if self._asked.refixes_sizes(self.model):
+                self._withhold("pin_shapes")
             if not is_same_call and not self.history.undone:
                 self.make_requested()
+            # Under one call, such a difference is a remedy that the user chose.
+            is_same_target = journal.settings.get("target") == self.history.first_target
+            if journal.settings.get("differs") or not (is_same_call and is_same_target):
+                self._differences = set(self._asked.differences(self.history))
+                with self.history.restoring_position():
+                    self.history.goto(len(self.history.timeline))
+                    self._differences.update(self._asked.differences(self.history))
 
-    def require_writable(self, path: str | os.PathLike[str]) -> None:
-        """Refuse to overwrite a file that the session depends on."""
+    def _withhold(self, name: str) -> None:
+        if name != self._withheld:
+            self._withheld = name
+            self.set_passes(self.passes)
+
+    def start_over(self) -> None:
+        with self.replacing_history():
+            self._withhold("")
+            self.make_requested()
+
+    @property
+    def options_warning(self) -> str:
+        """A sentence on how the journal's steps make the model differ from what the call asks for, or ""."""
+        found = self._asked.differences(self.history) if self._differences else ()
+        clauses = "; ".join(clause for clause in found if clause in self._differences)
+        return clauses and f"The journal's steps were made with other options than this call's: {clauses}."
+
+    @contextlib.contextmanager
+    def replacing_history(self) -> Iterator[None]:
+        """Give the `with` block an empty history to fill. Unless it raises, nothing of the old one is left."""
+        with self.deciding():
+            with self.history.replacing():
+                yield
+            self.waiting, self._differences = (), set()
+
+    @property
+    def sources(self) -> Sources:
+        """The files that the session was opened on."""
+        weights = (file.path for file in self.model.folder.files.values() if file.unchanged)
+        found = dict.fromkeys(weights, "the file of the model's weights")
+        found |= dict.fromkeys(self.feed_files, "a file of this session's feeds")
+        found |= {self._source: "this session's source model"} if self._source else {}
+        return found | ({self.journal.path: "this session's journal"} if self.journal else {})
+
+    def require_writable(self, path: str | os.PathLike[str], *, is_model: bool = False) -> None:
+        """Refuse to overwrite a file that the session depends on. Only the model may take the place of its source."""
         refuse_overwriting_weights(self.model, path)
-        if self.journal and target_of(path).resolve() == self.journal.path:
-            raise WorkbenchError(f"{path} is this session's journal, and is not overwritten. Choose another name.")
+        refuse_overwriting(path, {p: what for p, what in self.sources.items() if not is_model or p != self._source})
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        self.require_writable(path)
+        self.require_writable(path, is_model=True)
         save(self.model, path)
 
     @contextlib.contextmanager
@@ -142,7 +191,7 @@ class Engine:
                     if not self._depth:
                         calls = [*self.observers, *(self.listeners if self._position != before else ())]
                         if self.journal:
-                            self.journal.write(self._journal_settings)
+                            self.journal.write(self._journal_settings, self.waiting)
         finally:
             for call in calls:
                 call()
@@ -151,7 +200,7 @@ class Engine:
     def _journal_settings(self) -> dict[str, object]:
         settings = self.settings
         lists = {"passes": list(settings.passes), "unrelated_axes": list(settings.unrelated_axes)}
-        return {"options": self._options, "target": settings.target, **lists}
+        return {"options": self._options, "target": settings.target, "differs": bool(self._differences), **lists}
 
     @property
     def _position(self) -> tuple[int, Proposal | None]:
@@ -168,6 +217,15 @@ class Engine:
             finally:
                 if len(self.history.steps) > count:
                     self.history.undone.clear()
+                    self._stop_waiting_at(self.history.steps[count:])
+
+    def _stop_waiting_at(self, steps: Sequence[Step]) -> None:
+        """To decide a site anew is to replace the decision that waits for it."""
+        self.waiting = tuple(each for each in self.waiting if not any(each.is_at(step.proposal) for step in steps))
+
+    def drop_waiting(self) -> None:
+        with self.changing():
+            self.waiting = ()
 
     @property
     def passes(self) -> tuple[Pass, ...]:
@@ -176,7 +234,8 @@ class Engine:
 
     def set_passes(self, passes: catalogue.Passes) -> None:
         with self.changing():
-            self.agenda.set_passes([*self._requested, *catalogue.resolve(passes, self.passes)])
+            requested = (owner for owner in self._requested if owner.name != self._withheld)
+            self.agenda.set_passes([*requested, *catalogue.resolve(passes, self.passes)])
 
     def request(
         self,
@@ -198,7 +257,9 @@ class Engine:
         fixed = {name: tuple(shape) for name, shape in (shapes or {}).items()}
         options = opset, fixed, [value.name for value in frozen], constants, [owner.name for owner in chosen]
         self._options = hashlib.sha256(ascii(options).encode()).hexdigest()
-        self._opset, self._requested = opset, [] if opset is None else [raise_opset(opset)]
+        given = {value.name: tensor for value, tensor in tensors.items()}
+        self._asked = Options(opset, fixed, [value.name for value in frozen], given)
+        self._requested = [] if opset is None else [raise_opset(opset)]
         self._requested += map(WithoutFailingBranches, narrowing)
         self.set_passes(chosen)
 
@@ -221,7 +282,7 @@ class Engine:
     @property
     def settings(self) -> Settings:
         axes, names = tuple(sorted(self.model.unrelated_axes)), tuple(owner.name for owner in self.passes)
-        return Settings(str(self.history.first_target), self._opset, axes, names)
+        return Settings(str(self.history.first_target), self._asked.opset, axes, names)
 
     def check(self) -> Check:
         with self.lock:
@@ -275,15 +336,44 @@ class Engine:
         return [Recorded.of(step, self.edits.get(step.proposal)) for step in reversed(self.history.undone)]
 
     def own_later_decisions(self) -> list[Recorded]:
-        """Describe the undone steps that a run would not make by itself, such as rejections, waivers and edits.
+        """Describe the undone steps that a run would not make by itself, such as rejections, remedies and edits.
 
         Forced steps are left out: a run never keeps a step that fails.
         """
-        known = self.explainer.known_passes
-        later = (each for each in standing(self.later_decisions()) if not each.forced)
-        return [
-            each for each in later if each.decision is not Decision.ACCEPT or each.waived or each.pass_name not in known
-        ]
+        return [each for each in standing(self.later_decisions()) if not each.forced and self._is_own(each)]
+
+    def _is_own(self, each: Recorded) -> bool:
+        if each.decision is not Decision.ACCEPT:
+            return True
+        if each.pass_name in OPTION_STEPS and each.applied:
+            # A remedy makes steps of the same passes as the options do, but asks for something else.
+            requested = self.agenda.next([each.pass_name])
+            return requested is None or requested.summary != each.summary
+        return each.applied and (bool(each.waived) or each.pass_name == EDIT)
+
+    def unkept_later_decisions(self) -> list[Recorded]:
+        """Describe the undone steps that no run makes again: those that were forced, or whose pass is off."""
+        on = {owner.name for owner in self.agenda.passes}
+        applied = (each for each in self.later_decisions() if each.applied)
+        return [each for each in applied if each.forced or not (each.pass_name in on or self._is_own(each))]
+
+    def run_keeping(
+        self,
+        later: Sequence[Recorded],
+        only: Collection[str] | None,
+        until: Callable[[Proposal], bool] | None,
+        stop_on_failure: bool,
+        progress: bool,
+    ) -> Run:
+        """Run, and make these undone decisions and the waiting ones. Those that it does not come to go on waiting."""
+        with self.changing():
+            follower = self.follower([*later, *self.waiting]) if later or self.waiting else None
+            try:
+                return self.run(only, until, stop_on_failure, progress, follower)
+            finally:
+                # A run that made no step has left the undone ones in place.
+                if follower:
+                    self.waiting = tuple(d for d in follower.missed if not self.history.undone or d in self.waiting)
 
     def follower(self, decisions: Sequence[Recorded]) -> Follower:
         return Follower(self.agenda, self.stepper, self.explainer.known_passes, decisions)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -24,10 +24,13 @@ from workbench.rules.findings import Proposal
 from workbench.session.activations import activations
 from workbench.session.engine import Engine
 from workbench.session.explain.explanation import Site
+from workbench.session.sources import Sources, refuse_overwriting
 from workbench.words import count
 
 #: A site, a proposal, or nodes. A node may be given by its name, or by that of an output.
 Piece: TypeAlias = Site | Proposal | str | Node | Sequence[str | Node]
+#: The comment in the .npz file of an extract, by which a later extract knows that it may replace the file.
+_MARK = b"feeds of a workbench extract"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,22 +39,34 @@ class Extract:
 
     model: ModelProto
     feeds: dict[str, Any]
+    _sources: Sources = field(default_factory=dict)
 
     @staticmethod
     def feeds_path(path: str | os.PathLike[str]) -> Path:
         return target_of(path).with_suffix(".npz")
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, and beside it the feeds, as an .npz file of the same name."""
+        """Write the model, and beside it the feeds, as an .npz file of the same name.
+
+        It never replaces a file that the session was opened on, a journal, or an .npz file that is not an extract's.
+        """
+        self._save(path, replace_feeds=False)
+
+    def _save(self, path: str | os.PathLike[str], replace_feeds: bool) -> None:
         target, beside = target_of(path), self.feeds_path(path)
         require_regular_file(target)
         if beside == target:
             raise WorkbenchError(f"{target} is where the feeds go. Give the model a name that ends in .onnx.")
+        for each in (target, beside):
+            refuse_overwriting(each, self._sources)
+        if beside.is_file() and not replace_feeds and not _is_of_an_extract(beside):
+            raise WorkbenchError(f"The feeds would replace {beside}, which no extract wrote. Choose another name.")
         for name, data in self.feeds.items():
             if not isinstance(data, np.ndarray):
                 raise WorkbenchError(f"The input {name!r} is no tensor, so an .npz file cannot hold it. Add its node.")
         with replacing(target) as model_file, replacing(beside) as file, zipfile.ZipFile(file, "w") as archive:
             model_file.write(serialised(self.model, target))
+            archive.comment = _MARK
             # numpy.savez takes the names as keywords, and so refuses an input that is called "file".
             for name, data in self.feeds.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
@@ -61,6 +76,19 @@ class Extract:
         graph = self.model.graph
         sizes = count(len(graph.node), "node"), count(len(graph.input), "input"), count(len(graph.output), "output")
         return f"<Extract: {', '.join(sizes)}>"
+
+
+def save_replacing(piece: Extract, path: str | os.PathLike[str]) -> None:
+    """Save an extract after the user has agreed to replace the .npz file beside it."""
+    piece._save(path, replace_feeds=True)
+
+
+def _is_of_an_extract(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.comment == _MARK
+    except (OSError, zipfile.BadZipFile):
+        return False
 
 
 def _storable(data: Any) -> Any:
@@ -127,7 +155,7 @@ def extract(engine: Engine, chosen: Sequence[Node]) -> Extract:
         for value in values:
             declared.add(name=value.name, type=_type(value, data[value]))
     model.functions.extend(_called(graph.node, header.functions))
-    return Extract(model, {value.name: data[value] for value in inputs})
+    return Extract(model, {value.name: data[value] for value in inputs}, engine.sources)
 
 
 def _type(value: Value, data: Any) -> TypeProto:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 from workbench.errors import RuleError, WorkbenchError
 from workbench.graph.data import sizes
@@ -17,11 +15,16 @@ from workbench.passes.failing_branches import WithoutFailingBranches
 from workbench.passes.opset import raise_opset
 from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Pass, Target
+from workbench.rules.visit import Visitor
 from workbench.session.agenda import Agenda
 from workbench.session.explain.sites import nodes_near
 from workbench.session.history import Decision, Step
 from workbench.session.stepper import NOTHING_TO_CHECK, Stepper
-from workbench.session.trace.decisions import Recorded, site_name
+from workbench.session.trace.decisions import Recorded
+from workbench.session.trace.places import places_of
+
+#: The passes of the steps that an option or a remedy asks for.
+OPTION_STEPS = ("raise_opset", "freeze_initializer", "set_values", "pin_shapes")
 
 
 def standing(decisions: Sequence[Recorded]) -> list[Recorded]:
@@ -128,7 +131,8 @@ class Follower:
     def _find(self, each: Recorded) -> Proposal | None:
         if each.decision is Decision.RETARGET:
             return Proposal("target", None, (), Patch(), note="target onnxruntime")
-        owner = each.owner or self._option(each) or self._passes.get(each.pass_name)
+        stored = each.replacement and Visitor(each.replacement.draft, (), False, each.pass_name)
+        owner = each.owner or stored or self._option(each) or self._passes.get(each.pass_name)
         for anchor in [None] if each.site is None else self._anchors(each):
             if each.decision is Decision.REOPEN:
                 mark: Step | None = self._history.mark(each.pass_name, anchor)
@@ -160,13 +164,6 @@ class Follower:
             return None
         return proposal
 
-    @cached_property
-    def _origins_by_name(self) -> defaultdict[str, list[int]]:
-        found = defaultdict(list)
-        for node in self._model.loaded.values():
-            found[site_name(node)].append(node.id)
-        return found
-
     def _anchors(self, each: Recorded) -> Iterator[Node]:
         """Yield the nodes at which the decision's site may be."""
         model, name = self._model, each.site or ""
@@ -175,10 +172,11 @@ class Follower:
             near = nodes_near(value.raw_producer for value in values if value and value.raw_producer)
             yield from (node for node in near if node.results)
             return
-        origins = self._origins_by_name[name] if each.origin is None else [each.origin]
-        same = model.by_op[each.op]
-        loaded = [same[key] for key in origins if key in same and key in same[key].origins]
-        yield from loaded or [node for node in same.values() if not node.origins.isdisjoint(origins)]
+        origin = places_of(model).find(name, each.place) if each.origin is None else each.origin
+        if origin is not None:
+            same = model.by_op[each.op]
+            is_loaded = origin in same and origin in same[origin].origins
+            yield from [same[origin]] if is_loaded else [node for node in same.values() if origin in node.origins]
 
     def _option(self, each: Recorded) -> Pass | None:
         """Rebuild the pass of a step that an option or a remedy asked for, from the header that the step left."""

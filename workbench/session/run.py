@@ -9,6 +9,7 @@ from workbench import display
 from workbench.check.verdict import Check
 from workbench.session.explain.explanation import Explanation
 from workbench.session.history import Step
+from workbench.session.trace.decisions import Recorded
 
 
 class Stop(enum.StrEnum):
@@ -33,6 +34,10 @@ class Run:
     stopped: Stop
     #: The sites that match but are blocked, where the run went on until nothing was left.
     held_back: Explanation = field(default=Explanation(()), compare=False)
+    #: The kept decisions whose sites have not come up. A later run makes them.
+    waiting: tuple[Recorded, ...] = ()
+    #: The undone steps that `keep_later` could not keep, as they were forced or their pass is off.
+    dropped: tuple[Recorded, ...] = ()
 
     def __repr__(self) -> str:
         return display.text(self)

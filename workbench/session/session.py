@@ -29,14 +29,15 @@ from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Pass, Target
 from workbench.rules.visit import Answer, Visitor
 from workbench.session.activations import activations, value_named
-from workbench.session.engine import EDIT, Engine
+from workbench.session.engine import Engine
 from workbench.session.explain.attempt import Attempt
 from workbench.session.explain.explanation import Explanation, Site
 from workbench.session.extract import Extract, Piece, extract, nodes_of
 from workbench.session.history import Decision, Step
 from workbench.session.run import Run, Stop
+from workbench.session.sources import feed_files
 from workbench.session.stepper import NOTHING_TO_CHECK, CheckMode
-from workbench.session.trace.decisions import Recorded
+from workbench.session.trace.decisions import EDIT, Recorded
 from workbench.session.trace.files import read_decisions
 from workbench.session.trace.journal import Content, Journal
 from workbench.session.trace.read import Trace
@@ -128,11 +129,15 @@ class Session(display.Drawable):
         self.nodes_before = loaded.node_count
         engine = Engine(loaded, runtime, read_feeds(feeds, loaded), chosen, first_target, mode)
         self._own_engine: Engine | None = engine
+        engine.feed_files = list(feed_files(feeds))
         engine.request(opset, shapes, freeze, values)
         if journal is None:
             engine.make_requested()
         else:
             self._open_journal(journal)
+            if warning := engine.options_warning:
+                advice = "`start_over()` discards them and applies this call's options. Another journal keeps both."
+                warnings.warn(f"{warning} {advice}", stacklevel=2)
 
     def _open_journal(self, given: _Path) -> None:
         engine = self._engine
@@ -304,17 +309,15 @@ class Session(display.Drawable):
     def load_trace(self, path: _Path) -> None:
         """Replace the history by that of a trace of this model, as `replay` would give it."""
         trace, history = Trace(path), self._engine.history
-        with self._engine.deciding():
-            trace.require_model(history.model)
-            with history.replacing():
-                if trace.settings.unrelated_axes:
-                    history.model.separate_axes(trace.settings.unrelated_axes)
-                trace.play(history)
+        trace.require_model(history.model)
+        with self._engine.replacing_history():
+            if trace.settings.unrelated_axes:
+                history.model.separate_axes(trace.settings.unrelated_axes)
+            trace.play(history)
 
     def start_over(self) -> None:
         """Discard every decision, also in the journal, and make the steps that the options ask for again."""
-        with self._engine.deciding(), self._engine.history.replacing():
-            self._engine.make_requested()
+        self._engine.start_over()
 
     def _own(self, only: Passes) -> set[str]:
         own = self._engine.agenda.passes
@@ -377,14 +380,15 @@ class Session(display.Drawable):
         """Accept proposals until none is left, from all passes or from those in `only`.
 
         It stops before a proposal for which `until` is true. A long run shows a progress bar, and Ctrl-C ends it
-        between two steps. With `keep_later`, the rejections, waivers and edits among the undone steps are made again
-        where their sites come up.
+        between two steps. With `keep_later`, the rejections, waivers, remedies and edits among the undone steps are
+        made again where their sites come up, in this run or a later one.
         """
         _require(until, Callable | None, "a function of a proposal for `until`")
         engine, names = self._engine, None if only is None else self._own(only)
         with engine.changing():
-            kept = engine.own_later_decisions() if keep_later else []
-            run = engine.run(names, until, stop_on_failure, progress, engine.follower(kept) if kept else None)
+            kept, unkept = (engine.own_later_decisions(), engine.unkept_later_decisions()) if keep_later else ([], [])
+            run = engine.run_keeping(kept, names, until, stop_on_failure, progress)
+            run = replace(run, waiting=engine.waiting, dropped=() if engine.history.undone else tuple(unkept))
             return replace(run, held_back=engine.explainer.held_back(names)) if run.stopped is Stop.DONE else run
 
     # Asking why not

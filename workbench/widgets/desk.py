@@ -87,6 +87,7 @@ class Desk:
         # The user cannot have seen what a task has done since, or the site that has come up since.
         if tasks_ended != view.tasks.ended or (name in ON_SCREEN and message.get("shown") != on_screen(view)):
             return
+        view.room = int(message.get("room") or 0)
         if name != "more":
             view.clear_messages()
         if name.startswith("_") or not hasattr(self._actions, name):

@@ -142,6 +142,10 @@ class View:
     side: SideTab = SideTab.QUEUE
     #: The tabs that have the whole width, without the side panel.
     wide: set[Tab] = field(default_factory=lambda: {Tab.WHY_NOT})
+    #: The width in pixels that is left beside the side panel, as of the last command, or 0 if that is not known.
+    room: int = 0
+    #: The tabs on which the user has hidden or shown the side panel.
+    toggled: set[Tab] = field(default_factory=set)
     error: str = ""
     notice: str = ""
     #: The sites that were held back at the end of the run that the notice is about.

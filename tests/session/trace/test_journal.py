@@ -176,7 +176,8 @@ def test_an_option_is_a_step_once_and_a_new_option_is_added(tmp_path):
     opened(opset=21).run()
     names = [step.pass_name for step in opened(opset=21, shapes={"v0": (2, 4)}).history]
     assert names == ["raise_opset", *["sum_to_add"] * 3, "pin_shapes"]
-    opened(opset=21).start_over()
+    with pytest.warns(UserWarning, match="is fixed to"):
+        opened(opset=21).start_over()
     assert [step.pass_name for step in opened(opset=21).history] == ["raise_opset"]
 
 
@@ -203,7 +204,7 @@ def test_a_journal_that_cannot_be_written_says_so_and_catches_up(tmp_path):
 def test_a_version_1_journal_still_opens(tmp_path):
     """The files in journals/v1 are never written again: they stand for what users have stored."""
     folder = shutil.copytree(DATA / "journals" / "v1", tmp_path / "v1")
-    session = wb.Session(folder / "model.onnx", journal=folder / "session.journal")
+    session = wb.Session(folder / "model.onnx", opset=20, journal=folder / "session.journal")
     assert session.model.SerializeToString() == (folder / "result.onnx").read_bytes()
     assert [step.outcome for step in session.history] == ["accepted", "waived", "rejected", "rejected"]
     assert session.redo().pass_name == "edit"

@@ -82,9 +82,43 @@ def test_a_run_asks_about_a_rejection_whose_site_does_not_exist_yet():
     desk.do.reject()
     desk.do.goto(0)
     desk.do.run()
-    assert "only if the run comes to the site" in desk.status
+    assert "would wait until a run comes to the site" in desk.status
     desk.answer("Keep them and run")
     assert desk.outcomes == ["accepted", "rejected"]
+
+
+@pytest.mark.parametrize("drops", [False, True])
+def test_a_kept_rejection_waits_in_sight_while_a_run_is_at_its_breakpoint(drops):
+    model = models.model("g (float[2] x) => (float[2] y) { a = Neg(x) b = Identity(a) c = Neg(b) y = Sum(c, x) }")
+    twice = wb.rule(lambda x: wb.Rewrite(wb.op.Neg(wb.op.Neg(x)), x))
+    desk = Desk(wb.Session(model, ["sum_to_add", "remove_identity", twice], check="off"))
+    for command in (desk.do.accept, desk.do.accept, desk.do.reject):
+        command()
+    desk.do.goto(0)
+    desk.do.break_at("pass:remove_identity")
+    desk.do.run()
+    desk.answer("Keep them and run")
+    assert desk.outcomes == ["accepted"] and "Run will make 1 kept decision" in desk.status
+    if drops:
+        desk.do.drop_waiting()
+    desk.do.run()
+    assert desk.outcomes[2:] == ["accepted" if drops else "rejected"] and "Run will make" not in desk.status
+
+
+def test_going_back_and_running_keeps_a_remedy_that_asks_for_more_than_the_option():
+    desk = gpt("attention", opset=20)
+    desk.session.apply_remedy(desk.session.explain("attention")[0])
+    desk.do.reject()
+    desk.do.goto(1)
+    desk.do.run()
+    assert desk.view.engine.model.opset == 23 and desk.outcomes[2:] == ["rejected", "accepted"]
+
+
+def test_a_run_does_not_ask_about_the_step_of_an_option():
+    desk = gpt("gelu_tanh", opset=20)
+    desk.do.undo()
+    desk.do.run()
+    assert desk.outcomes == ["accepted"] * 3
 
 
 def test_a_run_never_forces_a_step_again():
@@ -138,9 +172,9 @@ def test_a_run_says_what_ended_it_and_what_is_held_back():
     desk.do.run()
     assert "The breakpoint at gelu_tanh was never reached" in desk.status
     assert "7 sites are held back." in desk.status
-    assert "gelu_tanh : 2 sites blocked by the opset; opset=20 " in desk.stage
+    assert "gelu_tanh : 2 sites blocked by the opset; they need opset=20 " in desk.stage
     desk.do.tab(Tab.GRAPH)
-    assert "gelu_tanh : 2 sites blocked by the opset; opset=20 " in desk.status
+    assert "gelu_tanh : 2 sites blocked by the opset; they need opset=20 " in desk.status
 
 
 def test_a_forced_step_stays_marked_and_verdicts_say_what_they_compare_with(tmp_path):

@@ -46,7 +46,9 @@ def test_the_offer_to_replace_lapses(tmp_path):
 def test_the_source_model_gets_a_stronger_warning_and_the_journal_is_refused(tmp_path):
     onnx.save(models.chain(2), tmp_path / "m.onnx")
     desk = Desk(wb.Session(tmp_path / "m.onnx", check="off", journal=tmp_path / "j"))
-    desk.do.save("trace", str(tmp_path / "m.onnx"))
+    with pytest.raises(wb.WorkbenchError, match="source model"):
+        desk.do.save("trace", str(tmp_path / "m.onnx"))
+    desk.do.save("model", str(tmp_path / "m.onnx"))
     assert "the original is lost" in desk.status and "Replace the source model" in desk.status
     with pytest.raises(wb.WorkbenchError, match="this session's journal"):
         desk.do.save("model", str(tmp_path / "j"))
@@ -85,3 +87,23 @@ def test_a_trace_is_loaded_or_followed_and_starting_over_asks(tmp_path):
     other.do.load(path)
     other.answer("Follow it")
     assert other.outcomes == ["rejected", "accepted"] and "step 3: accept sum_to_add at v3" in other.status
+
+
+def test_an_extract_replaces_the_users_arrays_only_after_an_answer(tmp_path):
+    desk = Desk(wb.Session(models.chain(2), check="off"))
+    np.savez(tmp_path / "e.npz", mine=1)
+    desk.do.save("extract", str(tmp_path / "e.onnx"))
+    assert list(np.load(tmp_path / "e.npz")) == ["mine"]
+    desk.answer("Replace")
+    assert list(np.load(tmp_path / "e.npz")) == ["v0"]
+
+
+def test_a_banner_says_that_the_journal_has_other_options_until_one_starts_over(tmp_path):
+    wb.Session(models.chain(2), opset=23, check="off", journal=tmp_path / "j")
+    with pytest.warns(UserWarning):
+        desk = Desk(wb.Session(models.chain(2), opset=21, check="off", journal=tmp_path / "j"))
+    desk.do.accept()
+    assert "the opset is 23, not 21" in desk.status
+    desk.do.start_over()
+    desk.answer("Discard and start over")
+    assert "other options" not in desk.status and desk.view.engine.model.opset == 21

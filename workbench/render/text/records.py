@@ -101,7 +101,9 @@ def _run(run: Run) -> str:
     head = f"{nodes} in {count(len(run.steps), 'step')}; stopped because {run.stopped}."
     held = table([(row.pass_name, row.text) for row in held_back_rows(run.held_back) if row.flags], "  ")
     lines = [head, *steps_table(run.steps), f"Against the original: {run.check!r}", *(["Held back:"] if held else [])]
-    return printable("\n".join(lines + held + _unraised(run.held_back)))
+    later = [f"Waits for its site: {each}" for each in run.waiting]
+    later += [f"Dropped, as {'it was forced' if d.forced else 'its pass is off'}: {d}" for d in run.dropped]
+    return printable("\n".join(lines + held + _unraised(run.held_back) + later))
 
 
 def blocked_summary(explanation: Explanation) -> list[str]:

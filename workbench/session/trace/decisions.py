@@ -10,8 +10,14 @@ from onnx import ModelProto
 from workbench.check.verdict import Verdict
 from workbench.graph.data.tensors import Tensor
 from workbench.graph.nodes import Node
+from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Pass
 from workbench.session.history import Decision, Step
+from workbench.session.trace.places import Place, name_of
+from workbench.session.trace.replacement import Replacement
+
+#: The name of the pass in the steps of `Session.edit`.
+EDIT = "edit"
 
 
 def site_name(anchor: Node) -> str:
@@ -19,8 +25,7 @@ def site_name(anchor: Node) -> str:
 
     The names that steps make up depend on the number of nodes, and so differ between two exports.
     """
-    node = anchor.graph.model.loaded.get(min(anchor.origins), anchor)
-    return node.proto.name or next((value.name for value in node.results), "")
+    return name_of(anchor.graph.model.loaded.get(min(anchor.origins), anchor))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +51,10 @@ class Recorded:
     origin: int | None = None
     owner: Pass | None = None
     joined: bool = False
+    #: For a decision of a file: where its site was in the graph, which tells apart names that are only numbered.
+    place: Place | None = None
+    #: For an edit of the same session: what it did, for when its function has gone with its process.
+    replacement: Replacement | None = None
 
     @property
     def forced(self) -> bool:
@@ -70,7 +79,13 @@ class Recorded:
             min(anchor.origins) if anchor else None,
             owner,
             step.joined,
+            replacement=Replacement.of(proposal.patch) if step.pass_name == EDIT else None,
         )
+
+    def is_at(self, proposal: Proposal) -> bool:
+        """Return True if this decision of the same session is about the proposal's pass and site."""
+        origins = proposal.anchor.origins if proposal.anchor else {None}
+        return self.pass_name == proposal.pass_name and self.origin in origins
 
     def __str__(self) -> str:
         return f"{self.decision} {self.pass_name}{f' at {self.site}' if self.site else ''}"

@@ -9,7 +9,8 @@ from workbench.graph.io.files import expanded
 from workbench.rules.protocol import Target
 from workbench.session.history import Decision
 from workbench.session.trace.decisions import Recorded
-from workbench.session.trace.journal import Content, is_journal
+from workbench.session.trace.format import is_journal
+from workbench.session.trace.journal import Content
 from workbench.session.trace.read import Trace
 
 

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from dataclasses import dataclass
 from typing import Any
 
+from workbench.graph.io.files import expanded
+
 FORMAT = "onnx-pass-workbench-trace"
 VERSION = 1
+JOURNAL_FORMAT = "onnx-pass-workbench-journal"
+JOURNAL_START = json.dumps({"format": JOURNAL_FORMAT})[:-1].encode()
 Json = dict[str, Any]
 
 
@@ -24,3 +29,13 @@ class Settings:
 
 def digest(data: Any) -> str:
     return hashlib.sha256(json.dumps(data, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def is_journal(path: str | os.PathLike[str]) -> bool:
+    try:
+        if not expanded(path).is_file():
+            return False
+        with expanded(path).open("rb") as file:
+            return file.read(len(JOURNAL_START)) == JOURNAL_START
+    except OSError:
+        return False

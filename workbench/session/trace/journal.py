@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import json
 import os
 import zlib
@@ -11,26 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from google.protobuf.message import Message
 
 from workbench.errors import TraceError, WorkbenchError
-from workbench.graph.io.files import expanded, is_stream, replacing, target_of
+from workbench.graph.io.files import is_stream, replacing, target_of
 from workbench.session.history import History, Step
-from workbench.session.trace.format import Json
+from workbench.session.trace.decisions import Recorded
+from workbench.session.trace.format import JOURNAL_FORMAT, JOURNAL_START, Json
 from workbench.session.trace.read import SIGNS_OF_DAMAGE, Entries
+from workbench.session.trace.waiting import pack, read_waiting, write_waiting
 from workbench.session.trace.write import write_check, write_step
 
-FORMAT = "onnx-pass-workbench-journal"
 VERSION = 1
-_START = json.dumps({"format": FORMAT})[:-1].encode()
-
-
-def is_journal(path: str | os.PathLike[str]) -> bool:
-    try:
-        with expanded(path).open("rb") as file:
-            return file.read(len(_START)) == _START
-    except OSError:
-        return False
 
 
 def _line(record: Json) -> bytes:
@@ -44,10 +34,6 @@ def _record(line: bytes) -> Json | None:
     return json.loads(text) if line.endswith(b"\n") and line[:9] == b"%08x " % zlib.crc32(text) else None
 
 
-def _pack(proto: Message) -> str:
-    return base64.b64encode(proto.SerializeToString()).decode()
-
-
 class Content:
     """What a journal holds once its records have been put together. A file that is missing or empty holds nothing."""
 
@@ -58,12 +44,14 @@ class Content:
         self.steps: list[Json] = []
         self.position = 0
         self.settings: Json = {}
+        #: The kept decisions that wait for their sites.
+        self.waiting: list[Json] = []
         #: The bytes of the file that are complete records.
         self.size = 0
         try:
             with path.open("rb") as file:
-                if start := file.read(len(_START)):
-                    if start != _START:
+                if start := file.read(len(JOURNAL_START)):
+                    if start != JOURNAL_START:
                         raise TraceError(
                             f"{path} is not a workbench journal, and was left as it is. Name another file."
                         )
@@ -98,6 +86,7 @@ class Content:
                 self.steps[step - 1]["check"] = check
             self.position, self.size = record["at"], self.size + len(line)
             self.settings = record.get("settings", self.settings)
+            self.waiting = record.get("waiting", self.waiting)
 
     def require_model(self, fingerprint: str) -> None:
         if self.fingerprint not in (None, fingerprint):
@@ -132,6 +121,7 @@ class Journal:
         self._position, self._size = 0, 0
         self.settings: Json = {}
         self._rechecked: list[int] = []
+        self.waiting: tuple[Recorded, ...] = ()
 
     @staticmethod
     def locate(given: str | os.PathLike[str]) -> Path:
@@ -152,6 +142,7 @@ class Journal:
                 history.model.separate_axes(axes)
             content.entries.play(history)
             history.goto(content.position)
+            self.waiting = tuple(map(read_waiting, content.waiting))
         except SIGNS_OF_DAMAGE as error:
             raise content.damaged(f"its last state cannot be restored ({type(error).__name__}: {error})") from None
         self._steps, self._position, self._size = history.timeline, content.position, content.size
@@ -163,12 +154,12 @@ class Journal:
             self._steps[step.number - 1] = step
             self._rechecked.append(step.number)
 
-    def write(self, settings: Json) -> None:
+    def write(self, settings: Json, waiting: tuple[Recorded, ...]) -> None:
         """Append what has changed since the last call, and wait until it is on disk."""
         try:
             if not self._size or not self.path.is_file() or self.path.stat().st_size < self._size:
                 self._begin()
-            self._append(settings)
+            self._append(settings, waiting)
         except (OSError, WorkbenchError) as error:
             cause = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
             raise TraceError(
@@ -177,12 +168,15 @@ class Journal:
             ) from None
 
     def _begin(self) -> None:
-        head = json.dumps({"format": FORMAT, "version": VERSION, "model": self._history.model.fingerprint}) + "\n"
+        head = (
+            json.dumps({"format": JOURNAL_FORMAT, "version": VERSION, "model": self._history.model.fingerprint}) + "\n"
+        )
         with replacing(self.path) as file:
             file.write(head.encode())
         self._steps, self._position, self._size, self.settings, self._rechecked = [], 0, len(head), {}, []
+        self.waiting = ()
 
-    def _append(self, settings: Json) -> None:
+    def _append(self, settings: Json, waiting: tuple[Recorded, ...]) -> None:
         history = self._history
         position, length = len(history.steps), len(history.steps) + len(history.undone)
         # A step belongs to one sequence of earlier steps, so the timelines agree up to the last step that they share.
@@ -195,6 +189,8 @@ class Journal:
             record["checks"] = checks
         if settings != self.settings:
             record["settings"] = settings
+        if waiting != self.waiting:
+            record["waiting"] = list(map(write_waiting, waiting))
         if record == {"keep": len(self._steps), "add": [], "at": self._position}:
             return
         line = _line(record)
@@ -204,9 +200,9 @@ class Journal:
             file.write(line)
             file.flush()
             os.fsync(file.fileno())
-        self._steps[keep:] = added
+        self._steps[keep:], self.waiting = added, waiting
         self._position, self._size, self.settings, self._rechecked = position, self._size + len(line), settings, []
 
     @staticmethod
     def _entry(step: Step) -> Json:
-        return write_step(step, _pack) | ({"joined": True} if step.joined else {})
+        return write_step(step, pack) | ({"joined": True} if step.joined else {})

@@ -28,7 +28,8 @@ from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.findings import Proposal
 from workbench.session.history import Decision, History
 from workbench.session.trace.decisions import Recorded
-from workbench.session.trace.format import FORMAT, VERSION, Json, Settings, digest
+from workbench.session.trace.format import FORMAT, VERSION, Json, Settings, digest, is_journal
+from workbench.session.trace.places import Place
 
 SIGNS_OF_DAMAGE = (AttributeError, DecodeError, LookupError, ModelError, StaleError, TypeError, ValueError)
 
@@ -38,6 +39,11 @@ class Trace:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = expanded(path)
+        if is_journal(path):
+            raise TraceError(
+                f"{self.path} is a journal, not a trace. Resume it with `Session(model, journal=...)`, or make its "
+                "decisions again with `follow` or --follow."
+            )
         try:
             content = json.loads(self.path.read_bytes())
         except OSError as error:
@@ -155,6 +161,7 @@ class Entries:
             header,
             {item["value"][0]: Tensor(TensorProto.FromString(self._unpack(item["tensor"]))) for item in stored},
             joined=bool(entry.get("joined")),
+            place=Place(*map(str, site["place"])) if site.get("place") else None,
         )
 
     def _unpack(self, packed: Any) -> bytes:

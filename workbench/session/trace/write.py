@@ -19,6 +19,7 @@ from workbench.graph.patch import Patch
 from workbench.session.history import Decision, History, Step
 from workbench.session.trace.decisions import site_name
 from workbench.session.trace.format import FORMAT, VERSION, Json, Settings, digest
+from workbench.session.trace.places import places_of
 
 #: A proto of more bytes than this goes to the side file.
 _INLINE_BYTES = 4096
@@ -95,6 +96,11 @@ def write_check(check: Check | None) -> Json | None:
     }
 
 
+def _write_site(anchor: Node) -> Json:
+    place = places_of(anchor.graph.model).places.get(min(anchor.origins))
+    return {"name": site_name(anchor), "op": anchor.op, "place": place and list(place)}
+
+
 def write_step(step: Step, pack: _Pack) -> Json:
     proposal = step.proposal
     has_patch = step.decision in (Decision.ACCEPT, Decision.REJECT)
@@ -106,7 +112,7 @@ def write_step(step: Step, pack: _Pack) -> Json:
         "exact": proposal.exact,
         "summary": proposal.summary,
         "anchor": proposal.anchor and proposal.anchor.id,
-        "site": proposal.anchor and {"name": site_name(proposal.anchor), "op": proposal.anchor.op},
+        "site": proposal.anchor and _write_site(proposal.anchor),
         "nodes": [node.id for node in proposal.nodes],
         "waived": [
             {"kind": str(b.kind), "node": b.at and b.at.id, "expected": b.expected, "found": b.found}

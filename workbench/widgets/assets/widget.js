@@ -57,7 +57,8 @@ function render({ model, el }) {
     if ("disconnected" in root.dataset || Boolean(running) !== (name === "stop")) return;
     if (running) running.lastChild.textContent = "Stopping…";
     else root.dataset.busy = awaited = Math.random().toString(36).slice(2);
-    model.send({ do: name, args, ticket: awaited, shown: model.get("shown") });
+    const room = parseInt(getComputedStyle(frame).gridTemplateColumns);
+    model.send({ do: name, args, ticket: awaited, shown: model.get("shown"), room });
   });
 
   const frame = root.querySelector(".wb-frame");
@@ -65,10 +66,15 @@ function render({ model, el }) {
     const slot = root.querySelector(`.wb-${name}-slot`);
     const update = () => {
       const asked = slot.querySelector(".wb-prompt");
+      const refused = slot.querySelector(":scope > .wb-error");
       keepingFocus(root, () => morph(slot, model.get(name)));
       const asking = slot.querySelector(".wb-prompt");
       // A second Enter, meant for the button before, must not answer the question. Tab leads to the answers.
       if (asking && asking !== asked && root.contains(document.activeElement)) asking.focus({ preventScroll: true });
+      // The notebook may be scrolled so that only the lower part of the widget is on screen.
+      const refusing = slot.querySelector(":scope > .wb-error");
+      const news = (asking !== asked && asking) || (refusing !== refused && refusing);
+      if (news && root.contains(document.activeElement)) news.scrollIntoView({ block: "nearest" });
       // In CSS, :has() could tell these, but it makes the browser restyle the whole widget after every change.
       for (const state of ["running", "wide"]) frame.toggleAttribute(`data-${state}`, Boolean(frame.querySelector(`.wb-${state}`)));
       restoreDrafts(root);

@@ -22,11 +22,6 @@ def pick_of(proposal: Proposal) -> Pick:
     return Pick(proposal.pass_name, proposal.anchor.id if proposal.anchor else None)
 
 
-def is_at(decision: Recorded, proposal: Proposal) -> bool:
-    origins = proposal.anchor.origins if proposal.anchor else {None}
-    return decision.pass_name == proposal.pass_name and decision.origin in origins
-
-
 class Commands:
     def __init__(self, view: View) -> None:
         self._view, self._session, self._engine = view, view.session, view.engine
@@ -56,7 +51,7 @@ class Commands:
         """Carry out an action that makes these moves. If that would discard undone steps, ask about them first."""
         planned = moves() if self._engine.history.undone else ()
         # To decide a site again is to replace its earlier decision.
-        later = [d for d in standing(self._engine.later_decisions()) if not any(is_at(d, m.proposal) for m in planned)]
+        later = [d for d in standing(self._engine.later_decisions()) if not any(d.is_at(m.proposal) for m in planned)]
         if not later:
             action()
             return
@@ -93,6 +88,8 @@ class Commands:
         view.notice += f", {failed:,} of them rolled back." if failed else "."
         if missed and task.stopping:
             choice = Choice("Go on", partial(self._follow, missed))
-            view.prompt = Prompt(f"Stopped with {count(len(missed), 'decision')} to go. Cancel drops them.", [choice])
+            view.prompt = Prompt(
+                f"Stopped with {count(len(missed), 'decision')} to go. Anything but Go on drops them.", [choice]
+            )
         elif missed:
             view.missed = missed

@@ -8,10 +8,9 @@ from functools import partial
 from workbench.check.verdict import Verdict
 from workbench.rules.findings import Proposal
 from workbench.session.explain.explanation import Move
-from workbench.session.follower import standing
 from workbench.session.history import Decision
 from workbench.widgets.aim import aim
-from workbench.widgets.commands.base import Commands, is_at, pick_of
+from workbench.widgets.commands.base import Commands, pick_of
 from workbench.widgets.outcomes import held_back, run_summary
 from workbench.widgets.prompts import Choice, Prompt
 from workbench.widgets.view import Breakpoint, Tab
@@ -36,7 +35,7 @@ class Deciding(Commands):
             return
         proposal, undone = self._engine.current(found), self._engine.history.undone
         same = "accepted" if decision is Decision.ACCEPT else "rejected"
-        if undone and undone[-1].outcome == same and is_at(self._engine.later_decisions()[0], proposal):
+        if undone and undone[-1].outcome == same and self._engine.later_decisions()[0].is_at(proposal):
             # This is the decision that was undone, so all later ones stay as they are.
             self._session.goto(undone[-1].number)
             self._after_decision(self._engine.history.steps[-1])
@@ -111,16 +110,16 @@ class Deciding(Commands):
     def run(self) -> None:
         self._run_or_ask(self._view.breakpoint, None)
 
+    def drop_waiting(self) -> None:
+        self._engine.drop_waiting()
+
     def accept_all(self, pass_name: str) -> None:
         self._run_or_ask(Breakpoint(), pass_name)
 
     def _run_or_ask(self, stop_at: Breakpoint, only: str | None) -> None:
         """Run, and keep the undone decisions that a run would not make by itself. Ask first if any may be lost."""
         view, engine = self._view, self._engine
-        own, on = engine.own_later_decisions(), {owner.name for owner in engine.agenda.passes}
-        numbers = {each.number for each in own}
-        others = (each for each in standing(engine.later_decisions()) if each.number not in numbers)
-        dropped = [each for each in others if each.forced or each.pass_name not in on]
+        own, dropped = engine.own_later_decisions(), engine.unkept_later_decisions()
         unsure = engine.rehearse(own) if own else []
         # Undo takes a decision back, so the run must not bring it back without asking.
         taken_back = [each for each in own if engine.history.step(each.number).proposal in view.taken_back]
@@ -130,7 +129,7 @@ class Deciding(Commands):
             return
         sentences = [
             f"You have gone back past {count(len(own) + len(dropped), 'decision')} that a run would not make.",
-            unsure and f"{len(unsure):,} can be kept only if the run comes to the site.",
+            unsure and f"{len(unsure):,} would wait until a run comes to the site.",
             dropped and f"{len(dropped):,} cannot be kept, being forced or of a pass that is switched off.",
         ]
         choices = [Choice("Keep them and run", partial(run, True))] if own else []

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from workbench.errors import WorkbenchError
 from workbench.graph.io.files import expanded, replacing, target_of
-from workbench.session.extract import Extract
+from workbench.session.extract import Extract, save_replacing
 from workbench.session.trace.files import read_decisions
-from workbench.session.trace.journal import is_journal
+from workbench.session.trace.format import is_journal
 from workbench.session.trace.read import Trace
 from workbench.widgets.commands.base import Commands
 from workbench.widgets.pictured import pictured
@@ -35,7 +35,7 @@ class Files(Commands):
         path = target_of(_path(name, what))
         write, paths = self._writer(what, path), [path, *([Extract.feeds_path(path)] if what == "extract" else [])]
         for each in paths:
-            self._engine.require_writable(each)
+            self._engine.require_writable(each, is_model=what == "model")
         save = partial(self._save, what, write, paths)
         existing = [each for each in paths if each.is_file()]
         if not existing:
@@ -62,7 +62,7 @@ class Files(Commands):
         if shown is None or (what == "extract" and shown.piece is None):
             raise WorkbenchError(f"There is no {what} to save. Show a site or a node first.")
         if what == "extract":
-            return lambda: session.extract(shown.piece or ()).save(path)
+            return lambda: save_replacing(session.extract(shown.piece or ()), path)
         if path.suffix.lower() not in (".svg", ".gv", ".dot"):
             raise WorkbenchError("Give the picture a name that ends in .svg, or for Graphviz's source in .gv or .dot.")
 
@@ -83,7 +83,7 @@ class Files(Commands):
     def load(self, name: str) -> None:
         """Load a trace of this model in the place of the history, or follow a trace of another export or a journal."""
         path = _path(name, "trace")
-        decisions, made = read_decisions(path), len(self._engine.history.timeline)
+        decisions, made = read_decisions(path), self._decisions
         follow = Choice("Follow it", partial(self._follow, decisions))
         dropped = len(self._engine.history.undone)
         loss = f" That drops the {count(dropped, 'undone decision')}." if dropped else ""
@@ -99,6 +99,10 @@ class Files(Commands):
         else:
             self._load(path)
 
+    @property
+    def _decisions(self) -> int:
+        return len(self._engine.history.timeline) + len(self._engine.waiting)
+
     def _load(self, path: Path) -> None:
         with self._view.tasks.running(f"Loading {path.name}…", can_stop=False):
             self._session.load_trace(path)
@@ -110,7 +114,7 @@ class Files(Commands):
                 self._session.start_over()
             self._begin_again("Started over.")
 
-        decisions = count(len(self._engine.history.timeline), "decision")
+        decisions = count(self._decisions, "decision")
         text = f"Starting over discards {decisions}{', also from the journal' if self._engine.journal else ''}."
         choice = Choice("Discard and start over", action, destroys=True)
         self._view.prompt = Prompt(f"{text} To keep them, save the trace first.", [choice])

@@ -6,12 +6,16 @@ from dataclasses import replace
 
 from workbench.graph.nodes import Node
 from workbench.render.pictures import keys
+from workbench.render.pictures.layout import lay_out
 from workbench.render.pictures.scopes import parts, path_to
 from workbench.widgets.commands.base import Commands
+from workbench.widgets.pictured import graph_scene
 from workbench.widgets.view import Inspected, Listing, Place, SideTab, Tab
 
 #: How many more items a cut list shows after a click.
 _MORE = 500
+#: The scale below which viewport.js does not shrink a picture.
+_SMALLEST_LEGIBLE = 0.9
 
 
 class Navigating(Commands):
@@ -21,7 +25,16 @@ class Navigating(Commands):
             view.picture_tab = view.tab
         elif Tab(name) is not view.tab:
             view.opened = []
+            if Tab(name) is Tab.GRAPH and self._overview_needs_room():
+                view.wide.add(Tab.GRAPH)
         view.tab = Tab(name)
+
+    def _overview_needs_room(self) -> bool:
+        """Return True if the side panel would cut off the overview, and shows nothing that the user has clicked."""
+        view = self._view
+        if not view.room or view.place.centre or view.inspected or Tab.GRAPH in view.toggled:
+            return False
+        return lay_out(graph_scene(view)).width * _SMALLEST_LEGIBLE > view.room
 
     def close_refutation(self) -> None:
         self._view.refutation = None
@@ -32,6 +45,7 @@ class Navigating(Commands):
     def widen(self) -> None:
         """Hide the side panel on this tab, or show it again."""
         self._view.wide ^= {self._view.tab}
+        self._view.toggled.add(self._view.tab)
 
     def more(self, key: str, shown: int) -> None:
         """Open a list that was cut after this many items."""

@@ -58,6 +58,22 @@ def _failure(view: View) -> Child:
     return tag("div.wb-banner.wb-warning", tag("span", view.engine.forced_warning), back, role="alert")
 
 
+def _other_options(view: View) -> Child:
+    warning = view.engine.options_warning
+    again = button("Start over", "start_over")
+    return warning and tag("div.wb-banner.wb-warning", tag("span", warning), again, role="alert")
+
+
+def _waiting(view: View) -> Child:
+    waiting = view.engine.waiting
+    if not waiting:
+        return None
+    text = f"Run will make {count(len(waiting), 'kept decision')} if it comes to the site:"
+    rows = tag("div.wb-missed", cut(view, "waiting", waiting, 2, lambda each: tag("div", str(each))))
+    drop = button("Drop them" if waiting[1:] else "Drop it", "drop_waiting", look="wb-button.wb-danger")
+    return tag("div.wb-banner", tag("span", text, rows), drop)
+
+
 def _list(view: View, decisions: Sequence[Recorded]) -> Markup:
     return tag("div.wb-missed", cut(view, "decisions", decisions, 3, lambda d: tag("div", f"step {d.number}: {d}")))
 
@@ -102,6 +118,8 @@ def status(view: View) -> Markup:
     return join(
         tag("div.wb-latest", _latest(view), role="status"),
         _failure(view),
+        _other_options(view),
+        _waiting(view),
         view.error and alert(view.error),
         _notice(view),
         _question(view),
