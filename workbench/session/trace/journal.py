@@ -16,6 +16,7 @@ from workbench.graph.io.files import is_stream, replacing, target_of
 from workbench.session.history import History, Step
 from workbench.session.trace.decisions import Recorded
 from workbench.session.trace.format import JOURNAL_FORMAT, JOURNAL_START, Json
+from workbench.session.trace.places import places_of
 from workbench.session.trace.read import SIGNS_OF_DAMAGE, Entries
 from workbench.session.trace.waiting import pack, read_waiting, write_waiting
 from workbench.session.trace.write import write_check, write_step
@@ -147,6 +148,8 @@ class Journal:
             raise content.damaged(f"its last state cannot be restored ({type(error).__name__}: {error})") from None
         self._steps, self._position, self._size = history.timeline, content.position, content.size
         self.settings = content.settings
+        # Records hold the places of their sites. Working those out now keeps the first decision quick.
+        places_of(history.model)
 
     def note_check(self, step: Step) -> None:
         """Have the next record include the verdict that has been added to an earlier step."""
