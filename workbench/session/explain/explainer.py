@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -12,7 +13,7 @@ from workbench.errors import StaleError, WorkbenchError
 from workbench.graph.data import sizes
 from workbench.graph.nodes import Node
 from workbench.passes import catalogue
-from workbench.rules.blockers import Blocker
+from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.findings import Finding, Proposal
 from workbench.rules.protocol import Pass
 from workbench.rules.rewrite import Rule
@@ -159,7 +160,26 @@ class Explainer:
     def _remedied(self, sites: Sequence[Site], progress: Callable[[str], None] = _quietly) -> list[Site]:
         search = RemedySearch(self.agenda, list(self.known_passes.values()), self._sample_shapes, progress)
         remedies = iter(search.remedies([site for site in sites if not site.remedy]))
-        return [site if site.remedy else _with(next(remedies), site) for site in sites]
+        return [site if site.remedy else _with(self._unless_taken(next(remedies), site), site) for site in sites]
+
+    def _unless_taken(self, remedy: Remedy | None, site: Site) -> Remedy | None:
+        """Take back "verified" for a clean-up whose nodes an earlier pass removes in a whole run.
+
+        The remedy was tried with the passes near the site. Clean-ups come late, when distant steps have reached it too.
+        """
+        is_clean_up = not isinstance(site.owner, Rule) or not site.owner.patterns[0].is_formula
+        if not (
+            remedy and remedy.verified and is_clean_up and self._ahead and self._ahead[1].state is self.model.state
+        ):
+            return remedy
+        earlier = set(itertools.takewhile(lambda other: other is not site.owner, self.agenda.passes))
+        extra = {blocker.at.id for blocker in site.blockers if blocker.at and blocker.kind is Kind.INTERPOSED}
+        takers = (self._ahead[1].taken_by.get(node.id) for node in site.finding.nodes if node.id not in extra)
+        if taker := next((owner for owner in takers if owner and owner in earlier), None):
+            return replace(
+                remedy, shortfall=f"The site is then ready, but in a run {taker.name} may take its nodes first."
+            )
+        return remedy
 
     def with_remedy(self, site: Site) -> Site:
         with self.model.unnoticed():

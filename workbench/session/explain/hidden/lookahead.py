@@ -92,7 +92,9 @@ class Lookahead:
         #: For each rule, the passes that its latest site needed. Layers are alike, so those are tried first.
         self._needed: dict[Rule, frozenset[Pass]] = {}
         self._by_origin: defaultdict[int, list[Node]] = defaultdict(list)
-        model = agenda.model
+        #: For each node that the run removes or replaces, by its id: the pass that does so.
+        self.taken_by: dict[int, Pass] = {}
+        model, self.state = agenda.model, agenda.model.state
         # The other agenda clears the record of changes, which the session's own may not have read yet.
         unread = set(model.touched)
         try:
@@ -121,6 +123,7 @@ class Lookahead:
             play(scout.history, Move("", Decision.REJECT if owner in own else Decision.ACCEPT, proposal))
             if owner not in own:
                 self._made.append(_Made.of(owner, proposal))
+                self.taken_by |= {node.id: owner for node in proposal.patch.deleted}
         for watcher in watched.values() if self._made else ():
             left = (f for f in watcher.latest.values() if f.near and f.blockers and f.anchor and f.anchor.alive)
             self._later += [_Later(watcher.rule, finding, len(self._made)) for finding in left]
