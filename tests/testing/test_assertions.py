@@ -92,7 +92,7 @@ def test_blocked_by_kind_and_node():
 def test_no_site_is_blocked_only_where_no_kind_is_asked_for():
     assert_blocked(leaky, model("y = Relu(x)"))
     with pytest.raises(AssertionError, match="nothing in this graph looks like"):
-        assert_blocked(leaky, model("y = Relu(x)"), "operator")
+        assert_blocked(leaky, model("y = Sin(x)"), "operator")
 
 
 def test_firing_where_it_should_not_reports_the_check():

@@ -51,24 +51,23 @@ def shape_by_formula(x):
     return Rewrite(find=op.Shape(kept), replace=lambda root, x: like(root.producer, x))
 
 
-ZEROS = {"mode": "constant", "constant_value": 0}
-
-
 def is_spatial(p):
     return p[:2] == p[4:6] == (0, 0) and min(p) >= 0
 
 
-def padding(pad=ZEROS, conv=(("auto_pad", "NOTSET"),), guard=is_spatial, adds=True, needs_no_pads=False):
+def padding(any_fill=False, conv=(("auto_pad", "NOTSET"),), guard=is_spatial, adds=True, needs_no_pads=False):
     @rule
-    def fold_pad(x, w, p, bias=None):
+    def fold_pad(x, w, p, fill: Scalar = 0, bias=None):
         def fused(x, p, root):
             own = root.producer.attribute("pads") if adds else None
             return like(root.producer, x, pads=[a + b for a, b in zip(p[2:4] + p[6:], own or [0] * 4)])
 
-        def fits(p, root):
-            return len(p) == 8 and guard(p) and not (needs_no_pads and any(root.producer.attribute("pads") or ()))
+        def fits(p, fill, root):
+            has_pads = any(root.producer.attribute("pads") or ())
+            return len(p) == 8 and guard(p) and (any_fill or fill == 0) and not (needs_no_pads and has_pads)
 
-        return Rewrite(find=op.Conv(op.Pad(x, pads=p, **pad), w, bias, **dict(conv)), where=fits, replace=fused)
+        padded = op.Pad(x, pads=p, constant_value=fill, mode="constant")
+        return Rewrite(find=op.Conv(padded, w, bias, **dict(conv)), where=fits, replace=fused)
 
     return fold_pad
 
@@ -173,7 +172,7 @@ ANSWERS = {
     "fold_pad": {
         "a rule": (padding(), SOLVED),
         "a visitor": (fold_pad_by_visit, SOLVED),
-        "any fill": (padding(pad={"mode": "constant"}), REFUTED),
+        "any fill": (padding(any_fill=True), REFUTED),
         "any auto_pad": (padding(conv=()), REFUTED),
         "negative pads": (padding(guard=lambda p: p[:2] == p[4:6] == (0, 0)), REFUTED),
         "forgets the Conv's pads": (padding(adds=False), REFUTED),

@@ -137,7 +137,7 @@ def exercise() -> Iterator[None]:
         from IPython.display import display
 
         print("Not yet.")
-        display(error.found)  # type: ignore[no-untyped-call]
+        display(error.found)
     except (AssertionError, RuleError) as error:
         print(f"Not yet. {error}")
     else:

@@ -29,7 +29,7 @@ def graph(text: str, opset: int = 20) -> ModelProto:
         model = parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> g\n{text}')
     except (parser.ParseError, RuntimeError, ValueError, IndexError) as error:
         raise _parse_error(error, lines) from None
-    known = {item.name for item in (*model.graph.input, *model.graph.initializer)}
+    known = {info.name for info in model.graph.input} | {tensor.name for tensor in model.graph.initializer}
     defined = known.union(*(node.output for node in model.graph.node))
     for node in model.graph.node:
         try:

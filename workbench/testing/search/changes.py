@@ -61,6 +61,8 @@ class Change:
     #: Completes "right where ..." for a sketch. It is None where that would explain nothing.
     describe: Callable[[Sketch], str] | None
     weight: float = 1.0
+    #: For an attribute or an optional input that is written: the edit that leaves it out.
+    omit: Edit | None = None
 
 
 def changes(sketch: Sketch) -> Iterator[Change]:
@@ -108,7 +110,10 @@ def _line_changes(sketch: Sketch, index: int, line: Line) -> Iterator[Change]:
     for slot in slots:
         is_tensor = slot in spec.inputs and not spec.sets_sizes(spec.inputs.index(slot))
         topic = Topic.SHAPES if is_tensor and spec.inputs.index(slot) < spec.schema.min_input else Topic.SETTINGS
-        yield Change(topic, f"{name}.{slot}", partial(_redraw, index, slot), partial(_say_slot, name, slot), 1.5)
+        place = spec.inputs.index(slot) if slot in spec.inputs else -1
+        is_optional = slot in line.attributes or (place >= spec.schema.min_input and any(line.inputs[place:][:1]))
+        omit = partial(_omit, index, slot) if is_optional else None
+        yield Change(topic, f"{name}.{slot}", partial(_redraw, index, slot), partial(_say_slot, name, slot), 1.5, omit)
     if slots[1:]:
         yield Change(Topic.WIRING, f"{name}.{ALL}", partial(_redraw, index, ALL), say_line, 0.7)
     if spec.schema.max_output > len(line.outputs):
@@ -239,6 +244,15 @@ def make_axes_dynamic(draft: Draft) -> None:
 
 def _redraw(index: int, slot: str, draft: Draft) -> None:
     draft.redrawn.add((draft.sketch.lines[index], slot))
+
+
+def _omit(index: int, slot: str, draft: Draft) -> None:
+    line = draft.sketch.lines[index]
+    spec = line.signature(draft.sketch.opset)
+    assert spec is not None
+    Slots(draft, line, spec).write(slot, None)
+    line.fitted = ()
+    draft.sketch.prune()
 
 
 def _other_readers(name: str, draft: Draft) -> None:
@@ -375,7 +389,7 @@ def _say_slot(name: str, slot: str, sketch: Sketch) -> str:
     line = sketch.producer(name)
     if line is None or (spec := line.signature(sketch.opset)) is None:
         return f"there is no {name}"
-    owner = line.op if [other.op for other in sketch.lines].count(line.op) == 1 else f"{line.op} {name}"
+    owner = line.op if [other.op for other in sketch.lines].count(line.op) == 1 else f"{line.op} that gives {name}"
     slots = Slots(Draft(sketch, None), line, spec)  # type: ignore[arg-type]
     index = spec.inputs.index(slot) if slot in spec.inputs else None
     is_tensor = index is not None and not spec.sets_sizes(index) and slots.operand(index) in sketch.leaves
@@ -384,7 +398,7 @@ def _say_slot(name: str, slot: str, sketch: Sketch) -> str:
     try:
         value = slots.written(slot)
     except Computed:
-        return f"the {owner}'s {slot} is not a constant"
+        return f"the {owner} gets its {slot} at run time"
     if value is None and index is not None:
         return f"the {owner} has no {slot}"
     value = spec.defaults.get(slot) if value is None else value

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from workbench.check.feeds.variations import SAMPLE
 from workbench.graph.data.dtypes import numpy_type
 from workbench.rules.terms import formula
@@ -41,6 +43,8 @@ def contrasts(case: Case, explorer: Explorer, blamed: Topic | None, passed: Sequ
             # Nearly any rule is right on a tensor of one element, or with its operands wired in another way.
             is_weak = change.topic in (Topic.SHAPES, Topic.WIRING)
             worth = contrast.worth * (1.5 if change.topic is blamed else 1) * (0.5 if is_weak else 1)
+            if change.topic is Topic.WIRING and found:
+                continue
             found[contrast.text] = max(worth, found.get(contrast.text, 0))
     best = sorted(found, key=found.__getitem__, reverse=True)
     # One sentence for each thing that is wrong.
@@ -65,7 +69,17 @@ def _contrast(sketch: Sketch, change: Change, explorer: Explorer) -> _Contrast |
         return _opsets(sketch, explorer)
     if change.topic is Topic.CONSTANTS and leaf and leaf.data is not None and leaf.data.size == 1:
         return _numbers(sketch, change.subject, explorer)
-    return _neighbours(sketch, change, explorer)
+    return _omitted(sketch, change, explorer) or _neighbours(sketch, change, explorer)
+
+
+def _omitted(sketch: Sketch, change: Change, explorer: Explorer) -> _Contrast | None:
+    """A setting that the smallest graph cannot do without is most likely one that the pass has overlooked."""
+    other = explorer.edited(sketch, change.omit) if change.omit else None
+    if other is None or change.describe is None or _distance(sketch, other) > 1:
+        return None
+    right, wrong = change.describe(other), change.describe(sketch)
+    is_telling = right != wrong and _status(other, explorer) is Status.PASSED
+    return _Contrast(f"right where {right}, wrong where {wrong}", 2.1) if is_telling else None
 
 
 def _status(sketch: Sketch | None, explorer: Explorer) -> Status | None:
@@ -104,8 +118,10 @@ def _nearest(sketch: Sketch, passed: Sequence[Sketch]) -> list[str]:
 
 
 def _opsets(sketch: Sketch, explorer: Explorer) -> _Contrast | None:
-    statuses = {n: _status(explorer.edited(sketch, partial(move_to_opset, opset=n)), explorer) for n in OPSETS}
-    right, wrong = ([n for n in OPSETS if statuses[n] is status] for status in (Status.PASSED, Status.FAILED))
+    moved = {n: explorer.edited(sketch, partial(move_to_opset, opset=n)) for n in OPSETS}
+    # Where an opset lacks a setting, the graph that passes there is another one.
+    statuses = {n: _status(other, explorer) for n, other in moved.items() if other and _data(other) == _data(sketch)}
+    right, wrong = ([n for n in statuses if statuses[n] is status] for status in (Status.PASSED, Status.FAILED))
     if not right:
         return None
     wrong.append(sketch.opset)
@@ -115,12 +131,19 @@ def _opsets(sketch: Sketch, explorer: Explorer) -> _Contrast | None:
     return _Contrast(f"right at opset {nearest}, wrong at opset {sketch.opset}", 1)
 
 
+def _data(sketch: Sketch) -> list[str]:
+    """Return the shapes of the inputs and all that is stored, whether in an attribute or in a constant."""
+    stored = [value for line in sketch.lines for value in line.attributes.values()]
+    stored += [leaf.shape if leaf.data is None else leaf.data for leaf in sketch.leaves.values()]
+    return sorted(formula(np.ravel(value).tolist()) for value in stored)
+
+
 def _distance(a: Sketch, b: Sketch) -> int:
     """Count the leaves and attributes that differ."""
 
-    def parts(sketch: Sketch) -> dict[object, str]:
+    def parts(sketch: Sketch) -> dict[str, str]:
         leaves = {name: f"{leaf.shape}{leaf.axes}{leaf.data!r}{leaf.is_fed}" for name, leaf in sketch.leaves.items()}
-        return {**leaves, **{(n.outputs[0], k): repr(v) for n in sketch.lines for k, v in n.attributes.items()}}
+        return leaves | {f"{n.outputs[0]}.{k}": repr(v) for n in sketch.lines for k, v in n.attributes.items()}
 
     ours, theirs = parts(a), parts(b)
     return sum(ours.get(key) != theirs.get(key) for key in {*ours, *theirs})
@@ -139,7 +162,8 @@ def _numbers(sketch: Sketch, name: str, explorer: Explorer) -> _Contrast | None:
         status = _status(other, explorer) if is_kept else None
         right += [number] * (status is Status.PASSED)
         wrong += [number] * (status is Status.FAILED)
-    if not right:
+    # Nearly any rule is right where a factor is 0.
+    if not right or (right == [0] and any(line.op == "Mul" for line in sketch.readers(name))):
         return None
     tried = f"{len({*right, *wrong})} values tried"
     if len(right) > 2 and (min(right) > max(wrong) or max(right) < min(wrong)):

@@ -44,11 +44,11 @@ class Explorer:
 
     def examine(self, sketch: Sketch | None) -> Case | None:
         """Try the pass on a sketch. Return None if it is no valid model."""
-        try:
-            model = sketch and sketch.to_model()
-        except Misfit:
+        if sketch is None:
             return None
-        if sketch is None or model is None:
+        try:
+            model = sketch.to_model()
+        except Misfit:
             return None
         sizes = sketch.sizes
         key = (model.SerializeToString(), sketch.target, *sizes.values())

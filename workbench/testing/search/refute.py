@@ -170,7 +170,9 @@ class _Search:
             fired,
             self.counts[Status.UNCHECKED],
             tuple(self._varied(sources)),
-            *map(self.mishaps.get, ("raised", "crashed", "inexact")),
+            raised=self.mishaps.get("raised"),
+            crashed=self.mishaps.get("crashed"),
+            inexact=self.mishaps.get("inexact"),
             is_shipped=self.bench.owner in catalogue.PASSES,
         )
 

@@ -45,6 +45,12 @@ class Domain:
         return all(((low <= data) & (data <= high)).all() for data, (low, high) in values)
 
 
+def runs(program: Program, probes: Sequence[Probe]) -> bool:
+    """Return True if the program runs on one of the inputs."""
+    comparer = Comparer(Pair(program, program, (), 0.0))
+    return any(not comparer.play(probe).old_error for probe in probes)
+
+
 def play(pair: Pair, probes: Sequence[Probe], domain: Domain | None, to_the_end: bool) -> Played:
     """Return the first failure, or else the verdict on all inputs. With `to_the_end`, play on after a failure."""
     comparer = Comparer(pair)

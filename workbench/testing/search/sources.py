@@ -9,7 +9,16 @@ from functools import partial
 
 from workbench.rules.protocol import Pass, Target
 from workbench.rules.rewrite import Rule
-from workbench.testing.search.changes import Change, Topic, changes, make_axes_dynamic, make_sizes_equal, set_operator
+from workbench.testing.search.changes import (
+    Change,
+    Edit,
+    Topic,
+    changes,
+    make_axes_dynamic,
+    make_sizes_equal,
+    set_numbers,
+    set_operator,
+)
 from workbench.testing.search.draws import OPSETS
 from workbench.testing.search.explorer import Case, Explorer
 from workbench.testing.search.patterns import improvise, instantiate
@@ -41,6 +50,8 @@ class Sources:
         #: The sketches on which the pass fired, and a few on which it held back, for as long as there are none.
         self.fired: list[Sketch] = []
         self._held_back: list[Sketch] = []
+        #: Those on which only shapes held it back. It may be wrong one change further on, where they happen to agree.
+        self._saved: list[Sketch] = []
         self.passed: list[Sketch] = []
         #: What has been varied in a graph on which the pass then fired and was right, and what was varied last.
         self.topics: set[Topic] = set()
@@ -49,14 +60,15 @@ class Sources:
 
     def __iter__(self) -> Iterator[Case]:
         """Yield each valid graph once, after trying the pass on it."""
-        idle = 0
+        idle, mentioned = 0, None
         for sketch in self._examples:
             yield from self._noted(self.explorer.examine(sketch))
-        if self.fired and not isinstance(self.owner, Rule):
-            yield from self._with_mentioned_operators(self.fired[0])
         while self.explorer.has_time and idle < _PATIENCE:
             count = len(self.fired)
-            share = 0.4 * math.sqrt(self._rate("fresh")) if self.fired else 0.6 if self._held_back else 1
+            if self.fired and (planned := next(mentioned := mentioned or self._mentioned(self.fired[0]), None)):
+                self.last, edit = planned
+                yield from self._noted(self.explorer.examine(self.explorer.edited(self.fired[0], edit)))
+            share = 0.4 * math.sqrt(self._rate("fresh")) if self.fired else 0.6 if self._held_back or self._saved else 1
             share *= 0.1 if self._examples and 0 < count < _NEAR else 1
             yield from self._fresh() if self.draws.chance(share) else self._varied()
             idle = 0 if len(self.fired) > count else idle + 1
@@ -75,22 +87,23 @@ class Sources:
         if case.trial.status is Status.HELD_BY_SHAPE and keys:
             # A rule that is wrong is often saved by the guard on shapes, which every rule has.
             self.last = None
+            self._saved.append(case.sketch)
             for edit in (make_sizes_equal, make_axes_dynamic):
                 yield from self._noted(self.explorer.examine(self.explorer.edited(case.sketch, edit)))
 
     def _rate(self, key: object) -> float:
         return (self._hits[key] + 1) / (self._tries[key] + 1)
 
-    def _with_mentioned_operators(self, sketch: Sketch) -> Iterator[Case]:
-        """Put each operator that a visitor's code mentions in the place of one that it has fired on."""
-        mentioned, self.last = self.draws.hints.ops, Topic.OPERATORS
-        places = [index for index, line in enumerate(sketch.lines) if line.op in mentioned]
-        swaps = [(index, op) for index in places for op in mentioned] * 2
-        for index, op in self.draws.sample(swaps, min(len(swaps), _NEAR)):
-            if self.explorer.has_time:
-                yield from self._noted(
-                    self.explorer.examine(self.explorer.edited(sketch, partial(set_operator, index, op)))
-                )
+    def _mentioned(self, sketch: Sketch) -> Iterator[tuple[Topic, Edit]]:
+        """Yield edits that put each operator and each number that the pass's code mentions where it may belong."""
+        hints, edits = self.draws.hints, list[tuple[Topic, Edit]]()
+        for index, line in enumerate(sketch.lines):
+            if line.op in hints.ops and not isinstance(self.owner, Rule):
+                edits += [(Topic.OPERATORS, partial(set_operator, index, op)) for op in hints.ops] * 2
+        for name, leaf in sketch.leaves.items():
+            if leaf.data is not None and leaf.data.size == 1 and not sketch.is_setting(name):
+                edits += [(Topic.CONSTANTS, partial(set_numbers, name, number)) for number in hints.numbers]
+        yield from self.draws.sample(edits, min(len(edits), 2 * _NEAR))
 
     def _fresh(self) -> Iterator[Case]:
         draws, owner = self.draws, self.owner
@@ -100,15 +113,16 @@ class Sources:
         if isinstance(owner, Rule):
             edit = partial(instantiate, draws.choice(owner.patterns).root)
         else:
-            edit = partial(improvise, owner.ops)  # type: ignore[assignment]
+            edit = partial(improvise, owner.ops)
         self.last = None
         return self._noted(self.explorer.examine(self.explorer.edited(empty, edit)), "fresh")
 
     def _varied(self) -> Iterator[Case]:
         draws = self.draws
-        parents = self.fired or self._held_back
+        parents = self.fired or self._held_back or self._saved
         is_near = draws.chance(0.8 if len(self.fired) < _NEAR else 0.25)
-        sketch: Sketch | None = draws.choice(parents[: len(self._examples) or 3] if is_near else parents)
+        parents = parents[: len(self._examples) or 3] if is_near else parents
+        sketch: Sketch | None = draws.choice(self._saved if self._saved and draws.chance(0.2) else parents)
         made: list[Change] = []
         for _ in range(draws.choice((1, 1, 1, 1, 2, 2, 3))):
             assert sketch is not None

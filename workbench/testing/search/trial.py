@@ -13,6 +13,7 @@ from onnx import ModelProto, TensorProto
 
 from workbench.check.allowances import allowances_for, region_tolerance
 from workbench.check.comparer.pair import Pair
+from workbench.check.feeds.constraints import constraints_of
 from workbench.check.feeds.maker import FeedMaker
 from workbench.check.feeds.samples import sample
 from workbench.check.feeds.sizing import size_lookup
@@ -138,10 +139,8 @@ class Bench:
 
     def _runs(self, proto: ModelProto, sizes: Mapping[str, int] | None) -> bool:
         model = load(proto)
-        program = self.runtime.programs.whole(model)
         try:
-            pair = Pair(program, program, (), 0.0)
-            return bool(self.runtime.call(rounds.play, pair, _probes(model, sizes, (), False), None, False).check.runs)
+            return self.runtime.call(rounds.runs, self.runtime.programs.whole(model), _probes(model, sizes, (), False))
         except (FeedError, RunError):
             return False
 
@@ -181,7 +180,9 @@ def _defined_within(model: Model) -> Iterator[tuple[Value, tuple[float, float]]]
 
 
 def _probes(model: Model, sizes: Mapping[str, int] | None, feeds: Sequence[Feed], vary: bool) -> list[Probe]:
-    maker = FeedMaker(model, feeds)
+    # Other sizes for axes that depend on each other take long to find, and other sketches will have some.
+    tied = {name for constraint in constraints_of(model.main, True) for name in constraint.symbols}
+    maker = FeedMaker(model, feeds, pinned={name: size for name, size in (sizes or {}).items() if name in tied})
     if feeds and not vary:
         return [Probe(SAMPLE, feed) for feed in maker.given]
     if sizes is None:
