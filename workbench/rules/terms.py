@@ -84,6 +84,10 @@ def _not_numbers(module: str, function: str, operands: Iterable[object]) -> Rule
     )
 
 
+def _no_formula(written: str, name: str, *operands: object) -> RuleError:
+    return RuleError(f"`{written}` makes no formula. Write op.{name}({', '.join(map(formula, operands))}).")
+
+
 class Term(display.Shown):
     """A formula. Arithmetic on terms makes larger terms."""
 
@@ -107,7 +111,9 @@ class Term(display.Shown):
 
     def __float__(self) -> NoReturn:
         # Python does not say which function wants the number, but the caller's line does.
-        called = re.findall(r"\bmath\.(\w+)\([^()]*[A-Za-z_]", traceback.extract_stack(limit=2)[0].line or "")
+        called = re.findall(
+            r"\bmath\.(\w+)\((?![\d\s./*]*(?:math\.pi)?\))", traceback.extract_stack(limit=2)[0].line or ""
+        )
         if len(set(called)) == 1:
             raise _not_numbers("math", called[0], [self])
         raise RuleError(
@@ -117,6 +123,24 @@ class Term(display.Shown):
 
     def __xor__(self, other: object) -> NoReturn:
         raise RuleError(f"`^` is no power in Python. Write {formula(self, 4)} ** {formula(other)}.")
+
+    def __floordiv__(self, other: Operand) -> NoReturn:
+        raise RuleError(f"`//` makes no formula. Write op.Floor({formula(self / other)}), or `/` for integers.")
+
+    def __mod__(self, other: object) -> NoReturn:
+        raise _no_formula("%", "Mod", self, other)
+
+    def __and__(self, other: object) -> NoReturn:
+        raise _no_formula("&", "And", self, other)
+
+    def __or__(self, other: object) -> NoReturn:
+        raise RuleError("`|` makes no formula. Write either(a, b) for one of two patterns, or op.Or(a, b).")
+
+    def __invert__(self) -> NoReturn:
+        raise _no_formula("~", "Not", self)
+
+    def __round__(self, digits: object = None) -> NoReturn:
+        raise _no_formula("round", "Round", self)
 
     def __add__(self, other: Operand) -> Term:
         return Call("Add", (self, other))
@@ -210,6 +234,8 @@ class Term(display.Shown):
 for _name in ("add", "sub", "mul", "truediv", "pow", "matmul"):
     setattr(Value, f"__r{_name}__", getattr(Term, f"__r{_name}__"))
 for _name in ("add", "sub", "mul", "truediv", "pow", "matmul", "lt", "gt", "le", "ge", "abs", "neg", "array_ufunc"):
+    setattr(Value, f"__{_name}__", getattr(Term, f"__{_name}__"))
+for _name in ("float", "xor", "floordiv", "mod", "round"):
     setattr(Value, f"__{_name}__", getattr(Term, f"__{_name}__"))
 
 
