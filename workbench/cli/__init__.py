@@ -5,10 +5,22 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from workbench.cli.parser import command_parser
-from workbench.errors import WorkbenchError
+from workbench.errors import RuleError, WorkbenchError
+
+
+@contextmanager
+def _rule_files(files: Sequence[str]) -> Iterator[None]:
+    """Name the file and the line of an error in one of the user's passes."""
+    try:
+        yield
+    except RuleError as error:
+        from workbench.testing.rule_files import located
+
+        raise located(error, files) from None
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,7 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             parser.error(f"unrecognized arguments: {' '.join(rest)}")
         arguments.rest = rest
         command = getattr(importlib.import_module(f"workbench.cli.{arguments.module}"), arguments.command)
-        status: int = command(arguments)
+        with _rule_files(getattr(arguments, "rules", [])):
+            status: int = command(arguments)
         sys.stdout.flush()
         return status
     except WorkbenchError as error:

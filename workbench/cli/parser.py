@@ -62,7 +62,15 @@ def command_parser() -> argparse.ArgumentParser:
     sizing.add_argument(
         "--shape", metavar="INPUT=1,128", type=_shape, action="append", default=[], help="fix an input's shape"
     )
-    choosing = _Parser(add_help=False, parents=[running, sizing])
+    own = _Parser(add_help=False)
+    own.add_argument(
+        "--rules",
+        metavar="FILE.py",
+        action="append",
+        default=[],
+        help="run this Python file, and put the passes that it defines ahead of the shipped ones",
+    )
+    choosing = _Parser(add_help=False, parents=[running, sizing, own])
     choosing.add_argument(
         "--passes", metavar="A,B", type=_names, help="use only these passes, in this order (default: all)"
     )
@@ -154,6 +162,13 @@ def command_parser() -> argparse.ArgumentParser:
         required=True,
         help="where to write the model; its inputs go to an .npz beside it",
     )
+    refute = command("refute", "refuting", "search for a small graph on which a pass changes results", printing, own)
+    refute.add_argument("pass_name", metavar="PASS", help="a shipped pass, or one that --rules defines")
+    refute.add_argument("examples", metavar="EXAMPLE", nargs="*", help="a model on which it fires, to be varied")
+    refute.add_argument("--seconds", metavar="S", type=float, default=5, help="how long to search (default 5)")
+    refute.add_argument("--seed", metavar="N", type=int, default=0, help="another seed gives other graphs (default 0)")
+    refute.add_argument("--test", action="store_true", help="print the counterexample as a test for pytest")
+    refute.add_argument("-o", "--output", metavar="OUT", help="where to write the counterexample's model")
     diff = command("diff", "comparing", "say what changed between two models, and whether their outputs agree", running)
     diff.add_argument("a", metavar="A")
     diff.add_argument("b", metavar="B")

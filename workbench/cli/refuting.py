@@ -6,21 +6,19 @@ from argparse import Namespace
 from pathlib import Path
 
 from workbench.cli.options_and_output import emit, require_writable
-from workbench.cli.rule_files import RuleFiles
 from workbench.graph.io.load import load
 from workbench.graph.io.save import save
 from workbench.passes import catalogue
+from workbench.testing.rule_files import passes_with
 from workbench.testing.search import refute as searching
 
 
 def refute(arguments: Namespace) -> int:
     """The status is 0 only if the pass fired and nothing was found against it."""
-    for example in arguments.examples or [None]:
+    for example in [None, *arguments.examples, *arguments.rules]:
         require_writable(arguments.output, protected=example)
-    files = RuleFiles(arguments.rules)
-    (owner,) = catalogue.resolve(arguments.pass_name, files.passes)
-    with files.naming_lines():
-        found = searching.refute(owner, map(Path, arguments.examples), seconds=arguments.seconds, seed=arguments.seed)
+    (owner,) = catalogue.resolve(arguments.pass_name, passes_with(*arguments.rules))
+    found = searching.refute(owner, map(Path, arguments.examples), seconds=arguments.seconds, seed=arguments.seed)
     if arguments.output and found.model is not None:
         save(load(found.model), arguments.output)
 

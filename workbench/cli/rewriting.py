@@ -18,13 +18,19 @@ from workbench.session.extract import Extract
 from workbench.session.run import Run, Stop
 from workbench.session.session import Session, engine_of
 from workbench.session.trace.decisions import Recorded
+from workbench.testing.rule_files import passes_with
 from workbench.words import count
 
 _ONE_NAME = "--pass looks for a site at one node. Give --at once, or leave --pass out."
 
 
 def _session(arguments: Namespace, check: str) -> Session:
-    return Session(Path(arguments.model), check=check, **session_options(arguments))
+    for file in arguments.rules:
+        require_writable(*(getattr(arguments, name, None) for name in ("output", "trace", "report")), protected=file)
+    options = session_options(arguments)
+    if arguments.rules:
+        options["passes"] = passes_with(*arguments.rules, only=arguments.passes)
+    return Session(Path(arguments.model), check=check, **options)
 
 
 def _save_and_print(
