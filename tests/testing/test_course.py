@@ -55,7 +55,14 @@ def is_spatial(p):
     return p[:2] == p[4:6] == (0, 0) and min(p) >= 0
 
 
-def padding(any_fill=False, conv=(("auto_pad", "NOTSET"),), guard=is_spatial, adds=True, needs_no_pads=False):
+def padding(
+    any_fill=False,
+    mode=(("mode", "constant"),),
+    conv=(("auto_pad", "NOTSET"),),
+    guard=is_spatial,
+    adds=True,
+    needs_no_pads=False,
+):
     @rule
     def fold_pad(x, w, p, fill: Scalar = 0, bias=None):
         def fused(x, p, root):
@@ -66,7 +73,7 @@ def padding(any_fill=False, conv=(("auto_pad", "NOTSET"),), guard=is_spatial, ad
             has_pads = any(root.producer.attribute("pads") or ())
             return len(p) == 8 and guard(p) and (any_fill or fill == 0) and not (needs_no_pads and has_pads)
 
-        padded = op.Pad(x, pads=p, constant_value=fill, mode="constant")
+        padded = op.Pad(x, pads=p, constant_value=fill, **dict(mode))
         return Rewrite(find=op.Conv(padded, w, bias, **dict(conv)), where=fits, replace=fused)
 
     return fold_pad
@@ -173,6 +180,7 @@ ANSWERS = {
         "a rule": (padding(), SOLVED),
         "a visitor": (fold_pad_by_visit, SOLVED),
         "any fill": (padding(any_fill=True), REFUTED),
+        "any mode": (padding(mode=()), REFUTED),
         "any auto_pad": (padding(conv=()), REFUTED),
         "negative pads": (padding(guard=lambda p: p[:2] == p[4:6] == (0, 0)), REFUTED),
         "forgets the Conv's pads": (padding(adds=False), REFUTED),

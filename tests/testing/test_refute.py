@@ -176,6 +176,15 @@ def test_no_rule_is_blamed_for_what_the_specification_leaves_open():
         assert_not_refuted(owner, graphs=25)
 
 
+def test_no_rule_is_blamed_for_an_overflow_that_onnxruntime_hides():
+    """It runs these three nodes in float32, but not once the Unsqueeze stands between them."""
+    model = oracle.parse(
+        """g (float16 b, float[2] x) => (float[2, 1] y) <int64[1] one = {1}> {
+        h = Cast <to = 10> (x)  t = Add(h, b)  c = Cast <to = 1> (t)  y = Unsqueeze(c, one) }"""
+    )
+    assert_keeps_results("move_cast", model, feeds={"b": np.array(1, np.float16), "x": np.float32([3, 111271])})
+
+
 def test_an_invalid_example_is_refused():
     invalid = oracle.parse("g (float[2, 3] x) => (float[2, 3] y) { y = Softmax <axis = 5> (x) }")
     with pytest.raises(wb.ModelError, match="Example 1 is not valid ONNX"):

@@ -41,9 +41,9 @@ def contrasts(case: Case, explorer: Explorer, blamed: Topic | None, passed: Sequ
     for change in sorted(changes(sketch), key=lambda c: (c.topic is not blamed, topics.index(c.topic))):
         if contrast := _contrast(sketch, change, explorer):
             # Nearly any rule is right on a tensor of one element, or with its operands wired in another way.
-            is_weak = change.topic in (Topic.SHAPES, Topic.WIRING)
-            worth = contrast.worth * (1.5 if change.topic is blamed else 1) * (0.5 if is_weak else 1)
-            if change.topic is Topic.WIRING and found:
+            is_weak = change.topic in (Topic.SHAPES, Topic.DYNAMIC, Topic.WIRING)
+            worth = contrast.worth * (1.5 if change.topic is blamed else 1) * (0.4 if is_weak else 1)
+            if change.topic in (Topic.DYNAMIC, Topic.WIRING) and found:
                 continue
             found[contrast.text] = max(worth, found.get(contrast.text, 0))
     best = sorted(found, key=found.__getitem__, reverse=True)

@@ -39,7 +39,8 @@ class Explorer:
         try:
             edit(draft)
             return fit(draft)
-        except Misfit:
+        except (Misfit, ArithmeticError, LookupError, TypeError, ValueError):
+            # An author's example may hold what no recipe expects, and that must cost only this one variation.
             return None
 
     def examine(self, sketch: Sketch | None) -> Case | None:

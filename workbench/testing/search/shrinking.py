@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -150,6 +151,9 @@ def with_plain_input(trial: Trial, bench: Bench) -> Trial:
     probe = trial.played.probe
     for digits in range(6):
         feed = {name: _rounded(data, digits) for name, data in probe.feed.items()}
+        # An input of zeros would make every result zero, which is hard to learn from.
+        if any(kind_of(data) == "f" and data.any() != feed[name].any() for name, data in probe.feed.items()):
+            continue
         other = bench.run(trial.model, trial.target, feeds=[feed], vary=False) if feed else trial
         if other.played and other.clarity >= trial.clarity:
             return replace(
@@ -158,8 +162,7 @@ def with_plain_input(trial: Trial, bench: Bench) -> Trial:
     return trial
 
 
-def _rounded(data: object, digits: int) -> object:
+def _rounded(data: Any, digits: int) -> Any:
     if kind_of(data) != "f":
         return data
-    assert isinstance(data, np.ndarray)
     return np.asarray(data.astype(np.float64).round(digits) + 0.0, data.dtype)

@@ -42,6 +42,7 @@ _EXTREME = ("thousands", "vast values", "large integers")
 #: On these, numbers that differ round to the same, and a right rule may break the tie in another way.
 _LEFT_OUT = ("tiny values",)
 _NARROW = (TensorProto.FLOAT16, TensorProto.INT8, TensorProto.UINT8)
+_LARGEST_HALF = float(np.finfo(np.float16).max)
 _SCALED = FLOATS & NATIVE
 #: Operators that put numbers in order. The specification does not say where a NaN belongs, and kernels disagree.
 _ORDERING = frozenset(
@@ -146,7 +147,10 @@ class Bench:
 
     def _pair(self, model: Model, proposal: Proposal) -> tuple[Pair, Domain | None]:
         programs, outputs, nodes = self.runtime.programs, model.main.outputs, list(model.nodes.values())
-        watched = dict(_defined_within(model))
+        watched = dict[Value, tuple[float, float]]()
+        for value, (low, high) in _defined_within(model):
+            known = watched.get(value, (low, high))
+            watched[value] = max(low, known[0]), min(high, known[1])
         old, allowances = programs.whole(model), allowances_for(nodes, outputs)
         with model.trying(proposal.patch):
             new, kept = programs.whole(model), list(model.nodes.values())
@@ -169,6 +173,9 @@ class Bench:
 def _defined_within(model: Model) -> Iterator[tuple[Value, tuple[float, float]]]:
     """Yield the operands for which the specification defines a result only within bounds, and those bounds."""
     for node in model.main.ordered():
+        # onnxruntime may compute float16 in float32, so whether an inner value overflows depends on its neighbours.
+        halves = (v for v in node.operands if v.element == TensorProto.FLOAT16 and v.producer and not v.is_constant)
+        yield from ((value, (-_LARGEST_HALF, _LARGEST_HALF)) for value in halves)
         result = node.output.element if node.results else 0
         limits = np.iinfo(numpy_type(result)) if result in INTEGERS else None
         if node.op in _ORDERING:
