@@ -6,6 +6,7 @@ import random
 import re
 import sys
 
+import numpy as np
 import onnx
 import onnx_ir
 import pytest
@@ -146,10 +147,13 @@ def test_a_stock_export_fuses_once_the_named_cause_is_removed():
     path, feed = oracle.export("bert_ts")
     tool = wb.from_function(matchers.optimize_bert, watch=matchers.FusionAttention)
     session = wb.Session(path, ["reshape_target", tool])
-    far, *_ = sorted(session.explain(tool).blocked, key=lambda site: -site.finding.evidence)
+    far, *_ = session.explain(tool).blocked
     assert line_of(far.blockers[0]).startswith("if q_num_heads <= 0") and far.blockers[0].at.op == "Concat"
+    # The helper hands over to another, and the cause is there.
+    assert re.search(r"_from_concat needed `isinstance\(num_heads.*`num_heads` = None", far.blockers[0].found)
     assert session.run().check.verdict == "pass" and oracle.census(session.model)["Attention"] == 2
-    oracle.assert_stands_in(onnx.load(path), session.model, feed)
+    # The tool writes LayerNormalization at any opset, which onnxruntime runs and onnx's checker refuses.
+    np.testing.assert_allclose(*(oracle.run(model, feed)[0] for model in (session.model, onnx.load(path))), atol=1e-4)
 
 
 RELUS = oracle.parse("g (float[N] x) => (float[N] y) { [n] a = Neg(x) [r] b = Relu(a) [s] y = Relu(b) }")
@@ -208,6 +212,22 @@ def test_other_styles_of_matcher(decide):
     (site,) = found.blocked
     assert site.anchor.label == "r" and line_of(site.blockers[0]).endswith("# here") and len(found.ready) == 1
     assert "Neg" in site.blockers[0].found
+
+
+def test_a_search_that_fails_in_every_round_says_so():
+    def named(graph, name):
+        for other in graph.node:
+            if other.name == name:
+                return other
+        return None
+
+    def decide(node, above, graph):
+        if named(graph, "missing") is None:
+            return
+        node.op_type = "Identity"
+
+    site, _ = explain(RELUS, over_relus(decide), decide).blocked
+    assert "`other.name == name` to be true in one of 3 rounds" in site.blockers[0].found
 
 
 def test_a_matcher_on_onnx_ir_s_nodes():

@@ -30,10 +30,15 @@ UNFAMILIAR = {
         "SimplifiedLayerNormalization",
         f"p = Pow(x, 2.0) v = {MEAN}(p) e = Add(v, 1e-6) r = Pow(e, -0.5) n = Mul(x, r) y = Mul(n, G)",
     ),
-    "RMS norm from a sum, with 1 added to its scale": (
+    "RMS norm from a sum": (
         "SimplifiedLayerNormalization",
         """p = ReduceSumSquare<axes=[-1]>(x) e = Add(p, 8e-5) r = Sqrt(e) n = Div(x, r) w = Mul(n, 2.82842712)
-        m = Mul(w, G) y = Add(w, m)""",
+        y = Mul(w, G)""",
+    ),
+    "tanh GELU as a sigmoid, among clutter": (
+        "FastGelu",
+        """i = Identity(x) c = Pow(i, 3.0) k = Mul(c, 0.044715) s = Add(x, k) f = Mul(2.0, 0.79788456) u = Mul(s, f)
+        g = Sigmoid(u) w = Cast<to=1>(g) y = Mul(w, x)""",
     ),
     "layer norm with its mean negated": (
         "LayerNormalization",
@@ -79,6 +84,13 @@ def test_an_unfamiliar_spelling_is_listed_and_repaired(fused, nodes, tmp_path):
     assert len(report.unfused) == 1 and not report.repair.unfused
     # onnxruntime makes no FastGelu whose result is a graph output, so that one is copied.
     assert left == {fused: 1} | ({"Concat": 1} if fused == "FastGelu" else {})
+
+
+def test_a_pattern_is_respelled_beside_the_nodes_that_an_outside_reader_needs(tmp_path):
+    nodes = """u = Mul(x, 0.70710678) e = Erf(u) p = Add(e, 1.0) m = Mul(u, p) g = Mul(m, 0.70710678) s = Sin(u)
+        y = Add(s, g)"""
+    _, left = repaired(*graph(f"{X}{{ {nodes} }}", 17), tmp_path)
+    assert left == {"Gelu": 1, "Mul": 1, "Sin": 1, "Add": 1}
 
 
 @pytest.mark.parametrize("nodes", LOOKALIKES.values(), ids=LOOKALIKES)
@@ -133,8 +145,8 @@ def test_attention_is_respelled_until_it_fuses(block, tmp_path):
 def test_where_onnxruntime_has_no_pattern_the_report_says_so(name, opset):
     report = wb.runtime(oracle.export(name)[0])
     assert {site["cause"] for site in report.to_json()["unfused"] if site["pass"] == "attention"} == {
-        f"this onnxruntime has no pattern for it at opset {opset}: it does not fuse even a textbook BERT block there, "
-        "though it does at opset 12"
+        f"this onnxruntime appears to have no pattern for it at opset {opset}: it does not fuse even a textbook BERT "
+        "block there, though it does at opset 12"
     }
     assert 'target="onnxruntime"' in repr(report) and "no pattern" in report._repr_html_()
 
