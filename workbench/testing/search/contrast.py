@@ -42,6 +42,8 @@ def contrasts(case: Case, explorer: Explorer, blamed: Topic | None, passed: Sequ
         if contrast := _contrast(sketch, change, explorer):
             # Nearly any rule is right on a tensor of one element, or with its operands wired in another way.
             is_weak = change.topic in (Topic.SHAPES, Topic.DYNAMIC, Topic.WIRING)
+            # A setting that the smallest graph does without is seldom the cause.
+            is_weak |= change.topic is Topic.SETTINGS and change.omit is None
             worth = contrast.worth * (1.5 if change.topic is blamed else 1) * (0.4 if is_weak else 1)
             if change.topic in (Topic.DYNAMIC, Topic.WIRING) and found:
                 continue
@@ -98,7 +100,8 @@ def _neighbours(sketch: Sketch, change: Change, explorer: Explorer) -> _Contrast
                 passed[text] = min(_distance(sketch, other), passed.get(text, 99))
             elif status is Status.FAILED:
                 failed.add(text)
-    if not (right := [text for text in passed if text not in failed]):
+    # The wide tolerance of float16 hides small faults.
+    if not (right := [text for text in passed if text not in failed and not text.endswith("is float16")]):
         return None
     nearest = min(right, key=lambda text: (not text.endswith("float32"), passed[text], len(text), text))
     alone = change.topic in (Topic.TYPES, Topic.READERS) or passed[nearest] <= 1

@@ -67,6 +67,8 @@ def play(pair: Pair, probes: Sequence[Probe], domain: Domain | None, to_the_end:
             tally.add(played)
         if played.new_error or worst:
             reason = f"the output {worst}" if worst else f"the new graph does not run: {played.new_error}"
+            # A scalar has no index.
+            reason = reason.replace(" at []:", ":").replace(" at [] ", " ")
             failure = failure or (tally.failed(reason, probe.feed), probe, comparer.want, comparer.got)
             failed.add(probe.label)
             if not to_the_end:
