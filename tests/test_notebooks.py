@@ -1,8 +1,10 @@
 """Every notebook runs, shows what its text says, and has exercises that its solutions solve."""
 
 import re
+import symtable
 from pathlib import Path
 
+import nbconvert
 import nbformat
 import pytest
 
@@ -31,9 +33,15 @@ SHOWS = {
         r"rolled back: any_axes",
         r"same_axes: 0 ready, 1 blocked",
         r"rolled back: merge_twins",
-        r"rolled back: to_add",
+        r"first_two: refuted.*\n.*wrong where y = Sum\(\w+, \w+, \w+\)",
     ],
-    "03": [r"accepted: softsign.*; pass", r"guard .* a slope of at most 1", r"accepted: early_shape.*; pass"],
+    "03": [
+        r"accepted: softsign.*; pass",
+        r"Right where slope <= 1",
+        r"guard .* a slope of at most 1",
+        r"leaky_relu: not refuted",
+        r"accepted: early_shape.*; pass",
+    ],
     "04": [r"<Proposal gelu_erf", r"fail: .* off by", r"accepted: remove_identity", r"accepted: gelu_erf", r"3\. +\w+"],
     "05": [
         r"run fold_constants first",
@@ -45,6 +53,7 @@ SHOWS = {
         r"rounding_only +pass: .*agree within",
         r"wrong +fail",
         r"rolled back: log_of_exp",
+        r"forced: log_of_exp",
     ],
     "06": [
         r"Against the original: pass",
@@ -64,7 +73,22 @@ SHOWS = {
         r"Against the original: pass",
         r"2 Attention, 0 Softmax",
     ],
+    "09": [
+        r"accepted: first_try.*; pass",
+        r"first_try: refuted.*\nRight where the Conv has no pads",
+        r"second_try: refuted.*\n.*wrong where the Pad has pads = .*-\d",
+        r"def test_second_try_keeps_results",
+    ],
+    "10": [
+        r"Div .*\nMatMul .*\nTranspose .*\nReshape .*\nAdd .*\nMatMul ",
+        r"rolled back: scale_queries",
+        r"32\d → 31\d nodes in 6 steps",
+        r"scale_queries: not refuted",
+    ],
 }
+#: These are quick enough to be run again backwards, with each cell twice.
+SHUFFLED = ("01", "02", "03", "05", "09")
+EXERCISE = re.compile(r"(?m)^(with exercise\(\):|grade\()")
 
 
 def require_downloads(notebook):
@@ -77,12 +101,13 @@ def require_downloads(notebook):
 
 
 def with_solutions(cells):
-    """After each solution's text, the solution as code and the exercise's check once more."""
+    """After each solution's text, the solution as code, and the exercise's check if that is a cell of its own."""
     for before, cell in zip([None, *cells], cells):
         yield cell
         for code in SOLUTION.findall(cell.source):
             yield nbformat.v4.new_code_cell(code)
-            yield nbformat.v4.new_code_cell(before.source)
+            if not EXERCISE.search(code):
+                yield nbformat.v4.new_code_cell(before.source)
 
 
 def text_of(notebook):
@@ -94,9 +119,13 @@ def text_of(notebook):
 def test_a_notebook_runs(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
     require_downloads(notebook)
-    exercises = sum("with exercise():" in cell.source for cell in notebook.cells)
-    notebook.cells = list(with_solutions(notebook.cells))
+    code = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
+    exercises = sum(bool(EXERCISE.search(source)) for source in code)
+    again = [source for source in reversed(code) if not re.search(r"grade\(|refute\(", source) for _ in range(2)]
+    in_order = list(with_solutions(notebook.cells))
+    notebook.cells = [*in_order, *map(nbformat.v4.new_code_cell, again if path.name[:2] in SHUFFLED else [])]
     build.execute(notebook, tmp_path)
+    del notebook.cells[len(in_order) :]
     text = rest = text_of(notebook)
     assert re.findall(r"(?m)^(Not yet|Solved)\.", text) == ["Not yet", "Solved"] * exercises, text
     for pattern in SHOWS.get(path.name[:2], [r"\S"]):
@@ -107,6 +136,25 @@ def test_a_notebook_runs(path, tmp_path):
         assert (tmp_path / name).is_file()
     if path.name.startswith("04"):
         assert_one_near_miss_a_kind(notebook)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_an_exercise_depends_on_no_name_that_two_cells_bind(path):
+    code = [cell.source for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
+    tables = [symtable.symtable(source, path.name, "exec") for source in code]
+    bound = [{each.get_name() for each in table.get_symbols() if each.is_local()} for table in tables]
+    todo = [index for index, source in enumerate(code) if EXERCISE.search(source)]
+    for index in todo:
+        for name in set(global_names(tables[index])) - bound[index]:
+            binders = [other for other, names in enumerate(bound) if name in names]
+            assert len(binders) <= 1, f"{name} is bound by the code cells {binders}"
+            todo += set(binders) - set(todo)
+
+
+def global_names(table):
+    yield from (each.get_name() for each in table.get_symbols() if each.is_global() and each.is_referenced())
+    for child in table.get_children():
+        yield from global_names(child)
 
 
 def assert_one_near_miss_a_kind(notebook):
@@ -124,3 +172,11 @@ def test_a_saved_notebook_reads_without_a_kernel(path):
     assert "data:image/svg+xml" in saved, "It has no pictures. Run python docs/build.py notebooks"
     assert not re.search(r"vnd\.jupyter\.widget|iopub\.|\"output_type\": \"error\"|/(home|tmp|Users)/", saved)
     assert len(saved) < 500_000
+
+
+@pytest.mark.parametrize("exporter", ["HTMLExporter", "SlidesExporter"])
+def test_a_converted_notebook_keeps_its_pictures_and_verdicts(exporter):
+    (path,) = (path for path in NOTEBOOKS if path.name.startswith("09"))
+    page, _ = getattr(nbconvert, exporter)().from_filename(str(path))
+    assert page.count("data:image/svg+xml;base64") >= path.read_text("utf-8").count("data:image/svg+xml") > 0
+    assert ">refuted</b>" in page and ">pass</b>" in page
