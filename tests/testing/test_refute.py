@@ -129,7 +129,25 @@ def test_a_site_is_cut_out_of_a_large_example():
     def forgets_the_axis(node):
         return op.Softmax(node.input) if node.attributes and node.input.source("Add", "Where") else None
 
-    assert_is_a_counterexample(forgets_the_axis, refute(forgets_the_axis, wb.examples.tiny_gpt()))
+    found = refute(forgets_the_axis, wb.examples.tiny_gpt())
+    assert_is_a_counterexample(forgets_the_axis, found)
+    assert all(name.isidentifier() and len(name) < 9 for node in found.model.graph.node for name in node.output)
+
+
+def test_a_site_that_only_the_opset_blocks_serves_too():
+    @visit("Tanh")
+    def nearly(node):
+        scaled = node.input.source("Mul")
+        total = scaled and (scaled.input.source("Add") or scaled.operand(1).source("Add"))
+        return total and op.Mish(node.input)
+
+    assert not wb.Session(wb.examples.tiny_gpt(), [nearly], check="off").proposals()
+    assert_is_a_counterexample(nearly, refute(nearly, wb.examples.tiny_gpt()))
+
+
+def test_the_contrast_tries_the_numbers_in_the_code():
+    found = refute(rule(lambda x: Rewrite(op.LeakyRelu(x), lambda x: op.Max(x, x * 0.37))))
+    assert found.contrasts[0].startswith("right where the LeakyRelu has alpha = 0.37, wrong")
 
 
 def test_an_exception_in_a_pass_is_reported_with_its_line_and_its_graph():
@@ -183,6 +201,14 @@ def test_no_rule_is_blamed_for_an_overflow_that_onnxruntime_hides():
         h = Cast <to = 10> (x)  t = Add(h, b)  c = Cast <to = 1> (t)  y = Unsqueeze(c, one) }"""
     )
     assert_keeps_results("move_cast", model, feeds={"b": np.array(1, np.float16), "x": np.float32([3, 111271])})
+
+
+def test_no_rule_is_blamed_for_rounding_that_a_later_node_magnifies():
+    model = oracle.parse(
+        """g (float[N] x) => (float[N] y) <float k = {3}> { d = Div(x, k)  e = Div(x, k)  s = Sub(d, e)  y = Log(s) }"""
+    )
+    third = rule(lambda x: Rewrite(x / 3, x * (1 / 3)))
+    assert refute(third, model, graphs=10).verdict == "not refuted"
 
 
 def test_an_invalid_example_is_refused():

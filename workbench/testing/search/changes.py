@@ -63,6 +63,8 @@ class Change:
     weight: float = 1.0
     #: For an attribute or an optional input that is written: the edit that leaves it out.
     omit: Edit | None = None
+    #: For a float attribute: the edit that gives it a number.
+    choose: Callable[[float, Draft], None] | None = None
 
 
 def changes(sketch: Sketch) -> Iterator[Change]:
@@ -112,8 +114,10 @@ def _line_changes(sketch: Sketch, index: int, line: Line) -> Iterator[Change]:
         topic = Topic.SHAPES if is_tensor and spec.inputs.index(slot) < spec.schema.min_input else Topic.SETTINGS
         place = spec.inputs.index(slot) if slot in spec.inputs else -1
         is_optional = slot in line.attributes or (place >= spec.schema.min_input and any(line.inputs[place:][:1]))
-        omit = partial(_omit, index, slot) if is_optional else None
-        yield Change(topic, f"{name}.{slot}", partial(_redraw, index, slot), partial(_say_slot, name, slot), 1.5, omit)
+        omit = partial(_write, index, slot, None) if is_optional else None
+        choose = partial(_write, index, slot) if isinstance(spec.defaults.get(slot), float) else None
+        say = partial(_say_slot, name, slot)
+        yield Change(topic, f"{name}.{slot}", partial(_redraw, index, slot), say, 1.5, omit, choose)
     if slots[1:]:
         yield Change(Topic.WIRING, f"{name}.{ALL}", partial(_redraw, index, ALL), say_line, 0.7)
     if spec.schema.max_output > len(line.outputs):
@@ -246,11 +250,11 @@ def _redraw(index: int, slot: str, draft: Draft) -> None:
     draft.redrawn.add((draft.sketch.lines[index], slot))
 
 
-def _omit(index: int, slot: str, draft: Draft) -> None:
+def _write(index: int, slot: str, value: float | None, draft: Draft) -> None:
     line = draft.sketch.lines[index]
     spec = line.signature(draft.sketch.opset)
     assert spec is not None
-    Slots(draft, line, spec).write(slot, None)
+    Slots(draft, line, spec).write(slot, value)
     line.fitted = ()
     draft.sketch.prune()
 

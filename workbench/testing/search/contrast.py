@@ -21,6 +21,8 @@ from workbench.testing.search.trial import Status
 
 _TRIES = 8
 _MOST = 3
+#: How many of the numbers from the pass's code are tried in one place.
+_MOST_NUMBERS = 24
 #: These are described by a whole line of the graph, which would repeat what other topics say.
 _WHOLE_LINES = (Topic.OPERATORS, Topic.WIRING)
 
@@ -93,8 +95,11 @@ def _neighbours(sketch: Sketch, change: Change, explorer: Explorer) -> _Contrast
     if change.describe is None:
         return None
     wrong, passed, failed = change.describe(sketch), dict[str, int](), set[str]()
-    for _ in range(_TRIES * (2 if change.topic is Topic.TYPES else 1)):
-        if (other := explorer.edited(sketch, change.edit)) and (text := change.describe(other)) != wrong:
+    edits = [change.edit] * _TRIES * (2 if change.topic is Topic.TYPES else 1)
+    if change.choose:
+        edits += [partial(change.choose, number) for number in explorer.draws.hints.numbers[:_MOST_NUMBERS]]
+    for edit in edits:
+        if (other := explorer.edited(sketch, edit)) and (text := change.describe(other)) != wrong:
             status = _status(other, explorer)
             if status is Status.PASSED:
                 passed[text] = min(_distance(sketch, other), passed.get(text, 99))
@@ -105,6 +110,8 @@ def _neighbours(sketch: Sketch, change: Change, explorer: Explorer) -> _Contrast
         return None
     nearest = min(right, key=lambda text: (not text.endswith("float32"), passed[text], len(text), text))
     alone = change.topic in (Topic.TYPES, Topic.READERS) or passed[nearest] <= 1
+    if change.topic is Topic.WIRING and not alone and len(nearest) > len(wrong):
+        return None
     text = f"right where {nearest}{'' if alone else ' (and the rest fits that)'}, wrong where {wrong}"
     return _Contrast(text, len(right) / (len(right) + len(failed)) * (1 if alone else 0.7))
 
@@ -113,11 +120,15 @@ def _nearest(sketch: Sketch, passed: Sequence[Sketch]) -> list[str]:
     """Where no single change helps, name all that differs from the most similar graph that passed."""
     sayings = [change.describe for change in changes(sketch) if change.describe and change.topic not in _WHOLE_LINES]
     alike = (other for other in passed if [n.outputs for n in other.lines] == [n.outputs for n in sketch.lines])
-    alike = (other for other in alike if other.leaves.keys() == sketch.leaves.keys())
+    alike = (other for other in alike if _elements(other) == _elements(sketch))
     differing = ({say(other): say(sketch) for say in sayings if say(other) != say(sketch)} for other in alike)
     pairs = min(filter(None, differing), key=len, default={})
     right, wrong = (" and ".join(dict.fromkeys(side)) for side in (pairs, pairs.values()))
     return [f"right where {right}, wrong where {wrong}"] if 0 < len(pairs) <= 4 else []
+
+
+def _elements(sketch: Sketch) -> dict[str, int]:
+    return {name: leaf.element for name, leaf in sketch.leaves.items()}
 
 
 def _opsets(sketch: Sketch, explorer: Explorer) -> _Contrast | None:
@@ -157,7 +168,7 @@ def _numbers(sketch: Sketch, name: str, explorer: Explorer) -> _Contrast | None:
     draws = explorer.draws
     leaf = sketch.leaves[name]
     assert leaf.data is not None
-    hinted = draws.hints.numbers[:24] if numpy_type(leaf.element).kind == "f" else ()
+    hinted = draws.hints.numbers[:_MOST_NUMBERS] if numpy_type(leaf.element).kind == "f" else ()
     right, wrong = [], [leaf.data.item()]
     for number in sorted({*draws.numbers(leaf.element), *hinted}):
         other = explorer.edited(sketch, partial(set_numbers, name, number))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +19,6 @@ from workbench.graph.inference.infer import declared_fact
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node, Value
 from workbench.graph.to_proto import write_node
-from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Target
 from workbench.testing.search.fitting import note_facts
 from workbench.testing.search.sketch import Leaf, Line, Misfit, Sketch
@@ -41,17 +41,32 @@ def whole_sketch(example: Example) -> Sketch:
     return _sketch(example, example.model.main.ordered(), example.model.main.outputs)
 
 
-def site_sketch(example: Example, proposal: Proposal) -> Sketch:
-    """Return the nodes that a proposal matches, consults or removes, with inputs in the place of all else."""
-    nodes = {*proposal.nodes, *proposal.consulted, *proposal.patch.deleted}
+def site_sketch(example: Example, nodes: Iterable[Node]) -> Sketch:
+    """Return these nodes under short names, with inputs in the place of all else."""
     # Sizes that are computed at run time cannot be fed at random, so the nodes that compute them come along.
-    for node in (todo := list(nodes)):
+    for node in (todo := list(dict.fromkeys(nodes))):
         computed = (value.producer for value in node.reads if value.fact.content and not value.is_constant)
         todo += [producer for producer in computed if producer and producer not in todo]
     inside = set(todo)
     ordered = sorted((node for node in inside if node.op != "Constant"), key=lambda node: node.order)
     outputs = [v for node in ordered for v in node.results if v.is_output or not inside.issuperset(v.readers)]
-    return _sketch(example, ordered, outputs)
+    sketch = _sketch(example, ordered, outputs)
+    return sketch if any(node.bodies for node in ordered) else _with_short_names(sketch)
+
+
+def _with_short_names(sketch: Sketch) -> Sketch:
+    names, counts = {"": ""}, Counter[str]()
+    stems = [(name, "x" if leaf.data is None else "c") for name, leaf in sketch.leaves.items()]
+    stems += [(name, line.op.rpartition(".")[2].lower()) for line in sketch.lines for name in line.outputs if name]
+    for name, stem in stems:
+        counts[stem] += 1
+        names[name] = f"{stem}{counts[stem] if counts[stem] > 1 else ''}"
+    for line in sketch.lines:
+        line.inputs, line.outputs = [names[name] for name in line.inputs], [names[name] for name in line.outputs]
+    sketch.leaves = {names[name]: leaf for name, leaf in sketch.leaves.items()}
+    sketch.declared = {names[name]: fact for name, fact in sketch.declared.items()}
+    sketch.outputs = [names[name] for name in sketch.outputs]
+    return sketch
 
 
 def _sketch(example: Example, nodes: Sequence[Node], outputs: Iterable[Value]) -> Sketch:

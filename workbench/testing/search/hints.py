@@ -20,18 +20,22 @@ _LARGEST_NUMBER = 1000
 @dataclass(frozen=True)
 class Hints:
     ops: tuple[str, ...] = ()
-    #: The numbers, each with some on either side of it, since a guard may have it as a bound.
+    #: The numbers, and then some on either side of each, since a guard may have it as a bound.
     numbers: tuple[float, ...] = ()
 
 
 def hints_of(owner: Pass) -> Hints:
-    ops, numbers = set(owner.ops or ()), set[float]()
+    ops, mentioned = set(owner.ops or ()), set[float]()
     for item in _reachable(owner.function):
         if isinstance(item, str) and item[:1].isupper() and item.isalnum() and operators.first_signature(item):
             ops.add(item)
         elif type(item) in (int, float) and 0 < abs(item) <= _LARGEST_NUMBER:
-            numbers.update(float(f"{item * factor:.7g}") for factor in (1, -1, 0.5, 0.9, 1.1, 2))
-    return Hints(tuple(sorted(ops - {"Constant"})), tuple(sorted(numbers)))
+            mentioned.add(item)
+    plain = sorted(mentioned)
+    # A guard such as `abs(k - 1) < 0.02` is too wide just beside 1.
+    beside = (a + sign * b / 2 for a in plain for b in plain[:4] if abs(b) < abs(a) / 10 for sign in (1, -1))
+    numbers = (*(number * factor for factor in (1, -1, 0.9, 1.1, 0.5, 2) for number in plain), *beside)
+    return Hints(tuple(sorted(ops - {"Constant"})), tuple(dict.fromkeys(float(f"{n:.7g}") for n in numbers)))
 
 
 def _reachable(function: Any) -> Iterator[Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import math
 import os
 from collections import Counter
@@ -17,6 +16,7 @@ from workbench.errors import FeedError, ModelError, WorkbenchError
 from workbench.graph.data.dtypes import type_name
 from workbench.graph.io.load import ModelSource, load
 from workbench.graph.io.save import to_proto
+from workbench.graph.nodes import Node
 from workbench.passes import catalogue
 from workbench.passes.examples import examples as shipped_examples
 from workbench.rules.protocol import Context, Pass, Target
@@ -103,6 +103,19 @@ def _examples(owner: Pass, examples: ModelSource | Iterable[ModelSource]) -> lis
     return found
 
 
+def _sites(owner: Pass, context: Context) -> list[tuple[Node, ...]]:
+    """Return the nodes that a pass reads at its first sites. Blocked ones serve too: a variation may free them."""
+    ready, blocked = [], []
+    for finding in findings(owner, context):
+        if proposal := finding.proposal:
+            ready.append((*proposal.nodes, *proposal.consulted, *proposal.patch.deleted))
+        elif finding.nodes:
+            blocked.append((*finding.nodes, *context.model.consulted))
+        if len(ready) == _SITES:
+            break
+    return ready or blocked[:_SITES]
+
+
 class _Search:
     def __init__(self, explorer: Explorer, examples: Sequence[Example], seconds: float) -> None:
         self.explorer, self.bench, self.examples, self.seconds = explorer, explorer.bench, examples, seconds
@@ -138,8 +151,7 @@ class _Search:
     def _sketches(self, example: Example) -> Iterator[Sketch]:
         owner, context = self.bench.owner, Context(example.model, example.target, self.bench.runtime)
         is_small = example.model.node_count <= MAX_NODES or owner.whole_model
-        proposals = (finding.proposal for finding in findings(owner, context))
-        for site in [None] if is_small else itertools.islice(filter(None, proposals), _SITES):
+        for site in [None] if is_small else _sites(owner, context):
             with contextlib.suppress(Misfit, FeedError):
                 yield site_sketch(example, site) if site else whole_sketch(example)
 

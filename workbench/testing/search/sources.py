@@ -16,11 +16,13 @@ from workbench.testing.search.changes import (
     changes,
     make_axes_dynamic,
     make_sizes_equal,
+    replace_size,
     set_numbers,
     set_operator,
 )
 from workbench.testing.search.draws import OPSETS
 from workbench.testing.search.explorer import Case, Explorer
+from workbench.testing.search.fitting import move_to_opset
 from workbench.testing.search.patterns import improvise, instantiate
 from workbench.testing.search.shrinking import USUAL_OPSET
 from workbench.testing.search.sketch import Sketch
@@ -32,6 +34,8 @@ MAX_NODES = 12
 _PATIENCE = 4000
 #: This many graphs stay close to the author's own, since a failure near those is the easiest to understand.
 _NEAR = 60
+#: An example's sizes above this one are made smaller, if the pass still fires then.
+_LARGE = 8
 _FOR_RULES = dict.fromkeys((Topic.OPERATORS, Topic.FEEDING, Topic.WIRING), 0.25)
 _FOR_VISITORS = {Topic.OPERATORS: 2.5}
 
@@ -52,6 +56,9 @@ class Sources:
         self._held_back: list[Sketch] = []
         #: Those on which only shapes held it back. It may be wrong one change further on, where they happen to agree.
         self._saved: list[Sketch] = []
+        #: The examples on which it fired, in their smallest forms, and the larger forms, which are not varied.
+        self._near: list[Sketch] = []
+        self._outgrown: set[Sketch] = set()
         self.passed: list[Sketch] = []
         #: What has been varied in a graph on which the pass then fired and was right, and what was varied last.
         self.topics: set[Topic] = set()
@@ -62,16 +69,36 @@ class Sources:
         """Yield each valid graph once, after trying the pass on it."""
         idle, mentioned = 0, None
         for sketch in self._examples:
-            yield from self._noted(self.explorer.examine(sketch))
+            yield from self._example(sketch)
         while self.explorer.has_time and idle < _PATIENCE:
             count = len(self.fired)
-            if self.fired and (planned := next(mentioned := mentioned or self._mentioned(self.fired[0]), None)):
-                self.last, edit = planned
-                yield from self._noted(self.explorer.examine(self.explorer.edited(self.fired[0], edit)))
+            for first in (self._near or self.fired)[:1]:
+                mentioned = mentioned or self._mentioned(first)
+                if planned := next(mentioned, None):
+                    self.last, edit = planned
+                    yield from self._noted(self.explorer.examine(self.explorer.edited(first, edit)))
             share = 0.4 * math.sqrt(self._rate("fresh")) if self.fired else 0.6 if self._held_back or self._saved else 1
             share *= 0.1 if self._examples and 0 < count < _NEAR else 1
             yield from self._fresh() if self.draws.chance(share) else self._varied()
             idle = 0 if len(self.fired) > count else idle + 1
+
+    def _example(self, sketch: Sketch) -> Iterator[Case]:
+        """Try an example, at the newest opset if need be, and then with the small sizes that are quick to vary."""
+        explorer, first = self.explorer, len(self.fired)
+        yield from self._noted(explorer.examine(sketch))
+        if len(self.fired) == first:
+            yield from self._noted(explorer.examine(explorer.edited(sketch, partial(move_to_opset, opset=OPSETS[-1]))))
+        if len(self.fired) == first:
+            return
+        large = {size for leaf in sketch.leaves.values() for size in leaf.shape if size > _LARGE}
+        for size in sorted(large, reverse=True):
+            count = len(self.fired)
+            for smaller in (4, 6, 2, _LARGE):
+                if len(self.fired) == count and explorer.has_time:
+                    edit = partial(replace_size, size, smaller)
+                    yield from self._noted(explorer.examine(explorer.edited(self.fired[-1], edit)))
+        self._near.append(self.fired[-1])
+        self._outgrown.update(self.fired[first:-1])
 
     def _noted(self, case: Case | None, *keys: object) -> Iterator[Case]:
         self._tries.update(keys)
@@ -119,9 +146,9 @@ class Sources:
 
     def _varied(self) -> Iterator[Case]:
         draws = self.draws
-        parents = self.fired or self._held_back or self._saved
+        parents = [each for each in self.fired if each not in self._outgrown] or self._held_back or self._saved
         is_near = draws.chance(0.8 if len(self.fired) < _NEAR else 0.25)
-        parents = parents[: len(self._examples) or 3] if is_near else parents
+        parents = (self._near or parents[: len(self._examples) or 3]) if is_near else parents
         sketch: Sketch | None = draws.choice(self._saved if self._saved and draws.chance(0.2) else parents)
         made: list[Change] = []
         for _ in range(draws.choice((1, 1, 1, 1, 2, 2, 3))):

@@ -18,7 +18,7 @@ from workbench.check.feeds.maker import FeedMaker
 from workbench.check.feeds.samples import sample
 from workbench.check.feeds.sizing import size_lookup
 from workbench.check.feeds.variations import SAMPLE, Feed, Probe, kind_of
-from workbench.check.verdict import Clues, Verdict
+from workbench.check.verdict import Check, Clues, Verdict
 from workbench.errors import FeedError, ModelError, RuleError
 from workbench.graph.data.dtypes import FLOATS, INTEGERS, NATIVE, numpy_type
 from workbench.graph.io.load import load
@@ -126,6 +126,9 @@ class Bench:
             probes = _probes(model, sizes, feeds, vary)
             pair, domain = self._pair(model, proposal)
             played = self.runtime.call(rounds.play, pair, probes, domain, to_the_end)
+            if played.probe and played.after and self._only_rounds(model, proposal, played.probe):
+                reason = "a later node magnifies a difference in rounding"
+                return Trial(Status.UNCHECKED, proto, target, proposal, Played(Check(Verdict.UNCHECKED, reason)))
         except (ModelError, FeedError):
             return Trial(Status.UNUSABLE, proto, target)
         except RuleError as error:
@@ -145,15 +148,27 @@ class Bench:
         except (FeedError, RunError):
             return False
 
-    def _pair(self, model: Model, proposal: Proposal) -> tuple[Pair, Domain | None]:
-        programs, outputs, nodes = self.runtime.programs, model.main.outputs, list(model.nodes.values())
+    def _only_rounds(self, model: Model, proposal: Proposal, probe: Probe) -> bool:
+        """Return True if the replaced values differ, but only by rounding. A Log near 0 can make anything of that."""
+        equals = proposal.patch.equals
+        if not any(old.readers for old, _ in equals) or any(old.graph is not model.main for old, _ in equals):
+            return False
+        played = self.runtime.call(rounds.play, self._pair(model, proposal, equals)[0], [probe], None, False)
+        return played.probe is None and bool(played.check.error)
+
+    def _pair(
+        self, model: Model, proposal: Proposal, equals: Sequence[tuple[Value, Value]] = ()
+    ) -> tuple[Pair, Domain | None]:
+        """The pair compares these old and new values, or else the model's outputs."""
+        programs, nodes = self.runtime.programs, list(model.nodes.values())
+        olds, news = zip(*equals) if equals else (None, None)
         watched = dict[Value, tuple[float, float]]()
         for value, (low, high) in _defined_within(model):
             known = watched.get(value, (low, high))
             watched[value] = max(low, known[0]), min(high, known[1])
-        old, allowances = programs.whole(model), allowances_for(nodes, outputs)
+        old, allowances = programs.whole(model, olds), allowances_for(nodes, olds or model.main.outputs)
         with model.trying(proposal.patch):
-            new, kept = programs.whole(model), list(model.nodes.values())
+            new, kept = programs.whole(model, news), list(model.nodes.values())
             # A step that drops a narrow type does not get that type's tolerance.
             narrowest = region_tolerance(kept)
         relative = _MARGIN * max(min(region_tolerance(nodes), narrowest), region_tolerance(()))
