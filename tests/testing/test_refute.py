@@ -14,7 +14,7 @@ import workbench as wb
 from tests import oracle
 from tests.passes.cases import graph
 from tests.testing.plausible import CASES
-from workbench import Constant, Rewrite, Scalar, op, rule, visit
+from workbench import Constant, Rewrite, Scalar, like, op, rule, visit
 from workbench.rules.rewrite import Rule
 from workbench.testing import assert_keeps_results, assert_not_refuted
 
@@ -209,6 +209,19 @@ def test_no_rule_is_blamed_for_rounding_that_a_later_node_magnifies():
     )
     third = rule(lambda x: Rewrite(x / 3, x * (1 / 3)))
     assert refute(third, model, graphs=10).verdict == "not refuted"
+
+
+def test_no_window_of_a_pool_holds_only_padding():
+    seen = []
+
+    @visit("MaxPool")
+    def watch(node):
+        seen.extend(zip(node.attribute("dilations") or (), node.input.shape[2:] if node.input.shape else ()))
+        return like(node, node.input)
+
+    refute(watch, graphs=100)
+    known = [(step, size) for step, size in seen if isinstance(size, int)]
+    assert max(known)[0] > 1 and all(step <= size for step, size in known)
 
 
 def test_an_invalid_example_is_refused():

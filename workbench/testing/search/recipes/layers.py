@@ -79,6 +79,9 @@ def _window(slots: Slots, kernel: Shape, shape: Shape) -> None:
     count = len(kernel)
     strides = slots.numbers("strides", count, (1, 2, 3, 2), 1)
     dilations = slots.numbers("dilations", count, (1, 2, 1), 1)
+    if "Pool" in slots.op and any(step > size for step, size in zip(dilations, shape[2:])):
+        # A window could step over all the data, and the specification gives no result for one that holds only padding.
+        raise Misfit
     # The specification forbids `pads` together with `auto_pad`.
     modes = ["NOTSET", *["SAME_UPPER", "SAME_LOWER", "VALID"] * (not slots.is_prescribed("pads"))]
     mode = slots.one_of("auto_pad", [*modes, "NOTSET", "NOTSET"])
