@@ -211,6 +211,39 @@ def test_no_rule_is_blamed_for_rounding_that_a_later_node_magnifies():
     assert refute(third, model, graphs=10).verdict == "not refuted"
 
 
+def test_no_rule_is_blamed_for_chance():
+    model = oracle.parse(
+        """g (float[1] x) => (float[1] y) <float ratio = {0.15}, bool training = {1}> {
+        d = Dropout(x, ratio, training)  i = Identity(d)  y = Neg(i) }"""
+    )
+    for _ in range(10):
+        assert_keeps_results("remove_identity", model)
+
+
+def test_nan_for_an_infinity_is_no_counterexample():
+    model = oracle.parse("g (float[N] x) => (float[N] y) { z = Sub(x, x)  y = Log(z) }")
+    to_nan = rule(lambda x: Rewrite(op.Log(x - x), (x - x) / (x - x)))
+    with pytest.raises(AssertionError, match="could not be checked"):
+        assert_keeps_results(to_nan, model)
+
+
+def test_float16_is_not_held_against_a_claim_to_be_exact():
+    text = "g (float16[8] x) => (float16[8] y) <float16 k = {21463}> { r = Sqrt(k)  s = Reciprocal(r)  y = Mul(x, s) }"
+    assert_not_refuted("fold_constants", oracle.parse(text), graphs=1)
+
+
+def test_attention_gets_keys_of_the_batch_size_of_its_queries():
+    batches = []
+
+    @visit("Attention")
+    def watch(node):
+        batches.append({value.shape[0] for value in node.operands[:3] if value.shape})
+        return like(node, node.input)
+
+    assert refute(watch, graphs=60).fired == 60
+    assert all(len({size for size in sizes if isinstance(size, int)}) < 2 for sizes in batches)
+
+
 def test_no_window_of_a_pool_holds_only_padding():
     seen = []
 

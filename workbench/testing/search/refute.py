@@ -165,7 +165,8 @@ class _Search:
         if trial.status in (Status.RAISED, Status.CRASHED):
             self._note(trial.status.name.lower(), trial.error, trial.model)
         error = trial.played.check.error if trial.played and trial.status is Status.PASSED else None
-        if error and trial.proposal and trial.proposal.exact:
+        # How onnxruntime rounds float16 depends on the neighbouring nodes.
+        if error and trial.proposal and trial.proposal.exact and not trial.has_float16:
             self._note("inexact", f"it moved a result by {error:.2g}", trial.model)
 
     def _note(self, kind: str, message: str, model: ModelProto) -> None:

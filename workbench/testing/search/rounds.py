@@ -11,11 +11,12 @@ import numpy as np
 from workbench.check.comparer.pair import Comparer, Pair
 from workbench.check.comparer.tally import Tally
 from workbench.check.feeds.variations import SAMPLE, Feed, Probe
-from workbench.check.verdict import Check, Verdict
+from workbench.check.verdict import Check, Difference, Verdict
 from workbench.worker.execute import Program, run
 
 #: An entry of each feed that no model reads. As one of the pair's `scaled` inputs it keeps tolerances from vanishing.
 UNIT = "workbench unit"
+_CONFIRMATIONS = 6
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,13 @@ def play(pair: Pair, probes: Sequence[Probe], domain: Domain | None, to_the_end:
     tally = Tally(pair.outputs, exhaustive=not any(probe.feed for probe in probes))
     failure, agreed, failed = None, list[str](), set[str]()
     for probe in probes:
-        played = comparer.play(Probe(probe.label, {**probe.feed, UNIT: np.ones((), np.float32)}))
+        played = comparer.play(fed := Probe(probe.label, {**probe.feed, UNIT: np.ones((), np.float32)}))
         if played.old_error and not tally.runs and probe.label != SAMPLE:
             break
         worst = next((difference for difference in played.differences if not difference.agrees), None)
         if played.old_error or ((worst or played.new_error) and domain and not domain.holds(probe.feed)):
+            continue
+        if worst and not _counts(worst, pair, fed):
             continue
         if played.differences and failure is None:
             tally.add(played)
@@ -78,3 +81,15 @@ def play(pair: Pair, probes: Sequence[Probe], domain: Domain | None, to_the_end:
     if failure:
         return Played(*failure, tuple(label for label in dict.fromkeys(agreed) if label not in failed))
     return Played(tally.conclude("the outputs") if tally.runs else Check(Verdict.UNCHECKED))
+
+
+def _counts(found: Difference, pair: Pair, probe: Probe) -> bool:
+    """Return False for a difference that says nothing about the pass."""
+    numbers = [each for each in (found.expected, found.found) if isinstance(each, float)]
+    # Rounding decides between NaN and an infinity, as in 0 / 0.
+    if len(numbers) == 2 and np.isnan(numbers).any() and not np.isfinite(numbers).any():
+        return False
+    # A few random elements may by chance look fixed, so their difference has to come up every time.
+    comparer = Comparer(pair)
+    again = (comparer.play(probe) for _ in range(_CONFIRMATIONS if pair.may_be_random else 0))
+    return not any(all(difference.agrees for difference in each.differences) for each in again)

@@ -82,6 +82,12 @@ class Trial:
     error: str = ""
 
     @property
+    def has_float16(self) -> bool:
+        return any(
+            value.element == TensorProto.FLOAT16 for node in load(self.model).nodes.values() for value in node.operands
+        )
+
+    @property
     def clarity(self) -> int:
         """How well a failure teaches: 0 for none, 1 if it may be about overflow or is an error, and otherwise 2."""
         if self.played is None or self.status is not Status.FAILED:
@@ -179,6 +185,7 @@ class Bench:
             allowances.outputs,
             relative,
             nudged=allowances.nudged(old, {node.op for node in kept}),
+            may_be_random=not all(node.is_pure for node in nodes),
             jumps=allowances.jumps,
             scaled=(UNIT, *fed),
         )

@@ -153,12 +153,30 @@ def _layer_norm(slots: Slots) -> None:
         slots.tensor(index, draw, partial(broadcasts_into, normalised))
 
 
+def _attention(slots: Slots) -> None:
+    """onnxruntime runs some operands that the specification forbids, such as keys of another batch size."""
+    query, draws = slots.data((4,) if slots.is_new else (3, 4)), slots.draws
+    batch, length = query[0], draws.size()
+
+    def fits_query(key: Shape) -> bool:
+        if len(key) != len(query) or key[0] != batch:
+            return False
+        return len(key) == 3 or (key[3] == query[3] and query[1] % key[1] == 0)
+
+    key = slots.tensor(1, (*query[:-2], length, query[-1]), fits_query, is_data=True) or ()
+    slots.tensor(2, key, lambda value: value[:-1] == key[:-1], is_data=True)
+    if slots.operand(3) and len(query) == 4 and not slots.operand(4):
+        scores = (*query[:3], key[2])
+        slots.tensor(3, partial(draws.broadcast_into, scores), partial(broadcasts_into, scores))
+
+
 RECIPES: dict[str, Callable[[Slots], object]] = {
     **dict.fromkeys(["AveragePool", "LpPool", "MaxPool"], _pool),
     **dict.fromkeys(["BatchNormalization", "GroupNormalization", "InstanceNormalization"], _channel_norm),
     **dict.fromkeys(["Conv", "ConvTranspose"], _conv),
     **dict.fromkeys(["GlobalAveragePool", "GlobalMaxPool"], _image),
     **dict.fromkeys(["LayerNormalization", "RMSNormalization"], _layer_norm),
+    "Attention": _attention,
     "Einsum": _einsum,
     "Gemm": _gemm,
     "MatMul": _matmul,
