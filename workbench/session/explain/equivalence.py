@@ -22,7 +22,7 @@ from workbench.rules.findings import Finding, Proposal
 from workbench.rules.protocol import Pass
 from workbench.rules.rewrite import Rule
 from workbench.session.agenda import Agenda
-from workbench.session.explain.explanation import Equivalence, Site
+from workbench.session.explain.explanation import Equivalence, Site, overflows
 from workbench.session.explain.sites import move_of, play, reexamine, retarget
 from workbench.worker.client import Runtime
 
@@ -44,6 +44,13 @@ class Referee:
         self._has_run = True
         sides = sides_of(proposal.patch, proposal.nodes + proposal.consulted, self._model.header)
         check = self._regions.check_on(sides, data or {}).check
+        if check.verdict is Verdict.FAIL and _has_tied_inputs(proposal, sides.old.variables):
+            # Made-up data is drawn for each input by itself, while the model may compute one from another.
+            if not self._activations.have(sides.old.variables):
+                return Check(Verdict.UNCHECKED, "their inputs may depend on each other, and real ones cannot be had")
+            real = self._regions.check(sides)
+            reason = "they agree on the model's own activations, which may not show every difference"
+            return real.check if real.differs_on_sample else Check(Verdict.UNCHECKED, reason)
         return self._regions.check(sides).check if check.verdict is Verdict.UNCHECKED else check
 
     def close(self) -> None:
@@ -51,11 +58,18 @@ class Referee:
             self._runtime.worker.later(store.forget, self._activations.owner)
 
 
+def _has_tied_inputs(proposal: Proposal, inputs: Sequence[Value]) -> bool:
+    """Return True if the pattern wants one value or a constant where the nodes have a value that is computed."""
+    is_open = any(blocker.kind in (Kind.WIRING, Kind.NOT_CONSTANT) for blocker in proposal.waived)
+    return is_open and len(inputs) > 1 and any(value.producer for value in inputs)
+
+
 def equivalence_of(check: Check) -> Equivalence:
-    """A failure counts as a difference only if both sides ran and gave other results."""
+    """A failure counts as a difference only if both sides ran and gave other results, and not by an overflow."""
     if check.verdict is Verdict.PASS:
         return Equivalence.SAME
-    return Equivalence.UNKNOWN if all(output.agrees for output in check.outputs) else Equivalence.DIFFERENT
+    is_open = all(output.agrees for output in check.outputs) or overflows(check)
+    return Equivalence.UNKNOWN if is_open else Equivalence.DIFFERENT
 
 
 def is_plain_match(finding: Finding) -> bool:

@@ -21,7 +21,7 @@ from workbench.session.explain.absence import absence
 from workbench.session.explain.attempt import Attempt, attempt_at
 from workbench.session.explain.equivalence import Referee, judged, waived
 from workbench.session.explain.events import find_events
-from workbench.session.explain.explanation import Explanation, Move, Site
+from workbench.session.explain.explanation import Equivalence, Explanation, Move, Remedy, Site
 from workbench.session.explain.gathering import Gathering, concerns, ranked
 from workbench.session.explain.hidden.frozen import frozen_sites
 from workbench.session.explain.hidden.interposed import interposed_sites
@@ -41,6 +41,14 @@ _MAX_NODES_AHEAD = 5000
 
 def _quietly(_: str) -> None:
     pass
+
+
+def _with(remedy: Remedy | None, site: Site) -> Site:
+    """Return the site with its remedy. Sound steps that make a near miss match also show that it is the pattern."""
+    proves = remedy and remedy.verified and not remedy.changes_interface and site.equivalence and not site.prepare
+    if proves and site.equivalence is not Equivalence.SAME:
+        site = replace(site, equivalence=Equivalence.SAME, check=None)
+    return replace(site, remedy=remedy)
 
 
 class Explainer:
@@ -91,7 +99,7 @@ class Explainer:
         seen = find_sites(agenda, asked, list(self.known_passes.values()), at, progress)
         gathering = Gathering(Site(*pair, state) for pair in seen.sites)
         is_too_large = at and self.model.node_count > _MAX_NODES_AHEAD
-        ahead = None if is_too_large else self._lookahead(rules, seen.exact, progress)
+        ahead = None if is_too_large else self._lookahead(rules, is_named, seen.exact, progress)
         later = [*frozen_sites(agenda, asked, at), *(ahead.sites(asked) if ahead else ())]
         for site in (*interposed_sites(agenda, asked, among, is_named), *later):
             gathering.add(site)
@@ -124,11 +132,14 @@ class Explainer:
             return [site for site in left if site.anchor is at]
         return [site for site in self._remedied(left, progress) if site.remedy and site.remedy.verified]
 
-    def _lookahead(self, rules: Sequence[Rule], exact: Sequence[Finding], progress: Callable[[str], None]) -> Lookahead:
+    def _lookahead(
+        self, rules: Sequence[Rule], is_named: bool, exact: Sequence[Finding], progress: Callable[[str], None]
+    ) -> Lookahead:
         own = [rule for rule in rules if rule not in catalogue.PASSES]
-        key = self.model.state, tuple(map(id, self.agenda.history.steps)), *own
+        named = [rule for rule in rules if is_named and rule.exact]
+        key = self.model.state, tuple(map(id, self.agenda.history.steps)), *own, *named
         if self._ahead is None or self._ahead[0] != key:
-            self._ahead = key, Lookahead(self.agenda, own, exact, progress)
+            self._ahead = key, Lookahead(self.agenda, own, named, exact, progress)
         return self._ahead[1]
 
     def attempt(self, owner: Pass, name: str) -> Attempt:
@@ -148,7 +159,7 @@ class Explainer:
     def _remedied(self, sites: Sequence[Site], progress: Callable[[str], None] = _quietly) -> list[Site]:
         search = RemedySearch(self.agenda, list(self.known_passes.values()), self._sample_shapes, progress)
         remedies = iter(search.remedies([site for site in sites if not site.remedy]))
-        return [site if site.remedy else replace(site, remedy=next(remedies)) for site in sites]
+        return [site if site.remedy else _with(next(remedies), site) for site in sites]
 
     def with_remedy(self, site: Site) -> Site:
         with self.model.unnoticed():
