@@ -7,7 +7,7 @@ import numpy as np
 
 import workbench as wb
 from tests.passes.cases import graph
-from workbench import Constant, Rewrite, Scalar, like, op
+from workbench import Constant, Rewrite, Scalar, like, op, together
 
 
 @dataclass
@@ -343,6 +343,41 @@ def cast_floors(x):
 @rule_case("(float[4] a) => (y) { s = Sigmoid(a)  l = Less(s, 2.0)  y = Not(l) }")
 def not_less(a, b):
     return Rewrite(find=op.Not(a < b), replace=a > b)
+
+
+# Families, runs, any number of inputs, other outputs, several roots and conditions
+
+
+@rule_case("(float[2,3] x) => (y) { a = Relu(x)  b = Tanh(a)  y = Transpose(b) }")
+def transpose_before_a_run(x):
+    run = op.one_of("Relu", "Tanh", "Clip", "Softmax").repeated(x, ...)
+    moved = op.Transpose(run)
+    return Rewrite(find=moved, replace=like(run, like(moved, x)))
+
+
+@rule_case("(float[3] a, float[3] b) => (y) { m = Mean(a, b)  y = Mean(m) }", lambda others: not others)
+def means_merged(inner, others):
+    return Rewrite(find=op.Mean(op.Mean(*inner), *others), replace=op.Mean(*inner, *others))
+
+
+@rule_case("(float[2,5] x) => (y) { v, y = TopK(x, [1]) }", lambda root: setting(root, "largest") == 1)
+def index_of_the_top(x):
+    return Rewrite(find=op.TopK(x, K=[1], axis=-1)[1], replace=op.ArgMax(x, axis=-1))
+
+
+@rule_case("(float[3] x) => (y, z) { y = Relu(x)  n = Mul(x, -1.0)  z = Relu(n) }", lambda k: k == -1)
+def both_signs(x, k: Scalar):
+    positive = op.Relu(x)
+    return Rewrite(find=together(positive, op.Relu(x * k)), replace=together(op.Max(x, 0), op.Max(x, 0) - x))
+
+
+@rule_case(
+    '(float[2,4] x) => (y) { e = Exp(x)  y = Pad<mode="edge">(e, [0,1,0,1]) }',
+    lambda root: setting(root, "mode") == "edge",
+)
+def pad_before_exp(x):
+    padded = op.Pad(op.Exp(x), ..., mode={"edge", "constant"})
+    return Rewrite(find=padded, replace=op.Exp(like(padded, x)))
 
 
 # Visitors

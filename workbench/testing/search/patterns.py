@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from functools import singledispatchmethod
 from typing import Any
 
@@ -11,7 +11,21 @@ import numpy as np
 
 from workbench.graph import operators
 from workbench.graph.data.dtypes import numpy_type
-from workbench.rules.terms import Call, Either, Named, Operand, Shared, Variable, is_optional, walk
+from workbench.rules.terms import (
+    Call,
+    Either,
+    Family,
+    Named,
+    Operand,
+    Output,
+    Spread,
+    Together,
+    Variable,
+    Wrapper,
+    has_spread,
+    is_optional,
+    walk,
+)
 from workbench.testing.search.recipes import RECIPES
 from workbench.testing.search.sketch import Leaf, Line, Misfit
 from workbench.testing.search.slots import Draft, Tie
@@ -19,7 +33,8 @@ from workbench.testing.search.slots import Draft, Tie
 
 def instantiate(pattern: Operand, draft: Draft) -> None:
     """Add the nodes of one match of a pattern to an empty draft. Fitting then draws what the pattern leaves open."""
-    draft.sketch.outputs = [_Instance(draft, pattern).value(pattern)]
+    instance, roots = _Instance(draft, pattern), pattern.roots if isinstance(pattern, Together) else [pattern]
+    draft.sketch.outputs = list(dict.fromkeys(map(instance.value, roots)))
 
 
 class _Instance:
@@ -28,6 +43,7 @@ class _Instance:
     def __init__(self, draft: Draft, root: Operand) -> None:
         self.draft, self.sketch, self.draws, self.root = draft, draft.sketch, draft.draws, root
         self._values: dict[int, str] = {}
+        self._spreads: dict[str, list[str]] = {}
         self._variables = {term.name for term in walk(root) if isinstance(term, Variable)}
         self._names = {id(root): "y"} | {id(term.inner): term.name for term in walk(root) if isinstance(term, Named)}
 
@@ -58,35 +74,72 @@ class _Instance:
         return self.value(self.draws.choice(term.choices))
 
     @_build.register
-    def _wrapper(self, term: Named | Shared) -> str:
+    def _wrapper(self, term: Wrapper) -> str:
         return self.value(term.inner)
 
     @_build.register
+    def _output(self, term: Output) -> str:
+        if (line := self.sketch.producer(self.value(term.inner))) is None:
+            raise Misfit
+        while len(line.outputs) <= term.index:
+            line.outputs.append(self._name(line.outputs[0]))
+        return line.outputs[term.index]
+
+    @_build.register
     def _call(self, term: Call) -> str:
-        line = Line(term.op, [self.value(operand) for operand in term.operands], [])
+        name = self._line(term, None, self._names.get(id(term)))
+        for _ in range(self.draws.choice((0, 0, 1, 2)) if isinstance(term, Family) and term.repeats else 0):
+            name = self._line(term, name, None)
+        return name
+
+    def _line(self, term: Call, before: str | None, stem: str | None) -> str:
+        """Add one node of a term. Inside a run, `before` is its first input."""
+        line = Line(self.draws.choice(sorted(term.ops)), [], [])
         spec = line.signature(self.sketch.opset)
-        if term.op in operators.BROADCASTING and "" in line.inputs:
+        for operand in term.operands:
+            line.inputs += self._spread(operand, line) if isinstance(operand, Spread) else [self.value(operand)]
+        if before:
+            line.inputs[0] = before
+        if line.op in operators.BROADCASTING and "" in line.inputs:
             # An optional operand of a sum or a product is absent together with its node.
             return max(line.inputs)
-        if term.op in operators.COMMUTATIVE and self.draws.chance(0.25):
+        if line.op in operators.COMMUTATIVE and not isinstance(term, Family) and self.draws.chance(0.25):
             line.inputs.reverse()
         inputs = spec.inputs if spec else ()
-        prescribed = {name for name in inputs if name not in operators.ever_attributes(term.op)}
+        absent = () if has_spread(term) else inputs
+        prescribed = {name for name in absent if name not in operators.ever_attributes(line.op)}
         prescribed.update(inputs[: len(line.inputs)], term.attributes)
-        for name, setting in term.attributes.items():
-            if name in inputs:
+        for name, wanted in term.attributes.items():
+            setting = self.draws.choice(sorted(wanted, key=repr)) if isinstance(wanted, Set) else wanted
+            if callable(setting):
+                # The recipe draws it, and the matcher then says whether the test holds.
+                prescribed.discard(name)
+            elif name in inputs:
                 line.inputs += [""] * (inputs.index(name) + 1 - len(line.inputs))
                 line.inputs[inputs.index(name)] = self.value(setting)
             elif isinstance(setting, Variable):
-                line.attributes[_attribute(term.op, name)] = Tie(setting.name)
+                line.attributes[_attribute(line.op, name)] = Tie(setting.name)
             elif setting is not None:
-                line.attributes[_attribute(term.op, name)] = _as_attribute(setting, name, spec)
+                line.attributes[_attribute(line.op, name)] = _as_attribute(setting, name, spec)
         while line.inputs and not line.inputs[-1]:
             line.inputs.pop()
         self.draft.prescribed.update((line, name) for name in prescribed)
         self.sketch.lines.append(line)
-        line.outputs = [self._name(self._names.get(id(term), term.op.rpartition(".")[2].lower()))]
+        line.outputs = [self._name(stem or line.op.rpartition(".")[2].lower())]
         return line.outputs[0]
+
+    def _spread(self, term: Spread, line: Line) -> list[str]:
+        """Return new inputs: a few if the operator takes any number, and else those that it still needs."""
+        stem, spec = "z" if term.variable is None else term.variable.name, line.signature(self.sketch.opset)
+        if term.variable is not None and stem in self._spreads:
+            return self._spreads[stem]
+        count = (spec.schema.min_input if spec else 1) - len(line.inputs)
+        count = self.draws.choice((0, 1, 1, 2, 2, 3, 4)) if spec and is_variadic(spec) else count
+        names = self._spreads[stem] = []
+        for _ in range(count):
+            names.append(self._name(stem))
+            self._variables.add(names[-1])
+        return names
 
     def _name(self, stem: str) -> str:
         return self.sketch.fresh_name(stem, self._variables)

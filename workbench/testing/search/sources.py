@@ -42,9 +42,10 @@ _FOR_VISITORS = {Topic.OPERATORS: 2.5}
 
 def targets_of(owner: Pass) -> list[Target]:
     """Return the targets for which a pass is known to have a replacement of its own."""
-    if not isinstance(owner, Rule) or owner.rewrite.onnxruntime is None:
+    cases = list(owner.cases.values()) if isinstance(owner, Rule) else []
+    if all(case.onnxruntime is None for case in cases):
         return [Target.ONNX]
-    return [Target.ONNXRUNTIME] if owner.rewrite.replace is None else list(Target)
+    return [Target.ONNXRUNTIME] if all(case.replace is None for case in cases) else list(Target)
 
 
 class Sources:
