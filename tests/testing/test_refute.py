@@ -54,7 +54,7 @@ CONTRASTS = {
     "gemm_bias": "right where the Gemm has beta = 1, wrong where the Gemm has beta = ",
     "shift_into_conv": "right where the Conv has no pads, wrong where the Conv has pads = ",
     "norm_without_its_attributes": "right where the LayerNormalization has ",
-    "divide_and_back": "right where x is float32, wrong where x is int",
+    "cast_and_back": "right where the Cast that gives c has to = ",
     "exp_of_log": "right on positive values",
     "subtraction_flipped_in_place": "right where d has one reader",
 }

@@ -120,15 +120,15 @@ def _nearest(sketch: Sketch, passed: Sequence[Sketch]) -> list[str]:
     """Where no single change helps, name all that differs from the most similar graph that passed."""
     sayings = [change.describe for change in changes(sketch) if change.describe and change.topic not in _WHOLE_LINES]
     alike = (other for other in passed if [n.outputs for n in other.lines] == [n.outputs for n in sketch.lines])
-    alike = (other for other in alike if _elements(other) == _elements(sketch))
+    alike = (other for other in alike if _kinds(other) == _kinds(sketch))
     differing = ({say(other): say(sketch) for say in sayings if say(other) != say(sketch)} for other in alike)
     pairs = min(filter(None, differing), key=len, default={})
     right, wrong = (" and ".join(dict.fromkeys(side)) for side in (pairs, pairs.values()))
     return [f"right where {right}, wrong where {wrong}"] if 0 < len(pairs) <= 4 else []
 
 
-def _elements(sketch: Sketch) -> dict[str, int]:
-    return {name: leaf.element for name, leaf in sketch.leaves.items()}
+def _kinds(sketch: Sketch) -> dict[str, tuple[int, bool]]:
+    return {name: (leaf.element, leaf.data is None) for name, leaf in sketch.leaves.items()}
 
 
 def _opsets(sketch: Sketch, explorer: Explorer) -> _Contrast | None:

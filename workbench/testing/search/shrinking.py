@@ -59,6 +59,7 @@ def _cost(sketch: Sketch) -> tuple[float, ...]:
         sum(len(line.attributes) + sum(map(bool, line.inputs)) for line in sketch.lines),
         sum(math.prod(leaf.shape) + len(leaf.shape) for leaf in data),
         sum(len(f"{number:g}") + (number != 1) for each in constants for number in each.ravel()[:64].tolist()),
+        sum(abs(number) for each in constants for number in each.ravel()[:64].tolist()),
     )
 
 
@@ -92,6 +93,7 @@ def _simplifications(sketch: Sketch) -> Iterator[Edit]:
             yield from (
                 partial(set_numbers, name, plain) for plain in (counting, leaf.data.round(), leaf.data.round(1))
             )
+            yield from (partial(set_numbers, name, plain) for plain in (2, -1) if leaf.data.size == 1)
     # Sizes that depend on each other seldom shrink one by one, but may when a node's operands are drawn again.
     yield from (change.edit for change in changes(sketch) if change.topic is Topic.SHAPES)
 

@@ -27,6 +27,7 @@ from workbench.graph.nodes import Value
 from workbench.rules.blockers import Kind
 from workbench.rules.findings import Finding, Proposal
 from workbench.rules.protocol import Context, Pass, Target
+from workbench.rules.rewrite import Rule
 from workbench.testing.search import rounds
 from workbench.testing.search.rounds import UNIT, Domain, Played
 from workbench.testing.source_lines import line_in
@@ -100,6 +101,9 @@ class Trial:
 def findings(owner: Pass, context: Context) -> Iterator[Finding]:
     """Yield what a pass answers, in the order in which a session would ask it."""
     nodes = (node for node in context.model.ordered() if node.results and (owner.ops is None or node.op in owner.ops))
+    if isinstance(owner, Rule):
+        # Its `look` leaves out the matches that are blocked.
+        return filter(None, (owner.look(node, context) or owner.match(node, context) for node in nodes))
     return filter(None, (owner.look(node, context) for node in ([None] if owner.whole_model else nodes)))
 
 
