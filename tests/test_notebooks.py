@@ -31,7 +31,7 @@ SHOWS = {
         r"rolled back: slice_first",
         r"move_activation: 0 ready, 1 blocked",
         r"rolled back: any_axes",
-        r"same_axes: 0 ready, 1 blocked",
+        r"expected axes=\[1\], as elsewhere in the pattern",
         r"rolled back: merge_twins",
         r"first_two: refuted.*\n.*wrong where y = Sum\(\w+, \w+, \w+\)",
     ],
@@ -76,7 +76,7 @@ SHOWS = {
     "09": [
         r"accepted: first_try.*; pass",
         r"first_try: refuted.*\nRight where the Conv has no pads",
-        r"second_try: refuted.*\n.*wrong where the Pad has pads = .*-\d",
+        r"second_try: refuted.*\n.*(the Pad has no constant_value|constant_value = )",
         r"def test_second_try_keeps_results",
     ],
     "10": [
