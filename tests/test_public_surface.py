@@ -47,10 +47,14 @@ CALLS = {
     "examples.tiny_gpt": "layers",
     "testing.assert_fires": "rule model gives *",
     "testing.assert_blocked": "rule model kind * node",
+    "testing.assert_keeps_results": "rule model * feeds target",
+    "testing.assert_not_refuted": "rule examples * graphs seed",
+    "testing.passes_with": "* only",
+    "refute": "rule examples * seconds seed graphs",
 }
 
 RUNNING = "--json --feeds --custom-ops --time-limit --python"
-CHOOSING = f"{RUNNING} --shape --passes --opset --target --freeze --set --skip"
+CHOOSING = f"{RUNNING} --shape --passes --opset --target --freeze --set --skip --rules"
 OPTIONS = {
     "lab": f"{CHOOSING} --dir --check",
     "extract": f"{CHOOSING} --at --pass -o --output",
@@ -59,6 +63,7 @@ OPTIONS = {
     "replay": f"{RUNNING} -o --output --report --check --follow",
     "diff": f"{RUNNING} --tolerance",
     "runtime": f"{RUNNING} --shape --level --provider --repair -o --output --trace --opset --budget",
+    "refute": "--json --rules --seconds --seed --test -o --output",
     "passes": "--json",
 }
 
@@ -111,6 +116,8 @@ def test_records_keep_their_attributes():
         (site.remedy, "text verified changes_interface changes_numbers"),
         (anchor, "op label input output operands results inputs outputs operand attribute attributes is_pure"),
         (anchor.output, "name dtype rank shape is_constant constant scalar producer source readers is_output uses"),
+        (wb.refute("mish", graphs=1), "verdict model feeds fired tried varied before after contrasts"),
+        (wb.refute("mish", graphs=1), "raised inexact crashed survived to_test to_json"),
         (wb.diff(gelu(), session.model), "regions interface check first_difference differs to_json"),
         (wb.runtime(gelu()), "timeline check culprits unfused repair to_json"),
     ]

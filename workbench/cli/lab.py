@@ -11,7 +11,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -20,6 +20,7 @@ from workbench.cli.options_and_output import session_options
 from workbench.errors import WorkbenchError
 from workbench.graph.io.files import expanded
 from workbench.session.session import Session
+from workbench.testing.rule_files import passes_with
 from workbench.worker.interpreter import find_interpreter
 
 _TOUR = "01-tour.ipynb"
@@ -50,11 +51,14 @@ def _copy_course(folder: Path) -> None:
 
 def _notebook(arguments: list[str], journal: Path) -> dict[str, Any]:
     lines = "".join(f"    {argument},\n" for argument in [*arguments, f"journal={str(journal)!r}"])
+    imports = "\nfrom workbench.testing import passes_with" * any(
+        each.startswith("passes=passes_with(") for each in arguments
+    )
     code: dict[str, Any] = {
         "cell_type": "code",
         "execution_count": None,
         "outputs": [],
-        "source": f"from pathlib import Path\n\nimport workbench as wb\n\ns = wb.Session(\n{lines})\ns",
+        "source": f"from pathlib import Path\n\nimport workbench as wb{imports}\n\ns = wb.Session(\n{lines})\ns",
     }
     cells: list[dict[str, Any]] = [{"cell_type": "markdown", "source": _INTRODUCTION}, code]
     return {
@@ -84,9 +88,14 @@ def _arguments_of(path: Path) -> object:
         return None
 
 
-def _notebook_for(model: Path, options: Mapping[str, Any], folder: Path) -> Path:
+def _notebook_for(model: Path, options: Mapping[str, Any], rules: Sequence[str], folder: Path) -> Path:
     """Return the notebook that the same call wrote earlier, with the user's edits, or write a new one."""
-    arguments = [f"Path({str(model)!r})", *(f"{name}={_source(value)}" for name, value in options.items())]
+    sources = {name: _source(value) for name, value in options.items()}
+    if rules:
+        # The cell reads the files each time that it runs, and so takes up their edits.
+        only = [f"only={sources['passes']}"] if "passes" in sources else []
+        sources["passes"] = f"passes_with({', '.join([*map(repr, rules), *only])})"
+    arguments = [f"Path({str(model)!r})", *(f"{name}={source}" for name, source in sources.items())]
     stem = re.sub(r"[^\w-]+", "_", model.stem)[:80]
     for number in itertools.count(1):
         path = folder / (f"{stem}.ipynb" if number == 1 else f"{stem}-{number}.ipynb")
@@ -99,10 +108,12 @@ def _notebook_for(model: Path, options: Mapping[str, Any], folder: Path) -> Path
     return path
 
 
-def prepare(model: str | None, folder: Path, options: Mapping[str, Any] | None = None) -> Path:
+def prepare(
+    model: str | None, folder: Path, options: Mapping[str, Any] | None = None, rules: Sequence[str] = ()
+) -> Path:
     """Put the notebooks in a folder, and return the one to open. `options` are keywords for `Session`."""
     given = dict(options or {})
-    if model is None and given:
+    if model is None and (given or rules):
         raise WorkbenchError("The options of `optimize` need a model: write `workbench lab MODEL --opset 23`.")
     # The kernel starts in the notebook's folder.
     if "python" in given:
@@ -111,13 +122,16 @@ def prepare(model: str | None, folder: Path, options: Mapping[str, Any] | None =
         given["feeds"] = str(expanded(given["feeds"]).absolute())
     if "custom_ops" in given:
         given["custom_ops"] = [str(expanded(library).absolute()) for library in given["custom_ops"]]
+    files = [str(expanded(file).absolute()) for file in rules]
     if model is not None:
         # Bad options are refused here, and not in the notebook.
         unchecked: dict[str, Any] = {**given, "check": "off"}
+        if files:
+            unchecked["passes"] = passes_with(*files, only=given.get("passes"))
         Session(expanded(model), **unchecked).close()
     try:
         _copy_course(folder)
-        return folder / _TOUR if model is None else _notebook_for(expanded(model).absolute(), given, folder)
+        return folder / _TOUR if model is None else _notebook_for(expanded(model).absolute(), given, files, folder)
     except OSError as error:
         raise WorkbenchError(f"Cannot put the notebooks in {folder}: {error.strerror}. Choose another --dir.") from None
 
@@ -125,7 +139,7 @@ def prepare(model: str | None, folder: Path, options: Mapping[str, Any] | None =
 def lab(arguments: argparse.Namespace) -> int:
     folder = expanded(arguments.dir).absolute()
     check = {} if arguments.check == "auto" else {"check": arguments.check}
-    notebook = prepare(arguments.model, folder, session_options(arguments) | check)
+    notebook = prepare(arguments.model, folder, session_options(arguments) | check, arguments.rules)
     as_root = hasattr(os, "geteuid") and os.geteuid() == 0
     flags = [f"--ServerApp.root_dir={folder}", f"--LabApp.default_url=/lab/tree/{quote(notebook.name)}"]
     command = [sys.executable, "-m", "jupyterlab", *flags, *(["--allow-root"] if as_root else []), *arguments.rest]

@@ -26,6 +26,7 @@ from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Pass, Target
 from workbench.session import interrupts
 from workbench.session.agenda import Agenda
+from workbench.session.definitions import Definitions, with_successors
 from workbench.session.explain.explainer import Explainer
 from workbench.session.explain.explanation import Move
 from workbench.session.follower import Follower, standing
@@ -85,6 +86,7 @@ class Engine:
         #: Whether a newer session has taken over the journal. Views must then let go of this one.
         self.is_replaced = False
         self._depth = 0
+        self._definitions = Definitions()
         #: A hash of the options that the session was opened with.
         self._options = ""
         self._requested: list[Pass] = []
@@ -112,6 +114,7 @@ class Engine:
         names, known = journal.settings.get("passes", ()), self.explainer.known_passes
         with self.changing():
             self.journal = journal
+            self._try_again(self._definitions.resume(journal.settings.get("definitions", {})))
             if is_same_call and all(name in known for name in names):
                 self.set_passes(names)
             if not is_same_call and not self.history.undone:
@@ -151,7 +154,8 @@ class Engine:
     def _journal_settings(self) -> dict[str, object]:
         settings = self.settings
         lists = {"passes": list(settings.passes), "unrelated_axes": list(settings.unrelated_axes)}
-        return {"options": self._options, "target": settings.target, **lists}
+        own = {"definitions": dict(self._definitions.hashes)} if self._definitions.hashes else {}
+        return {"options": self._options, "target": settings.target, **lists, **own}
 
     @property
     def _position(self) -> tuple[int, Proposal | None]:
@@ -175,8 +179,25 @@ class Engine:
         return tuple(owner for owner in self.agenda.passes if owner not in self._requested)
 
     def set_passes(self, passes: catalogue.Passes) -> None:
+        """A pass that is defined again takes the place of its earlier definition, and is tried where that failed."""
         with self.changing():
-            self.agenda.set_passes([*self._requested, *catalogue.resolve(passes, self.passes)])
+            given = with_successors(passes, self.passes) if isinstance(passes, list | tuple) else passes
+            chosen = catalogue.resolve(given, self.passes)
+            self.agenda.set_passes([*self._requested, *chosen])
+            again = {owner.name: owner for owner in chosen}
+            self.first_passes = tuple(p if p.is_shipped else again.get(p.name, p) for p in self.first_passes)
+            self._try_again(self._definitions.note(chosen))
+
+    def _try_again(self, names: Collection[str]) -> None:
+        """Reopen the sites at which these passes failed their checks. What the user has rejected stays closed."""
+        history, count = self.history, len(self.history.steps)
+        for step in list(history.steps) if names else ():
+            is_closed = step.pass_name in names and step.outcome == "rolled back"
+            if is_closed and history.mark(step.pass_name, step.proposal.anchor) is step:
+                history.record(Decision.REOPEN, step.proposal, False, NOTHING_TO_CHECK, len(history.steps) > count)
+        if added := len(history.steps) - count:
+            # The graph is as it was, so the undone steps can still be redone.
+            history.undone[:] = [replace(step, number=step.number + added) for step in history.undone]
 
     def request(
         self,

@@ -25,7 +25,7 @@ from workbench.session.trace.decisions import Recorded, site_name
 
 
 def standing(decisions: Sequence[Recorded]) -> list[Recorded]:
-    """Return the decisions without the rejections that were taken back, and without the steps that did so."""
+    """Return the decisions without the rejections and failures that were taken back, and the steps that did so."""
     kept: dict[Recorded, None] = {}
     rejections: dict[object, Recorded] = {}
     for each in decisions:
@@ -34,7 +34,7 @@ def standing(decisions: Sequence[Recorded]) -> list[Recorded]:
             del kept[rejections.pop(site)]
             continue
         kept[each] = None
-        if each.decision is Decision.REJECT:
+        if each.decision is Decision.REJECT or (each.decision is Decision.ACCEPT and not each.applied):
             rejections[site] = each
     return list(kept)
 

@@ -22,7 +22,7 @@ SiteKey = tuple[str, int]
 class Decision(enum.StrEnum):
     ACCEPT = "accept"
     REJECT = "reject"
-    #: Takes back a rejection.
+    #: Takes back a rejection, or opens a site at which an earlier definition of the pass failed.
     REOPEN = "reopen"
     #: Switches to target="onnxruntime".
     RETARGET = "retarget"

@@ -191,7 +191,10 @@ class Session(display.Drawable):
 
     @property
     def passes(self) -> tuple[Pass, ...]:
-        """The passes in the order in which they are tried. Assign names or passes to change them."""
+        """The passes in the order in which they are tried. Assign names or passes to change them.
+
+        A pass that is defined again takes the place of the old one of its name, and is tried where that one failed.
+        """
         return self._engine.passes
 
     @passes.setter
