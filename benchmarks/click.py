@@ -56,9 +56,8 @@ ACCEPT = '[data-do="accept"]'
 
 def measure(lab: Lab, model: Path, clicks: int, opset: int | None, journal: bool) -> tuple[list[float], list[float]]:
     """Time clicks on the workbench and on the bare widget, in ms. Each waits for the previous one's model check."""
-    lab.show(
-        f"wb.Session({str(model.absolute())!r}, opset={opset}, journal={f'{model.stem}.journal' if journal else None!r})"
-    )
+    kept = f"{model.stem}.journal" if journal else None
+    lab.show(f"wb.Session({str(model.absolute())!r}, opset={opset}, journal={kept!r})")
     ours, bare = [], []
     while len(ours) < clicks and lab.widget.locator(ACCEPT).is_enabled():
         bare.append(lab.page.evaluate(TIMED_CLICK, ["#bare", "#drawn"]))

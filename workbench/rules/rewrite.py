@@ -126,6 +126,8 @@ class Rule(Pass):
         self.cases: dict[Pattern, Rewrite] = {Pattern(root): case for case in cases for root in _listed(case.find)}
         self.rewrite: Rewrite = cases[0]
         self.patterns = list(self.cases)
+        #: Whether it is made of ordinary formulas alone, as the fusions are.
+        self.is_formula = all(pattern.is_formula for pattern in self.patterns)
         self._opset = min(case.opset for case in cases)
         self._is_for_any_target = any(case.replace is not None for case in cases)
         self.ops = frozenset().union(*(pattern.anchor_ops for pattern in self.patterns))

@@ -150,6 +150,20 @@ def test_a_clean_up_across_a_real_cast_is_listed_only_for_its_pass():
     assert not session.explain().blocked and kinds(session.explain("merge_reshapes")[0]) == ["interposed"]
 
 
+def test_a_shipped_clean_up_does_not_hide_a_users_near_miss():
+    @wb.rule
+    def same_axes(x, axes):
+        return wb.Rewrite(wb.op.Unsqueeze(wb.op.Relu(wb.op.Squeeze(x, axes=axes)), axes=axes), wb.op.Relu(x))
+
+    text = "(float[1,N,M] x) => (y) { s = Squeeze(x, [0])  r = Relu(s)  y = Unsqueeze(r, [1]) }"
+    assert [kinds(site) for site in session_of(text, passes=[same_axes]).explain(same_axes)] == [["attribute"]]
+
+
+def test_a_relu_is_no_swish_with_a_steep_gate():
+    assert "already compute" not in repr(wb.Session(chain("Relu")).explain("swish"))
+    assert not session_of("(float[N,8] x) => (y) { k = CastLike(6.0, x)  y = Clip(x, 0.0, k) }").explain().blocked
+
+
 def test_a_pass_without_a_site_says_what_was_searched():
     session = wb.Session(chain("Gelu"))
     assert "1 single node already computes its pattern" in repr(session.explain("gelu_erf"))

@@ -167,7 +167,7 @@ class Explainer:
 
         The remedy was tried with the passes near the site. Clean-ups come late, when distant steps have reached it too.
         """
-        is_clean_up = not isinstance(site.owner, Rule) or not site.owner.patterns[0].is_formula
+        is_clean_up = not isinstance(site.owner, Rule) or not site.owner.is_formula
         if not (
             remedy and remedy.verified and is_clean_up and self._ahead and self._ahead[1].state is self.model.state
         ):

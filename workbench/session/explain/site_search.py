@@ -91,13 +91,18 @@ class _Search:
             # That a rule's filter refuses a single node says little: any node of that operator would be listed.
             is_listed = finding.near or (is_exact and len(finding.nodes) > 1)
             (self._found if is_listed else self.remote).append((owner, finding))
-        if is_exact:
+        if is_exact and _is_fusion(owner):
             self.exact.append(finding)
             for node in finding.nodes if finding.near else ():
                 self._placed[node] = max(self._placed.get(node, 0), len(finding.nodes))
         if is_exact or (finding.near and is_only_cluttered(finding)):
             for node in _pattern_nodes(finding):
                 self._claimed[node].add(owner)
+
+
+def _is_fusion(owner: Pass) -> bool:
+    """Return True if a match says what its nodes compute. A clean-up also matches inside other passes' sites."""
+    return isinstance(owner, Rule) and owner.is_formula
 
 
 def is_only_cluttered(finding: Finding) -> bool:
@@ -128,7 +133,7 @@ def find_sites(
     A near miss is left out if one of `rivals` matches its nodes better.
     """
     rules = [owner for owner in asked if isinstance(owner, Rule)]
-    others = [rival for rival in rivals if rules and isinstance(rival, Rule) and rival not in asked]
+    others = [rival for rival in rivals if rules and _is_fusion(rival) and rival not in asked]
     search = _Search(agenda, asked, at)
     # Whole matches are quick to find, and spare the search for near misses most of its work.
     for owner in (*asked, *others):
@@ -146,6 +151,7 @@ def _closest(
 ) -> list[tuple[Pass, Finding]]:
     """Return the findings without the near misses whose nodes another finding, or a rival pass, matches better."""
     findings = [finding for _, finding in found]
+    fusions = {owner.name for owner in (*rivals, *(owner for owner, _ in found)) if _is_fusion(owner)}
     doubtful = dict.fromkeys(node for finding in findings if finding.distance for node in finding.nodes)
     findings += [f for rival in rivals for node in doubtful if (f := examine(agenda, rival, node)) and f.near]
     covering: defaultdict[Node, set[Finding]] = defaultdict(set)
@@ -155,7 +161,8 @@ def _closest(
 
     def outdone(finding: Finding) -> bool:
         contenders = {other for node in finding.nodes for other in covering[node]} - {finding}
-        return any(_closer(other, finding) for other in contenders)
+        rivalling = (each for each in contenders if each.pass_name == finding.pass_name or each.pass_name in fusions)
+        return any(_closer(other, finding) for other in rivalling)
 
     return [(owner, finding) for owner, finding in found if not (finding.distance and outdone(finding))]
 

@@ -39,16 +39,17 @@ class Explorer:
         try:
             edit(draft)
             return fit(draft)
-        except Misfit:
+        except (Misfit, ArithmeticError, LookupError, TypeError, ValueError):
+            # An author's example may hold what no recipe expects, and that must cost only this one variation.
             return None
 
     def examine(self, sketch: Sketch | None) -> Case | None:
         """Try the pass on a sketch. Return None if it is no valid model."""
-        try:
-            model = sketch and sketch.to_model()
-        except Misfit:
+        if sketch is None:
             return None
-        if sketch is None or model is None:
+        try:
+            model = sketch.to_model()
+        except Misfit:
             return None
         sizes = sketch.sizes
         key = (model.SerializeToString(), sketch.target, *sizes.values())

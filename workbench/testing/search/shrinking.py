@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -58,6 +59,7 @@ def _cost(sketch: Sketch) -> tuple[float, ...]:
         sum(len(line.attributes) + sum(map(bool, line.inputs)) for line in sketch.lines),
         sum(math.prod(leaf.shape) + len(leaf.shape) for leaf in data),
         sum(len(f"{number:g}") + (number != 1) for each in constants for number in each.ravel()[:64].tolist()),
+        sum(abs(number) for each in constants for number in each.ravel()[:64].tolist()),
     )
 
 
@@ -91,6 +93,7 @@ def _simplifications(sketch: Sketch) -> Iterator[Edit]:
             yield from (
                 partial(set_numbers, name, plain) for plain in (counting, leaf.data.round(), leaf.data.round(1))
             )
+            yield from (partial(set_numbers, name, plain) for plain in (2, -1) if leaf.data.size == 1)
     # Sizes that depend on each other seldom shrink one by one, but may when a node's operands are drawn again.
     yield from (change.edit for change in changes(sketch) if change.topic is Topic.SHAPES)
 
@@ -150,6 +153,9 @@ def with_plain_input(trial: Trial, bench: Bench) -> Trial:
     probe = trial.played.probe
     for digits in range(6):
         feed = {name: _rounded(data, digits) for name, data in probe.feed.items()}
+        # An input of zeros would make every result zero, which is hard to learn from.
+        if any(kind_of(data) == "f" and data.any() != feed[name].any() for name, data in probe.feed.items()):
+            continue
         other = bench.run(trial.model, trial.target, feeds=[feed], vary=False) if feed else trial
         if other.played and other.clarity >= trial.clarity:
             return replace(
@@ -158,8 +164,7 @@ def with_plain_input(trial: Trial, bench: Bench) -> Trial:
     return trial
 
 
-def _rounded(data: object, digits: int) -> object:
+def _rounded(data: Any, digits: int) -> Any:
     if kind_of(data) != "f":
         return data
-    assert isinstance(data, np.ndarray)
     return np.asarray(data.astype(np.float64).round(digits) + 0.0, data.dtype)

@@ -13,11 +13,12 @@ from onnx import ModelProto, TensorProto
 
 from workbench.check.allowances import allowances_for, region_tolerance
 from workbench.check.comparer.pair import Pair
+from workbench.check.feeds.constraints import constraints_of
 from workbench.check.feeds.maker import FeedMaker
 from workbench.check.feeds.samples import sample
 from workbench.check.feeds.sizing import size_lookup
 from workbench.check.feeds.variations import SAMPLE, Feed, Probe, kind_of
-from workbench.check.verdict import Clues, Verdict
+from workbench.check.verdict import Check, Clues, Verdict
 from workbench.errors import FeedError, ModelError, RuleError
 from workbench.graph.data.dtypes import FLOATS, INTEGERS, NATIVE, numpy_type
 from workbench.graph.io.load import load
@@ -26,6 +27,7 @@ from workbench.graph.nodes import Value
 from workbench.rules.blockers import Kind
 from workbench.rules.findings import Finding, Proposal
 from workbench.rules.protocol import Context, Pass, Target
+from workbench.rules.rewrite import Rule
 from workbench.testing.search import rounds
 from workbench.testing.search.rounds import UNIT, Domain, Played
 from workbench.testing.source_lines import line_in
@@ -41,6 +43,7 @@ _EXTREME = ("thousands", "vast values", "large integers")
 #: On these, numbers that differ round to the same, and a right rule may break the tie in another way.
 _LEFT_OUT = ("tiny values",)
 _NARROW = (TensorProto.FLOAT16, TensorProto.INT8, TensorProto.UINT8)
+_LARGEST_HALF = float(np.finfo(np.float16).max)
 _SCALED = FLOATS & NATIVE
 #: Operators that put numbers in order. The specification does not say where a NaN belongs, and kernels disagree.
 _ORDERING = frozenset(
@@ -80,6 +83,12 @@ class Trial:
     error: str = ""
 
     @property
+    def has_float16(self) -> bool:
+        return any(
+            value.element == TensorProto.FLOAT16 for node in load(self.model).nodes.values() for value in node.operands
+        )
+
+    @property
     def clarity(self) -> int:
         """How well a failure teaches: 0 for none, 1 if it may be about overflow or is an error, and otherwise 2."""
         if self.played is None or self.status is not Status.FAILED:
@@ -92,6 +101,9 @@ class Trial:
 def findings(owner: Pass, context: Context) -> Iterator[Finding]:
     """Yield what a pass answers, in the order in which a session would ask it."""
     nodes = (node for node in context.model.ordered() if node.results and (owner.ops is None or node.op in owner.ops))
+    if isinstance(owner, Rule):
+        # Its `look` leaves out the matches that are blocked.
+        return filter(None, (owner.look(node, context) or owner.match(node, context) for node in nodes))
     return filter(None, (owner.look(node, context) for node in ([None] if owner.whole_model else nodes)))
 
 
@@ -124,6 +136,9 @@ class Bench:
             probes = _probes(model, sizes, feeds, vary)
             pair, domain = self._pair(model, proposal)
             played = self.runtime.call(rounds.play, pair, probes, domain, to_the_end)
+            if played.probe and played.after and self._only_rounds(model, proposal, played.probe):
+                reason = "a later node magnifies a difference in rounding"
+                return Trial(Status.UNCHECKED, proto, target, proposal, Played(Check(Verdict.UNCHECKED, reason)))
         except (ModelError, FeedError):
             return Trial(Status.UNUSABLE, proto, target)
         except RuleError as error:
@@ -138,19 +153,32 @@ class Bench:
 
     def _runs(self, proto: ModelProto, sizes: Mapping[str, int] | None) -> bool:
         model = load(proto)
-        program = self.runtime.programs.whole(model)
         try:
-            pair = Pair(program, program, (), 0.0)
-            return bool(self.runtime.call(rounds.play, pair, _probes(model, sizes, (), False), None, False).check.runs)
+            return self.runtime.call(rounds.runs, self.runtime.programs.whole(model), _probes(model, sizes, (), False))
         except (FeedError, RunError):
             return False
 
-    def _pair(self, model: Model, proposal: Proposal) -> tuple[Pair, Domain | None]:
-        programs, outputs, nodes = self.runtime.programs, model.main.outputs, list(model.nodes.values())
-        watched = dict(_defined_within(model))
-        old, allowances = programs.whole(model), allowances_for(nodes, outputs)
+    def _only_rounds(self, model: Model, proposal: Proposal, probe: Probe) -> bool:
+        """Return True if the replaced values differ, but only by rounding. A Log near 0 can make anything of that."""
+        equals = proposal.patch.equals
+        if not any(old.readers for old, _ in equals) or any(old.graph is not model.main for old, _ in equals):
+            return False
+        played = self.runtime.call(rounds.play, self._pair(model, proposal, equals)[0], [probe], None, False)
+        return played.probe is None and bool(played.check.error)
+
+    def _pair(
+        self, model: Model, proposal: Proposal, equals: Sequence[tuple[Value, Value]] = ()
+    ) -> tuple[Pair, Domain | None]:
+        """The pair compares these old and new values, or else the model's outputs."""
+        programs, nodes = self.runtime.programs, list(model.nodes.values())
+        olds, news = zip(*equals) if equals else (None, None)
+        watched = dict[Value, tuple[float, float]]()
+        for value, (low, high) in _defined_within(model):
+            known = watched.get(value, (low, high))
+            watched[value] = max(low, known[0]), min(high, known[1])
+        old, allowances = programs.whole(model, olds), allowances_for(nodes, olds or model.main.outputs)
         with model.trying(proposal.patch):
-            new, kept = programs.whole(model), list(model.nodes.values())
+            new, kept = programs.whole(model, news), list(model.nodes.values())
             # A step that drops a narrow type does not get that type's tolerance.
             narrowest = region_tolerance(kept)
         relative = _MARGIN * max(min(region_tolerance(nodes), narrowest), region_tolerance(()))
@@ -161,6 +189,7 @@ class Bench:
             allowances.outputs,
             relative,
             nudged=allowances.nudged(old, {node.op for node in kept}),
+            may_be_random=not all(node.is_pure for node in nodes),
             jumps=allowances.jumps,
             scaled=(UNIT, *fed),
         )
@@ -170,6 +199,9 @@ class Bench:
 def _defined_within(model: Model) -> Iterator[tuple[Value, tuple[float, float]]]:
     """Yield the operands for which the specification defines a result only within bounds, and those bounds."""
     for node in model.main.ordered():
+        # onnxruntime may compute float16 in float32, so whether an inner value overflows depends on its neighbours.
+        halves = (v for v in node.operands if v.element == TensorProto.FLOAT16 and v.producer and not v.is_constant)
+        yield from ((value, (-_LARGEST_HALF, _LARGEST_HALF)) for value in halves)
         result = node.output.element if node.results else 0
         limits = np.iinfo(numpy_type(result)) if result in INTEGERS else None
         if node.op in _ORDERING:
@@ -181,7 +213,9 @@ def _defined_within(model: Model) -> Iterator[tuple[Value, tuple[float, float]]]
 
 
 def _probes(model: Model, sizes: Mapping[str, int] | None, feeds: Sequence[Feed], vary: bool) -> list[Probe]:
-    maker = FeedMaker(model, feeds)
+    # Other sizes for axes that depend on each other take long to find, and other sketches will have some.
+    tied = {name for constraint in constraints_of(model.main, True) for name in constraint.symbols}
+    maker = FeedMaker(model, feeds, pinned={name: size for name, size in (sizes or {}).items() if name in tied})
     if feeds and not vary:
         return [Probe(SAMPLE, feed) for feed in maker.given]
     if sizes is None:

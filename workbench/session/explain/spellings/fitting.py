@@ -25,6 +25,8 @@ _PROMISING = 0.5
 _ORDINARY = ((1.0, 0.0), (2.5, 0.5), (0.6, -0.4))
 _TINY = (3e-2, 3e-3, 3e-4, 2e-5, 1e-6, 1e-8)
 _MAX_STARTS = 100
+#: Refining may make a number at most this many times larger.
+_FARTHEST = 20
 #: How many values each element of a scale or a bias is fitted to, at least.
 _SAMPLES = 24
 
@@ -170,8 +172,9 @@ class _Fitter:
         if numbers:
             near = sorted(starts, key=lambda start: start[0])[:8]
             refined = self._refined(min((n for _, n in near), key=lambda n: self._loss(n, given)), given)
-            # Far enough out, many patterns imitate a Relu or a line. So only a fit that gets there may move.
-            if (rest := _rms(self._left(refined, given, probes.ordinary)[1])) <= floor:
+            # Far enough out, many patterns imitate a Relu or a line. So a fit may move only a little, and only to agree.
+            is_near = all(abs(refined[name]) <= _FARTHEST * max(abs(number), 1) for name, number in numbers.items())
+            if is_near and (rest := _rms(self._left(refined, given, probes.ordinary)[1])) <= floor:
                 left, numbers = rest, refined
         data = {**given, **self._left(numbers, given, probes.ordinary)[0]}
         errors = {p.spread: _rms(p.y - self._result(p, numbers, data)) for p in (*probes.ordinary[:1], *probes.tiny)}

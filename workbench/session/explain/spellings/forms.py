@@ -110,7 +110,7 @@ def forms_of(rule: Rule) -> list[Form]:
     There is none for a pattern that holds a learned layer, or for a rule that is not made of ordinary formulas.
     """
     forms: list[Form] = []
-    for pattern in rule.patterns if all(each.is_formula for each in rule.patterns) else ():
+    for pattern in rule.patterns if rule.is_formula else ():
         form = Form(rule, pattern)
         is_new = not any(form.names <= known.names for known in forms if known.case is form.case)
         if is_new and form.inputs and LAYERS.isdisjoint(call.op for call in form.calls):

@@ -119,11 +119,11 @@ class Recogniser:
                     found.untried[rule] += 1
         taken = {node for finding in matches for node in finding.nodes}
         for rule, listed in guesses.items():
-            fused = [guess.region.root for guess in listed if guess.fit.exact and len(guess.region.nodes) == 1]
+            fused = [guess.region.root for guess in listed if guess.fit.exact and guess.region.size == 1]
             found.fused[rule] = len(fused)
             has_sites = found.fused[rule] or any(finding.pass_name == rule.name for finding in matches)
             inexact = (guess for guess in listed if not guess.fit.exact and set(fused).isdisjoint(guess.region.nodes))
-            wanted = [guess for guess in listed if guess.fit.exact and len(guess.region.nodes) > 1]
+            wanted = [guess for guess in listed if guess.fit.exact and guess.region.size > 1]
             wanted += [guess for guess in inexact if _is_look_alike(guess, taken, is_named and not has_sites)]
             found.sites += self._confirmed(sorted(wanted, key=lambda guess: guess.rank), referee, progress)
         found.sites.sort(key=lambda site: 0 if site.prepare or not site.check else site.check.error or math.inf)
@@ -219,7 +219,7 @@ def _open_regions(
     inner -= {finding.nodes[-1].output for finding in matches}
     for x, graph in dict.fromkeys((value, node.graph) for node in among for value in node.operands) if forms else ():
         for region in () if x in inner and not is_named else regions_from(x, graph):
-            if is_named or (len(region.nodes) > 1 and region.y not in inner):
+            if is_named or (region.size > 1 and region.y not in inner):
                 suited = [form for form in forms if form.suits(region)]
                 unmatched = [f for f in suited if not any((f.rule.name, node) in matched for node in region.nodes)]
                 if unmatched:
@@ -232,7 +232,7 @@ def _is_look_alike(guess: _Guess, taken: Collection[Node], is_last_resort: bool)
     They are if two of these hold: they come very close, they are a formula that is no part of a match, and nothing
     else answers the question.
     """
-    is_own = len(guess.region.nodes) > 2 and not any(node in taken for node in guess.region.nodes)
+    is_own = guess.region.size > 2 and not any(node in taken for node in guess.region.nodes)
     return (guess.fit.gap <= _VERY_CLOSE) + is_own + is_last_resort >= 2
 
 

@@ -74,6 +74,11 @@ class Region:
         return Character.of([(node.op, [value in varying for value in node.operands]) for node in self.nodes])
 
     @property
+    def size(self) -> int:
+        """The number of its nodes, without those that take only a type from x."""
+        return sum(node.op != "CastLike" or not node.input.fact.fixed for node in self.nodes)
+
+    @property
     def changes_shape(self) -> bool:
         return sizes.clash(self.x.shape, self.y.shape) or self.x.rank != self.y.rank
 
