@@ -117,7 +117,8 @@ def test_an_inner_value_can_be_a_root_too():
         fused = op["com.microsoft"].SkipLayerNormalization(x, skip, scale, epsilon=1e-5)
         return Rewrite(together(op.LayerNormalization(total, scale), total), together(fused[0], fused[3]))
 
-    text = "(float[N,S,8] x, float[N,S,8] z, float[8] W) => (y) { t = Add(x, z)  n = LayerNormalization(t, W)  y = Mul(n, t) }"
+    text = """(float[N,S,8] x, float[N,S,8] z, float[8] W) => (y)
+        { t = Add(x, z)  n = LayerNormalization(t, W)  y = Mul(n, t) }"""
     changed = result(skip_norm, text)
     assert [bool(name) for name in changed.graph.node[0].output] == [True, False, False, True]
 

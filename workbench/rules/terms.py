@@ -7,18 +7,17 @@ import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
-from functools import cache
 from types import EllipsisType
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeAlias
 
 import numpy as np
-from onnx import defs
 
 from workbench import display
 from workbench.errors import RuleError
 from workbench.graph import operators
 from workbench.graph.data.dtypes import Array
 from workbench.graph.nodes import Node, Value
+from workbench.rules.slips import NO_DATA, NO_VALUE_YET, advice, standard_operators
 from workbench.rules.source_lines import expectation
 from workbench.words import did_you_mean, some
 
@@ -26,14 +25,6 @@ from workbench.words import did_you_mean, some
 Operand: TypeAlias = "Term | Value | Array | float | None"
 
 _INFIX = {"Add": ("+", 1), "Sub": ("-", 1), "Mul": ("*", 2), "Div": ("/", 2), "Pow": ("**", 3)}
-_NO_VALUE_YET = (
-    "A pattern variable has no value until it is matched. Put the condition in a guard: `where=`. "
-    "For max(x, 0) or a choice between elements, write op.Max(x, 0) or op.Where."
-)
-_NO_DATA = (
-    "A matched value has no numbers until the model runs, so comparing it gives a formula and not True or False. "
-    "To get a constant's numbers, annotate its variable with `Scalar` or `Constant`."
-)
 #: For each function that numpy calls for `array + term` and its like: the term's method, and the reflected one.
 _NUMPY_ARITHMETIC = {
     "add": ("add", "radd"),
@@ -47,42 +38,12 @@ _NUMPY_ARITHMETIC = {
     "less_equal": ("le", "ge"),
     "greater_equal": ("ge", "le"),
 }
-#: The functions of numpy and math whose operator has another name.
-_OPERATOR_FOR = {
-    "absolute": "Abs",
-    "fabs": "Abs",
-    "negative": "Neg",
-    "maximum": "Max",
-    "minimum": "Min",
-    "rint": "Round",
-    "mean": "ReduceMean",
-    "sum": "ReduceSum",
-    "max": "ReduceMax",
-    "min": "ReduceMin",
-    "prod": "ReduceProd",
-    "concatenate": "Concat",
-    "dot": "MatMul",
-    "T": "Transpose",
-    "astype": "Cast",
-    "expand_dims": "Unsqueeze",
-}
-
-
-def _advice(function: str, operand: object) -> str:
-    """Return a sentence that names the operator to write for a function of numpy or math."""
-    spelled = {name.lower(): name for name in _standard_operators()}
-    name = _OPERATOR_FOR.get(function) or spelled.get(function.replace("arc", "a"))
-    if name is None:
-        return "Write it with ONNX's operators, such as op.Tanh(x), and with + - * / and **."
-    spec = operators.signature("", name, defs.onnx_opset_version())
-    more = spec is not None and (spec.schema.max_input > 1 or name == "Cast")
-    return f"Write op.{name}({formula(operand)}{', ...' if more else ''})."
 
 
 def _not_numbers(module: str, function: str, operands: Iterable[object]) -> RuleError:
     term = next((operand for operand in operands if isinstance(operand, Term | Value)), Variable("x"))
     return RuleError(
-        f"{module}.{function} works on numbers, and {formula(term)} has none here. {_advice(function, term)}"
+        f"{module}.{function} works on numbers, and {formula(term)} has none here. {advice(function, formula(term))}"
     )
 
 
@@ -240,10 +201,12 @@ class Term(display.Shown):
             """Say what to write for `x.shape`, `x.T` or `x.mean()`."""
             if name.startswith("_") or not (hasattr(Value, name) or hasattr(np.ndarray, name)):
                 raise AttributeError(f"A formula has no attribute {name!r}.")
-            advice = (
-                f"Read it in a guard: `where=lambda x: x.{name} ...`." if hasattr(Value, name) else _advice(name, self)
+            hint = (
+                f"Read it in a guard: `where=lambda x: x.{name} ...`."
+                if hasattr(Value, name)
+                else advice(name, formula(self))
             )
-            raise AttributeError(f"{formula(self)} has no `{name}` until it is matched. {advice}")
+            raise AttributeError(f"{formula(self)} has no `{name}` until it is matched. {hint}")
 
 
 # A matched value gets the arithmetic of a variable. It is given here, since `graph/` knows nothing of formulas.
@@ -279,7 +242,7 @@ class Variable(Term):
     default: Any = None
 
     def __bool__(self) -> bool:
-        raise RuleError(_NO_VALUE_YET)
+        raise RuleError(NO_VALUE_YET)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -348,7 +311,7 @@ class _Comparison(Call):
 
     def __bool__(self) -> bool:
         is_matched = any(isinstance(part, Value) for term in walk(self) for part in term.parts)
-        raise RuleError(_NO_DATA if is_matched else _NO_VALUE_YET)
+        raise RuleError(NO_DATA if is_matched else NO_VALUE_YET)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -427,14 +390,9 @@ def like(node: Node | Sequence[Node] | Term, *operands: Operand, **attributes: A
     return result
 
 
-@cache
-def _standard_operators() -> frozenset[str]:
-    return frozenset(schema.name for schema in defs.get_all_schemas() if not schema.domain)
-
-
 def require_operator(name: str) -> None:
-    if name not in _standard_operators():
-        raise RuleError(f"ONNX has no operator {name!r}.{did_you_mean(name, _standard_operators(), 0.5)}")
+    if name not in standard_operators():
+        raise RuleError(f"ONNX has no operator {name!r}.{did_you_mean(name, standard_operators(), 0.5)}")
 
 
 def _operands(given: Iterable[Operand | EllipsisType]) -> tuple[Operand, ...]:

@@ -213,7 +213,8 @@ ANSWERS = {
     ),
     "in a branch, of a value from outside": (
         "swish",
-        f"""(float[N,8] x, bool c) => (y) {{ y = If(c) <then_branch = a () => (float[N,8] p) {{ {SWISH}  p = Div(x, d) }},
+        f"""(float[N,8] x, bool c) => (y) {{ y = If(c) <
+            then_branch = a () => (float[N,8] p) {{ {SWISH}  p = Div(x, d) }},
             else_branch = b () => (float[N,8] q) {{ q = Relu(x) }}> }}""",
         ["same"],
     ),

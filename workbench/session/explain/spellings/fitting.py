@@ -172,7 +172,7 @@ class _Fitter:
         if numbers:
             near = sorted(starts, key=lambda start: start[0])[:8]
             refined = self._refined(min((n for _, n in near), key=lambda n: self._loss(n, given)), given)
-            # Far enough out, many patterns imitate a Relu or a line. So a fit may move only a little, and only to agree.
+            # Far enough out, many patterns imitate a Relu or a line. So a fit moves only a little, and only to agree.
             is_near = all(abs(refined[name]) <= _FARTHEST * max(abs(number), 1) for name, number in numbers.items())
             if is_near and (rest := _rms(self._left(refined, given, probes.ordinary)[1])) <= floor:
                 left, numbers = rest, refined
