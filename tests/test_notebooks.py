@@ -87,7 +87,7 @@ SHOWS = {
     ],
 }
 #: These are quick enough to be run again backwards, with each cell twice.
-SHUFFLED = ("01", "02", "03", "05", "09")
+SHUFFLED = ("01", "02", "03", "04", "05", "09")
 EXERCISE = re.compile(r"(?m)^(with exercise\(\):|grade\()")
 
 
@@ -161,7 +161,7 @@ def assert_one_near_miss_a_kind(notebook):
     shown = {}
     for heading, cell in zip(notebook.cells, notebook.cells[1:]):
         for kind in re.findall(r"### `(\w+)`", heading.source):
-            shown[kind] = re.findall(r"(?m)^ +\d\. +(\w+)", cell.outputs[0]["data"]["text/plain"])
+            shown[kind] = re.findall(r"(?m)^ +\d\.  +(\w+)", cell.outputs[0]["data"]["text/plain"])
     assert shown == {kind: [kind] for kind in Kind}
 
 

@@ -78,6 +78,30 @@ def test_a_starred_variable_that_stands_twice_takes_the_same_inputs():
     assert formula(result(same_sums, text.format("a, a"))).startswith("Sub")
 
 
+def test_a_part_that_stands_twice_is_one_node():
+    @rule
+    def max_of_twins(x):
+        clipped = op.Clip(x, ...)
+        return Rewrite(op.Max(clipped, clipped), like(clipped, x))
+
+    text = "(float[4] x) => (y) {{ a = Clip(x, 0.0)  b = Clip(x, 1.0)  y = Max(a, {}) }}"
+    assert "Max" in oracle.ops(result(max_of_twins, text.format("b")))
+    assert "Max" not in oracle.ops(result(max_of_twins, text.format("a")))
+
+
+def test_a_keyword_matches_under_its_older_name_and_at_its_default():
+    top = rule(lambda x: Rewrite(op.TopK(x, k=1, axis=-1, largest=1)[1], op.ArgMax(x, axis=-1)))
+    assert formula(result(top, "(float[N,5] x) => (y) { v, y = TopK(x, [1]) }")) == "ArgMax(x)"
+    padded = rule(lambda x, p: Rewrite(op.Pad(op.Relu(x), p, constant_value=0), op.Relu(op.Pad(x, p))))
+    assert formula(result(padded, "(float[4] x) => (y) { r = Relu(x)  y = Pad(r, [1, 1]) }")) == "Relu(Pad(x, c))"
+
+
+def test_a_guard_may_rely_on_those_before_it():
+    owner = rule(lambda x: Rewrite(op.Relu(x), x, where=[lambda x: x.rank == 2, lambda x: x.shape[1] == 1]))
+    session = wb.Session(graph("(float[4] x) => (y) { y = Relu(x) }")[0], [owner])
+    assert len(session.explain()[0].blockers) == len(session.attempt(owner, at="y").blockers) == 1
+
+
 def test_another_output_is_matched():
     @rule
     def top_index(x):
@@ -180,6 +204,8 @@ def test_matched_values_have_arithmetic():
         (lambda x: Rewrite(op.Relu(together(-x, abs(x))), x), "whole of a pattern"),
         (lambda x: Rewrite(op.Relu(x).where(lambda y, z: True), x), "then any of: x"),
         (lambda x: Rewrite(x.where(lambda y: True), x), "with an operator in it"),
+        (lambda *terms: Rewrite(op.Sum(*terms), terms), "without a star"),
+        (lambda x: Rewrite(op.Clip(x, ...), op.Clip(x, ...)), "use `like`"),
         (lambda x: [Rewrite(op.Relu(x), x), 3], "must return a Rewrite"),
     ],
 )

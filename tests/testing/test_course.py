@@ -183,6 +183,7 @@ ANSWERS = {
         "any mode": (padding(mode=()), REFUTED),
         "any auto_pad": (padding(conv=()), REFUTED),
         "negative pads": (padding(guard=lambda p: p[:2] == p[4:6] == (0, 0)), REFUTED),
+        "negative end pads": (padding(guard=lambda p: p[:2] == p[4:6] == (0, 0) and min(p[:4]) >= 0), REFUTED),
         "forgets the Conv's pads": (padding(adds=False), REFUTED),
         "avoids the Conv's pads": (padding(needs_no_pads=True), NARROW),
     },

@@ -58,7 +58,8 @@ class OutputComparison:
 
     def check(self, relative: float, is_users_tolerance: bool) -> Check:
         reference, second = self._reference, self._runtime.programs.whole(self._second, self._outputs.values())
-        too_new = self._runtime.programs.too_new(self._second.opset)
+        # Only of a runtime that the user has named is it a finding that the model is too new for it.
+        too_new = self._runtime.interpreter and self._runtime.programs.too_new(self._second.opset)
         if second.obstacle and not too_new:
             return Check(Verdict.UNCHECKED, f"the second model cannot be run: {second.obstacle}")
         if not self._outputs:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -62,6 +63,14 @@ class Match:
         return answer is True or not (
             answer is False or answer is None or isinstance(answer, Blocker) or self.ask(guard)
         )
+
+    def objections(self, guards: Sequence[Guard]) -> list[Blocker]:
+        """Ask every guard. One may rely on those before it, so after a refusal an exception is no fault."""
+        found: list[Blocker] = []
+        for guard in guards:
+            with suppress(Exception) if found else nullcontext():
+                found += filter(None, [self.ask(guard)])
+        return found
 
     def ask(self, guard: Guard) -> Blocker | None:
         """Call a guard, and return its blocker unless it answers True."""

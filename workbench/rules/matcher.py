@@ -102,6 +102,10 @@ class Matcher:
                 return
             if state.placed.get(term) is value:
                 yield state
+            elif term in state.placed and not self.pattern.is_formula and not _is_behind_extra(reader, state):
+                # What `...` or a family leaves open could differ between two nodes.
+                expected = f"{state.placed[term].name!r}, as elsewhere in the pattern"
+                yield from self._with_mismatch(state, Blocker(Kind.WIRING, reader, expected, repr(value.name)), term)
             elif isinstance(term, Family) and term.repeats:
                 yield from self._run(term, value, reader, state.placing(term, value))
             # Integer division truncates, so it is no product and matches only as it is written.
@@ -422,6 +426,7 @@ class Matcher:
 
 def _attribute_of(node: Node, name: str) -> Any:
     """Return an attribute in the form that a pattern compares, in which equal values mean the same."""
+    name = next((new for (op, new), old in operators.RENAMED.items() if (op, old) == (node.op, name)), name)
     found = node.attribute(name)
     if name == "axes" and node.op in operators.REDUCTIONS and found in (None, ()):
         # Without axes one reduction covers all of them, and another none.
@@ -447,11 +452,20 @@ def given(variable: Variable | None, bound: Any) -> Any:
 
 
 def _setting_fits(node: Node, name: str, wanted: Any, found: Any) -> bool:
+    if (node.op, found) == ("Pad", None) and name in ("constant_value", "value"):
+        found = 0
+    if isinstance(wanted, int | float) and isinstance(found, tuple) and len(found) == 1 and node.op in ("Pad", "TopK"):
+        # One number became a tensor of one element when it became an input.
+        (found,) = found
     if isinstance(wanted, Set):
         return any(_setting_fits(node, name, choice, found) for choice in wanted)
     if callable(wanted):
         return bool(wanted(found))
     return same_setting(node.from_front(name, tuple(wanted) if isinstance(wanted, list) else wanted), found)
+
+
+def _is_behind_extra(reader: Node | None, state: Alignment) -> bool:
+    return any(blocker.kind is Kind.INTERPOSED and blocker.at is reader for blocker in state.blockers)
 
 
 def _starts_open(term: Call) -> bool:

@@ -115,6 +115,10 @@ class Rule(Pass):
     """
 
     def __init__(self, function: Callable[..., Rewrite | Sequence[Rewrite]]) -> None:
+        for starred in (p.name for p in parameters(function).values() if p.kind is p.VAR_POSITIONAL):
+            raise RuleError(
+                f"Declare {starred} without a star, and write the star where it stands: op.Sum(*{starred})."
+            )
         self.variables = {name: _variable(parameter) for name, parameter in parameters(function).items()}
         answer: Any = function(**self.variables)
         cases: list[Rewrite] = list(answer) if isinstance(answer, list | tuple) and answer else [answer]
@@ -147,6 +151,10 @@ class Rule(Pass):
                 unbound = set(parameters(part)) - self._names - defaulted - {"root", "context"}
             else:
                 unbound = {term.name for term in terms if isinstance(term, Variable | Named)} - everywhere - defaulted
+            if any(isinstance(term, Spread) and term.variable is None for term in terms):
+                raise RuleError(
+                    f"In rule {self.name!r}, `replace` has `...`. To keep a node's other inputs, use `like`."
+                )
             copied = {term.part for term in terms if isinstance(term, Copy)}
             unbound |= {formula(term) for pattern in patterns for term in copied.difference(walk(pattern.root))}
             if unbound:
@@ -245,7 +253,7 @@ class Rule(Pass):
         case, model = self.cases[pattern], context.model
         nodes = tuple(sorted(alignment.nodes, key=lambda node: (node is root, node.position)))
         filtered_out = match.ask(case.only) if case.only and asks else None
-        objections = [filtered_out] if filtered_out else list(filter(None, map(match.ask, case.guards if asks else ())))
+        objections = [filtered_out] if filtered_out else match.objections(case.guards if asks else ())
         blockers = [*alignment.blockers, *(_escapes(placement) if asks else ()), *objections]
         near = not filtered_out and _is_near(pattern, anchor, alignment, bool(objections))
         edit, same_rounding = None, False

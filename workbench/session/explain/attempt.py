@@ -150,7 +150,14 @@ def _until_answer(attempt: Try, rule: Rule, finding: Finding | None, context: Co
     with rule.blamed(finding.anchor):
         for guard in filter(None, [case.only, *case.guards]):
             call = f"guard {guard.__name__}({match.shown(guard)})"
-            if (blocker := match.ask(guard)) is None:
+            try:
+                blocker = match.ask(guard)
+            except Exception:
+                # A guard may rely on those before it.
+                if refused:
+                    continue
+                raise
+            if blocker is None:
                 yield replace(done, outcome=Outcome.YES, text=f"{call} answers yes", at=None)
                 continue
             refused.append(blocker)

@@ -106,6 +106,7 @@ EXERCISES = {
             _padded("0, 0, 2, 0, 0, 0, 1, 3", conv="Conv <strides = [2, 1]> (q, w, bias)"),
             _padded("0, 0, 0, 1, 0, 0, 5, 0", 'Pad <mode = "constant"> (x, p)', "Conv <dilations = [2, 2]> (q, w)"),
             _padded("0, 0, 1, 0, 0, 0, 0, 2", conv="Conv <pads = [1, 2, 0, 1]> (q, w)"),
+            _padded(_AROUND, conv="Conv <group = 2> (q, w)").replace("[N, 1, 4", "[N, 2, 4"),
         ],
         "one Conv",
         lambda ops: ops == ["Conv"],
@@ -118,7 +119,7 @@ EXERCISES = {
                 _padded(pads).replace("[N, 2, ?", "[?, 2, ?")
                 for pads in ("1, 0, 1, 1, 0, 0, 1, 1", "0, 0, 1, 1, 1, 0, 1, 1")
             ),
-            _padded("0, 0, -1, 0, 0, 0, 0, 0"),
+            *(_padded(", ".join("-1" if n == place else "0" for n in range(8))) for place in (2, 3, 6, 7)),
             _padded("0, 0, -1, 0, 0, 0, 0, 0", conv="Conv <pads = [1, 1, 1, 1]> (q, w)"),
             *(
                 _padded(_AROUND, conv=f'Conv <auto_pad = "{mode}"> (q, w)')

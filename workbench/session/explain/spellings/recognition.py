@@ -191,7 +191,7 @@ class Recogniser:
         if respelled is None:
             return None
         (move,), after = respelled
-        if not is_plain_match(after) or (guess.fit.exact and _gains_nothing(region, after)):
+        if not is_plain_match(after) or _gains_nothing(region, after):
             return None
         check = referee.compare(move.proposal, {region.x: region.samples(guess.fit.weakest)})
         if check.verdict is Verdict.PASS and (narrow := region.narrower_type):
