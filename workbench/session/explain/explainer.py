@@ -97,7 +97,7 @@ class Explainer:
         agenda, state = self.agenda, self.model.state
         among = nodes_near([at]) if at else self.model.ordered()
         rules = [owner for owner in asked if isinstance(owner, Rule)]
-        seen = find_sites(agenda, asked, list(self.known_passes.values()), at, progress)
+        seen = find_sites(agenda, asked, is_named, list(self.known_passes.values()), at, progress)
         gathering = Gathering(Site(*pair, state) for pair in seen.sites)
         is_too_large = at and self.model.node_count > _MAX_NODES_AHEAD
         ahead = None if is_too_large else self._lookahead(rules, is_named, seen.exact, progress)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from workbench.graph.nodes import Node
 from workbench.rules.blockers import Kind
 from workbench.rules.findings import Finding
+from workbench.rules.flattening import INTERPOSERS
 from workbench.rules.pattern import commonness
 from workbench.rules.protocol import Pass
 from workbench.rules.rewrite import Rule
@@ -18,6 +19,7 @@ from workbench.session.agenda import Agenda
 from workbench.session.explain.sites import examine, nodes_near, with_rejection
 
 _TELLING = (Kind.OPERATOR, Kind.WIRING, Kind.CONSTANT, Kind.ATTRIBUTE)
+_MAX_DEPTH = 4
 
 
 class Seen(NamedTuple):
@@ -58,6 +60,21 @@ class _Search:
             self.look(owner, [] if self.at else [None], near_misses)
         else:
             self.look(owner, self._nodes if owner.ops is None else self._having(owner.ops), near_misses)
+
+    def after_extra_nodes(self, rule: Rule) -> None:
+        """Look for near misses only where an Identity or a Cast that does nothing is close above."""
+        self.look(rule, [node for node in self._having(rule.ops or ()) if node in self._after_extra], True)
+
+    @cached_property
+    def _after_extra(self) -> set[Node]:
+        found = [
+            node for node in self._having(INTERPOSERS) if node.results and node.input.element == node.output.element
+        ]
+        latest = found
+        for _ in range(_MAX_DEPTH):
+            latest = list({reader: None for node in latest for value in node.results for reader in value.readers})
+            found = found + latest
+        return set(found)
 
     def at_lookalikes(self, rule: Rule) -> None:
         """Look for near misses in which a similar operator replaces the one at the rule's anchor."""
@@ -126,11 +143,17 @@ def matches(agenda: Agenda, asked: Sequence[Pass], at: Node | None = None) -> li
 
 
 def find_sites(
-    agenda: Agenda, asked: Sequence[Pass], rivals: Sequence[Pass], at: Node | None, progress: Callable[[str], None]
+    agenda: Agenda,
+    asked: Sequence[Pass],
+    is_named: bool,
+    rivals: Sequence[Pass],
+    at: Node | None,
+    progress: Callable[[str], None],
 ) -> Seen:
     """Return the findings of the asked passes, everywhere or around one node.
 
-    A near miss is left out if one of `rivals` matches its nodes better.
+    A near miss is left out if one of `rivals` matches its nodes better. The shipped clean-ups match at very many
+    nodes, so unless they were named, their near misses are only those with an extra node inside.
     """
     rules = [owner for owner in asked if isinstance(owner, Rule)]
     others = [rival for rival in rivals if rules and _is_fusion(rival) and rival not in asked]
@@ -141,8 +164,11 @@ def find_sites(
         search.at_own_operators(owner, near_misses=not isinstance(owner, Rule))
     for rule in rules:
         progress(f"looking for near misses of {rule.name}")
-        search.at_own_operators(rule, near_misses=True)
-        search.at_lookalikes(rule)
+        if is_named or rule.is_formula or not rule.is_shipped:
+            search.at_own_operators(rule, near_misses=True)
+            search.at_lookalikes(rule)
+        else:
+            search.after_extra_nodes(rule)
     return Seen(_closest(agenda, search.found, others), search.remote, search.exact)
 
 

@@ -36,6 +36,14 @@ def examine(agenda: Agenda, owner: Pass, node: Node | None, near_misses: bool = 
     return finding and with_rejection(agenda, finding)
 
 
+def pending(agenda: Agenda, owner: Pass, node: Node | None) -> Proposal | None:
+    """Return a pass's proposal at a node, unless it has none or the site is closed."""
+    if node is not None and ((owner.ops is not None and node.op not in owner.ops) or not node.results):
+        return None
+    found = owner.glance(node, agenda.context)
+    return found if isinstance(found, Proposal) and not agenda.history.blocking_step(owner.name, found.anchor) else None
+
+
 def with_rejection(agenda: Agenda, finding: Finding) -> Finding:
     step = agenda.history.blocking_step(finding.pass_name, finding.anchor)
     if not step:
@@ -97,8 +105,8 @@ def nodes_near(nodes: Iterable[Node], distance: int = _NEIGHBOURHOOD, limit: int
 
 def move_of(agenda: Agenda, helper: Pass, node: Node | None, text: str, changes_interface: bool = False) -> Move | None:
     """Return the move that accepts a pass's proposal at a node, if it has one that was not rejected."""
-    finding = examine(agenda, helper, node, near_misses=False)
-    return Move(text, Decision.ACCEPT, finding.proposal, changes_interface) if finding and finding.proposal else None
+    proposal = pending(agenda, helper, node)
+    return proposal and Move(text, Decision.ACCEPT, proposal, changes_interface)
 
 
 def retarget() -> Move:

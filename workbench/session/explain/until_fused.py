@@ -10,7 +10,7 @@ from workbench.rules.findings import Finding, Proposal
 from workbench.rules.protocol import Pass
 from workbench.session.agenda import Agenda
 from workbench.session.explain.explanation import Move, Remedy
-from workbench.session.explain.sites import examine, nodes_near, play, reexamine
+from workbench.session.explain.sites import nodes_near, pending, play, reexamine
 from workbench.session.history import Decision
 
 _MAX_STEPS = 24
@@ -68,8 +68,7 @@ def _proposals(agenda: Agenda, passes: Sequence[Pass], site: Finding) -> Iterato
     values = {value for node in site.nodes[:-1] for value in node.results}
     for helper in (helper for helper in passes if not helper.whole_model):
         for node in nodes:
-            finding = examine(agenda, helper, node, near_misses=False)
-            if finding and (proposal := finding.proposal):
+            if proposal := pending(agenda, helper, node):
                 patch = proposal.patch
                 reads = (value for new in patch.added if new.id not in inside for value in new.operands)
                 if any(old.id in inside for old in patch.deleted) or not values.isdisjoint(reads):
