@@ -22,6 +22,10 @@ class Markup(str):
 Child: TypeAlias = "str | int | Iterable[Child] | None"
 
 
+#: Most text has nothing to escape, which is quicker to see than to do.
+_is_plain = re.compile(r"[A-Za-z0-9 _.,:/#()\[\]-]*").fullmatch
+
+
 def join(*children: Child) -> Markup:
     return Markup("".join(map(_markup, children)))
 
@@ -32,7 +36,7 @@ def visible(text: str) -> str:
 
 
 def _escaped(text: str) -> str:
-    return html.escape(visible(text))
+    return text if _is_plain(text) else html.escape(visible(text))
 
 
 def _markup(child: Child) -> str:
@@ -53,7 +57,7 @@ def tag(element: str, /, *children: Child, **attributes: str | float | None) -> 
         if value is not None and value is not False:
             written = f"{value:.1f}" if isinstance(value, float) else _escaped(str(value))
             text += f' {key.replace("_", "-")}="{written}"'
-    return Markup(f"{text}>" if name in _EMPTY else f"{text}>{join(children)}</{name}>")
+    return Markup(f"{text}>" if name in _EMPTY else f"{text}>{''.join(map(_markup, children))}</{name}>")
 
 
 def prose(text: str) -> Markup:

@@ -135,7 +135,8 @@ class _Player:
 
     def close(self) -> None:
         if self._begun and not self._runtime.programs.closed:
-            self._runtime.worker.later(jobs.end, self._job)
+            # Freeing a model takes a few milliseconds, which the next step's check should not have to wait for.
+            self._runtime.worker.submit(jobs.end, self._job)
 
     def play(self, probe: Probe, key: Hashable) -> Round:
         try:

@@ -55,35 +55,39 @@ function render({ model, el }) {
     // While a task runs, nothing but Stop is taken.
     const running = root.querySelector(".wb-running");
     if ("disconnected" in root.dataset || Boolean(running) !== (name === "stop")) return;
+    // Measured before anything is changed, which would make the browser lay the page out again first.
+    const room = parseInt(getComputedStyle(frame).gridTemplateColumns);
     if (running) running.lastChild.textContent = "Stopping…";
     else root.dataset.busy = awaited = Math.random().toString(36).slice(2);
-    const room = parseInt(getComputedStyle(frame).gridTemplateColumns);
     model.send({ do: name, args, ticket: awaited, shown: model.get("shown"), room });
   });
 
   const frame = root.querySelector(".wb-frame");
-  const listeners = SLOTS.map((name) => {
-    const slot = root.querySelector(`.wb-${name}-slot`);
-    const update = () => {
-      const asked = slot.querySelector(".wb-prompt");
-      const refused = slot.querySelector(":scope > .wb-error");
-      keepingFocus(root, () => morph(slot, model.get(name)));
-      const asking = slot.querySelector(".wb-prompt");
-      // A second Enter, meant for the button before, must not answer the question. Tab leads to the answers.
-      if (asking && asking !== asked && root.contains(document.activeElement)) asking.focus({ preventScroll: true });
-      // The notebook may be scrolled so that only the lower part of the widget is on screen.
-      const refusing = slot.querySelector(":scope > .wb-error");
-      const news = (asking !== asked && asking) || (refusing !== refused && refusing);
-      if (news && root.contains(document.activeElement)) news.scrollIntoView({ block: "nearest" });
-      // In CSS, :has() could tell these, but it makes the browser restyle the whole widget after every change.
-      for (const state of ["running", "wide"]) frame.toggleAttribute(`data-${state}`, Boolean(frame.querySelector(`.wb-${state}`)));
-      restoreDrafts(root);
+  const drawn = {};
+  const messages = () => [".wb-prompt", ":scope > * > .wb-error"].map((selector) => frame.querySelector(selector));
+  // One message may change several slots. All are changed before any is measured, so that the page is laid out once.
+  const update = () => {
+    const changed = SLOTS.filter((name) => drawn[name] !== model.get(name));
+    if (!changed.length) return;
+    const slotOf = (name) => frame.querySelector(`.wb-${name}-slot`);
+    const [asked, refused] = messages();
+    keepingFocus(root, () => changed.forEach((name) => morph(slotOf(name), (drawn[name] = model.get(name)))));
+    // In CSS, :has() could tell these, but it makes the browser restyle the whole widget after every change.
+    for (const state of ["running", "wide"]) frame.toggleAttribute(`data-${state}`, Boolean(frame.querySelector(`.wb-${state}`)));
+    restoreDrafts(root);
+    const [asking, refusing] = messages();
+    // A second Enter, meant for the button before, must not answer the question. Tab leads to the answers.
+    if (asking && asking !== asked && root.contains(document.activeElement)) asking.focus({ preventScroll: true });
+    // The notebook may be scrolled so that only the lower part of the widget is on screen.
+    const news = (asking !== asked && asking) || (refusing !== refused && refusing);
+    if (news && root.contains(document.activeElement)) news.scrollIntoView({ block: "nearest" });
+    for (const slot of changed.map(slotOf)) {
       fitAll(slot);
       revealChosen(slot);
-    };
-    update();
-    return [`change:${name}`, update];
-  });
+    }
+  };
+  update();
+  const listeners = SLOTS.map((name) => [`change:${name}`, update]);
   listeners.push(["change:served", () => model.get("served") === awaited && delete root.dataset.busy]);
   for (const [event, listener] of listeners) model.on(event, listener);
 
