@@ -116,6 +116,8 @@ class Site(display.Drawn):
     hidden: bool = False
     prepare: Preparation | None = None
     shares_anchor: bool = False
+    #: Whether its results fit the pattern only with constants that its nodes do not have.
+    has_new_constants: bool = False
 
     @property
     def pass_name(self) -> str:

@@ -52,7 +52,9 @@ class Gathering:
             if not own and not any(other.check or (other.finding.near and _covers(other, site)) for other in others):
                 self._put(site)
             return
-        if true := [other for other in own if other.hidden or _has_true_blockers(other) or _is_rounded(other, site)]:
+        if true := [
+            other for other in own if other.hidden or _has_true_blockers(other) or _names_the_cause(other, site)
+        ]:
             if (first := true[0]).blockers and not first.prepare:
                 known = {"equivalence": site.equivalence, "check": site.check} if first.finding.distance else {}
                 self._replace(first, replace(first, prepare=site.prepare, **known))  # type: ignore[arg-type]
@@ -87,11 +89,15 @@ def _has_true_blockers(site: Site) -> bool:
     return site.finding.pattern is None or not site.finding.distance or is_only_cluttered(site.finding)
 
 
-def _is_rounded(near_miss: Site, same: Site) -> bool:
-    """Return True if nodes that compute the pattern differ from it in one constant alone, which is then the cause."""
+def _names_the_cause(near_miss: Site, same: Site) -> bool:
+    """Return True if a near miss says more than that its nodes are another spelling.
+
+    It does if it differs in one constant alone, or if the pattern fits only with constants that the nodes do not have.
+    """
     finding = near_miss.finding
     has_one_constant = finding.distance == 1 and finding.blockers[0].kind is Kind.CONSTANT
-    return has_one_constant and same.check is not None and set(finding.nodes) == set(same.finding.nodes)
+    is_same_place = same.check is not None and set(finding.nodes) == set(same.finding.nodes)
+    return is_same_place and (has_one_constant or same.has_new_constants)
 
 
 def _covers(large: Site, small: Site) -> bool:

@@ -57,6 +57,13 @@ class _Guess:
         return 0, invented, [-n for n in self.region.root.position], len(self.region.nodes)
 
     @property
+    def invents(self) -> bool:
+        """Whether the fit needs a tensor or a number that the region does not have."""
+        usual = {*self.region.numbers, *(variable.default for variable in self.form.scalars)}
+        has_tensors = any(isinstance(data, np.ndarray) for data in self.fit.tensors.values())
+        return has_tensors or not usual.issuperset(self.fit.numbers.values())
+
+    @property
     def term(self) -> Operand:
         form, region = self.form, self.region
         tensors = {n: region.tensors[t] if isinstance(t, int) else t for n, t in self.fit.tensors.items()}
@@ -207,7 +214,7 @@ class Recogniser:
             blockers = (Blocker(Kind.OPERATOR, root, expected, f"something close to it, written with {ops}"),)
         finding = Finding(rule.name, root, region.nodes, None, blockers, guess.form.pattern, 1, len(region.nodes))
         site = Site(rule, finding, agenda.model.state, hidden=True, prepare=prepare)
-        return replace(site, equivalence=equivalence_of(check), check=check)
+        return replace(site, equivalence=equivalence_of(check), check=check, has_new_constants=guess.invents)
 
 
 def _open_regions(
