@@ -13,12 +13,15 @@ from pathlib import Path
 import onnx
 from processes import Usage, measure, optimize
 
+# The peers are called as libraries, since their commands spend much of their time on printing a report.
+_ONNXSIM = "import onnx, sys, onnxsim; onnx.save(onnxsim.simplify(onnx.load(sys.argv[1]))[0], sys.argv[2])"
+_ONNXSLIM = "import onnx, sys, onnxslim; onnx.save(onnxslim.slim(onnx.load(sys.argv[1])), sys.argv[2])"
 _ONNXSCRIPT = "import onnx, sys, onnxscript.optimizer as o; onnx.save(o.optimize(onnx.load(sys.argv[1])), sys.argv[2])"
 TOOLS: dict[str, Callable[[Path, Path], list[str]]] = {
     "unchecked": lambda model, out: optimize(model, out, "--check", "off"),
     "checked": optimize,
-    "onnxslim": lambda model, out: [sys.executable, "-m", "onnxslim", str(model), str(out)],
-    "onnxsim": lambda model, out: [sys.executable, "-m", "onnxsim", str(model), str(out)],
+    "onnxslim": lambda model, out: [sys.executable, "-c", _ONNXSLIM, str(model), str(out)],
+    "onnxsim": lambda model, out: [sys.executable, "-c", _ONNXSIM, str(model), str(out)],
     "onnxoptimizer": lambda model, out: [sys.executable, "-m", "onnxoptimizer", str(model), str(out)],
     "onnxscript": lambda model, out: [sys.executable, "-c", _ONNXSCRIPT, str(model), str(out)],
 }
