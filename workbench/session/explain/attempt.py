@@ -145,7 +145,7 @@ def _until_answer(attempt: Try, rule: Rule, finding: Finding | None, context: Co
         return
     yield from attempt.comparisons[: pair[1]]
     root, done = finding.nodes[-1], replace(attempt.comparisons[pair[1] - 1], depth=0, term=None)
-    match, refused = rule.arguments(Placement(attempt.pattern, root, root, pair[0]), context), []
+    match, refused = rule.arguments(Placement(attempt.pattern, root, root, pair[0]), context), list[Blocker]()
     case = rule.cases[attempt.pattern]
     with rule.blamed(finding.anchor):
         for guard in filter(None, [case.only, *case.guards]):

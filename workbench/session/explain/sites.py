@@ -106,7 +106,7 @@ def nodes_near(nodes: Iterable[Node], distance: int = _NEIGHBOURHOOD, limit: int
 def move_of(agenda: Agenda, helper: Pass, node: Node | None, text: str, changes_interface: bool = False) -> Move | None:
     """Return the move that accepts a pass's proposal at a node, if it has one that was not rejected."""
     proposal = pending(agenda, helper, node)
-    return proposal and Move(text, Decision.ACCEPT, proposal, changes_interface)
+    return Move(text, Decision.ACCEPT, proposal, changes_interface) if proposal else None
 
 
 def retarget() -> Move:
