@@ -34,7 +34,7 @@ class Alignment(NamedTuple):
         complexity = sum({Kind.INTERPOSED: 0, Kind.OPERATOR: 1}.get(blocker.kind, 2) for blocker in self.blockers)
         return self.cost, -self.evidence, -len(self.nodes), complexity
 
-    # These build the tuple by position, which takes a third of the time of `_replace`.
+    # These build the tuple by position, which spares the matcher the cost of `_replace`.
 
     def bound(self, name: str, value: Any) -> Alignment:
         return tuple.__new__(Alignment, ({**self.bindings, name: value}, *self[1:]))

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -64,13 +63,21 @@ class Match:
             answer is False or answer is None or isinstance(answer, Blocker) or self.ask(guard)
         )
 
-    def objections(self, guards: Sequence[Guard]) -> list[Blocker]:
-        """Ask every guard. One may rely on those before it, so after a refusal an exception is no fault."""
-        found: list[Blocker] = []
+    def answers(self, guards: Iterable[Guard]) -> Iterator[tuple[Guard, Blocker | None]]:
+        """Yield each guard with its blocker, or with None if it holds.
+
+        A guard may rely on those before it, so one that raises after a refusal is left out.
+        """
+        is_refused = False
         for guard in guards:
-            with suppress(Exception) if found else nullcontext():
-                found += filter(None, [self.ask(guard)])
-        return found
+            try:
+                blocker = self.ask(guard)
+            except Exception:
+                if not is_refused:
+                    raise
+            else:
+                is_refused |= blocker is not None
+                yield guard, blocker
 
     def ask(self, guard: Guard) -> Blocker | None:
         """Call a guard, and return its blocker unless it answers True."""

@@ -253,7 +253,8 @@ class Rule(Pass):
         case, model = self.cases[pattern], context.model
         nodes = tuple(sorted(alignment.nodes, key=lambda node: (node is root, node.position)))
         filtered_out = match.ask(case.only) if case.only and asks else None
-        objections = [filtered_out] if filtered_out else match.objections(case.guards if asks else ())
+        refusals = (blocker for _, blocker in match.answers(case.guards if asks else ()) if blocker)
+        objections = [filtered_out] if filtered_out else list(refusals)
         blockers = [*alignment.blockers, *(_escapes(placement) if asks else ()), *objections]
         near = not filtered_out and _is_near(pattern, anchor, alignment, bool(objections))
         edit, same_rounding = None, False

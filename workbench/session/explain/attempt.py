@@ -148,15 +148,8 @@ def _until_answer(attempt: Try, rule: Rule, finding: Finding | None, context: Co
     match, refused = rule.arguments(Placement(attempt.pattern, root, root, pair[0]), context), list[Blocker]()
     case = rule.cases[attempt.pattern]
     with rule.blamed(finding.anchor):
-        for guard in filter(None, [case.only, *case.guards]):
+        for guard, blocker in match.answers(filter(None, [case.only, *case.guards])):
             call = f"guard {guard.__name__}({match.shown(guard)})"
-            try:
-                blocker = match.ask(guard)
-            except Exception:
-                # A guard may rely on those before it.
-                if refused:
-                    continue
-                raise
             if blocker is None:
                 yield replace(done, outcome=Outcome.YES, text=f"{call} answers yes", at=None)
                 continue

@@ -28,7 +28,7 @@ from workbench.session.explain.hidden.frozen import frozen_sites
 from workbench.session.explain.hidden.interposed import interposed_sites
 from workbench.session.explain.hidden.lookahead import Lookahead
 from workbench.session.explain.remedies import RemedySearch
-from workbench.session.explain.site_search import find_sites, matches
+from workbench.session.explain.site_search import find_sites, is_fusion, matches
 from workbench.session.explain.sites import nodes_near, reexamine, successors
 from workbench.session.explain.spellings.recognition import Recogniser
 from workbench.session.history import Decision
@@ -167,14 +167,12 @@ class Explainer:
 
         The remedy was tried with the passes near the site. Clean-ups come late, when distant steps have reached it too.
         """
-        is_clean_up = not isinstance(site.owner, Rule) or not site.owner.is_formula
-        if not (
-            remedy and remedy.verified and is_clean_up and self._ahead and self._ahead[1].state is self.model.state
-        ):
+        ahead = self._ahead[1] if self._ahead and self._ahead[1].state is self.model.state else None
+        if ahead is None or remedy is None or not remedy.verified or is_fusion(site.owner):
             return remedy
         earlier = set(itertools.takewhile(lambda other: other is not site.owner, self.agenda.passes))
         extra = {blocker.at.id for blocker in site.blockers if blocker.at and blocker.kind is Kind.INTERPOSED}
-        takers = (self._ahead[1].taken_by.get(node.id) for node in site.finding.nodes if node.id not in extra)
+        takers = (ahead.taken_by.get(node.id) for node in site.finding.nodes if node.id not in extra)
         if taker := next((owner for owner in takers if owner and owner in earlier), None):
             return replace(
                 remedy, shortfall=f"The site is then ready, but in a run {taker.name} may take its nodes first."

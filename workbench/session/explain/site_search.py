@@ -108,7 +108,7 @@ class _Search:
             # That a rule's filter refuses a single node says little: any node of that operator would be listed.
             is_listed = finding.near or (is_exact and len(finding.nodes) > 1)
             (self._found if is_listed else self.remote).append((owner, finding))
-        if is_exact and _is_fusion(owner):
+        if is_exact and is_fusion(owner):
             self.exact.append(finding)
             for node in finding.nodes if finding.near else ():
                 self._placed[node] = max(self._placed.get(node, 0), len(finding.nodes))
@@ -117,7 +117,7 @@ class _Search:
                 self._claimed[node].add(owner)
 
 
-def _is_fusion(owner: Pass) -> bool:
+def is_fusion(owner: Pass) -> bool:
     """Return True if a match says what its nodes compute. A clean-up also matches inside other passes' sites."""
     return isinstance(owner, Rule) and owner.is_formula
 
@@ -156,7 +156,7 @@ def find_sites(
     nodes, so unless they were named, their near misses are only those with an extra node inside.
     """
     rules = [owner for owner in asked if isinstance(owner, Rule)]
-    others = [rival for rival in rivals if rules and _is_fusion(rival) and rival not in asked]
+    others = [rival for rival in rivals if rules and is_fusion(rival) and rival not in asked]
     search = _Search(agenda, asked, at)
     # Whole matches are quick to find, and spare the search for near misses most of its work.
     for owner in (*asked, *others):
@@ -177,7 +177,7 @@ def _closest(
 ) -> list[tuple[Pass, Finding]]:
     """Return the findings without the near misses whose nodes another finding, or a rival pass, matches better."""
     findings = [finding for _, finding in found]
-    fusions = {owner.name for owner in (*rivals, *(owner for owner, _ in found)) if _is_fusion(owner)}
+    fusions = {owner.name for owner in (*rivals, *(owner for owner, _ in found)) if is_fusion(owner)}
     doubtful = dict.fromkeys(node for finding in findings if finding.distance for node in finding.nodes)
     findings += [f for rival in rivals for node in doubtful if (f := examine(agenda, rival, node)) and f.near]
     covering: defaultdict[Node, set[Finding]] = defaultdict(set)
