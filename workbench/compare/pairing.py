@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Hashable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from functools import cache
 from itertools import product
 
@@ -138,15 +138,18 @@ class Pairing:
                 alike = open_readers.get((self._kind(reader), reader.inputs.index(value)))
                 if alike and reader.results and reader.output not in self.forward and reader.graph is value.graph:
                     found += zip(reader.outputs, alike.pop(0).outputs)
-            todo += [x for x, y in found if x and y and _compatible(x, y) and self._pair(x, y)]
+            todo += self._pair_all(found)
+
+    def _pair_all(self, pairs: Iterable[tuple[Value | None, Value | None]]) -> list[Value]:
+        """Pair those that can be paired, and return the first model's values of the new pairs."""
+        return [x for x, y in pairs if x and y and _compatible(x, y) and self._pair(x, y)]
 
     def _pair_above(self, value: Value) -> list[Value]:
         """Pair the nearest alike nodes on the chains that end in a pair of values, and return the new pairs."""
         chains = self._chain(value, self.forward), self._chain(self.forward[value], self.backward)
         for (_, mine), (_, theirs) in sorted(product(*map(enumerate, chains)), key=lambda two: two[0][0] + two[1][0]):
             if self._kind(mine) == self._kind(theirs) and _compatible(mine.output, theirs.output):
-                found = [*zip(mine.outputs, theirs.outputs), *zip(mine.inputs, theirs.inputs)]
-                return [x for x, y in found if x and y and _compatible(x, y) and self._pair(x, y)]
+                return self._pair_all([*zip(mine.outputs, theirs.outputs), *zip(mine.inputs, theirs.inputs)])
         return []
 
     def _chain(self, value: Value, paired: Container[Value]) -> list[Node]:

@@ -64,6 +64,10 @@ def _joins(reshaped: Value) -> bool:
     return len(shape) == 4 and reshaped.shape == (*shape[:2], shape[2] * shape[3])
 
 
+def _is_joined(value: Value) -> bool:
+    return any(reader.op == "Reshape" and _joins(reader.output) for reader in value.readers)
+
+
 @rule
 def attention_heads() -> Rewrite:
     """Remove the Reshapes and Transposes that split and join heads, because Attention can do both itself.
@@ -79,7 +83,7 @@ def attention_heads() -> Rewrite:
 
     def saves_nodes(y: Value, fused: Node) -> bool:
         """Q, K and V that come straight from a split into heads."""
-        is_joined = any(_joins(reader.output) for reader in y.readers if reader.op == "Reshape")
+        is_joined = _is_joined(y)
         return is_static(fused) is not True or sum(_joined_heads(v)[1] for v in fused.operands[:3]) + 2 * is_joined > 0
 
     def unsplit(fused: Node, root: Value) -> Term:
@@ -89,5 +93,5 @@ def attention_heads() -> Rewrite:
 
     fused = op.Attention(...).where(lambda y: y.shape and _has_no_cache(maker(y))).named("fused")
     turned = op.Transpose(fused, perm=_SPLIT_HEADS).where(saves_nodes)
-    lone = turned.where(lambda y: y.uses > 1 or not any(r.op == "Reshape" and _joins(r.output) for r in y.readers))
+    lone = turned.where(lambda y: y.uses > 1 or not _is_joined(y))
     return Rewrite([op.Reshape(turned, ...).where(_joins), lone], unsplit, where=is_static)

@@ -330,8 +330,10 @@ def _filled_in(term: Any, alignment: Alignment, done: dict[Term, Any]) -> Any:
     if term not in done:
         parts: list[Any] = []
         for part in term.parts:
-            is_spread = isinstance(part, Spread)
-            parts += alignment.bindings[formula(part)[1:]] if is_spread else [_filled_in(part, alignment, done)]
+            if isinstance(part, Spread) and part.variable is not None:
+                parts += alignment.bindings[part.variable.name]
+            else:
+                parts.append(_filled_in(part, alignment, done))
         if isinstance(term, Copy) and term.part is not None:
             nodes = alignment.runs.get(term.part) or maker(alignment.placed[term.part])
             done[term] = like(nodes, *parts, **term.attributes)

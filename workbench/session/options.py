@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from workbench.graph import operators
 from workbench.graph.data.tensors import Tensor
 from workbench.graph.model import Model
 from workbench.rules.protocol import Target
@@ -34,7 +35,7 @@ class Options:
 
     def _operators(self, history: History) -> Iterator[str]:
         model = history.model
-        loaded = max((e.version for e in model.proto.opset_import if e.domain in ("", "ai.onnx")), default=0)
+        loaded = operators.opsets(model.proto).get("", 0)
         if model.opset > (wanted := max(loaded, self.opset or 0)):
             yield f"the opset is {model.opset}, not {wanted}"
         made = (node for node in model.nodes.values() if node.proto.domain == "com.microsoft")

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-
 from onnx import FunctionProto, ModelProto, NodeProto
 
-from workbench.graph.from_proto import body_protos
+from workbench.graph.from_proto import nested_protos
 from workbench.graph.io.load import load
 from workbench.graph.io.save import to_proto
 from workbench.graph.model import Model
@@ -18,19 +16,12 @@ def _key(item: FunctionProto | NodeProto) -> _Key:
     return item.domain, item.op_type if isinstance(item, NodeProto) else item.name, item.overload
 
 
-def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    for node in nodes:
-        yield node
-        for body in body_protos(node):
-            yield from nested_nodes(body.node)
-
-
 def changed_functions(old: ModelProto, new: ModelProto) -> set[_Key]:
     """Return the functions that both models have and that differ, or that call one which does."""
     own = {_key(function): function for function in old.functions}
     shared = {_key(function): function for function in new.functions if _key(function) in own}
     changed = {key for key, function in shared.items() if function != own[key]}
-    calls = {key: set(map(_key, nested_nodes(function.node))) for key, function in shared.items()}
+    calls = {key: set(map(_key, nested_protos(function.node))) for key, function in shared.items()}
     while callers := {key for key, called in calls.items() if called & changed} - changed:
         changed |= callers
     return changed
@@ -48,7 +39,7 @@ def with_functions_apart(model: Model, result: Model) -> Model:
             names[key] += "_"
         taken.add(names[key])
     for nodes in (proto.graph.node, *(function.node for function in proto.functions)):
-        for node in nested_nodes(nodes):
+        for node in nested_protos(nodes):
             node.op_type = names.get(_key(node), node.op_type)
     for function in proto.functions:
         function.name = names.get(_key(function), function.name)

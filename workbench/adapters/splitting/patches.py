@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from onnx import GraphProto, NodeProto
 
-from workbench.adapters.splitting.local_functions import nested_nodes
 from workbench.adapters.splitting.parts import Part
 from workbench.compare.fingerprints import stored
 from workbench.compare.pairing import Pairing
@@ -15,7 +14,7 @@ from workbench.graph import operators
 from workbench.graph.correspondence import Correspondence
 from workbench.graph.data.tensors import Tensor
 from workbench.graph.edit import Edit
-from workbench.graph.from_proto import body_protos
+from workbench.graph.from_proto import body_protos, nested_protos
 from workbench.graph.metadata.references import rewire_proto
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node, Value
@@ -163,7 +162,7 @@ class _Transplant:
                 header = self._edit.header
                 header.functions.append(function)
                 header.ir_version = max(header.ir_version, source.header.ir_version)
-                for inner in nested_nodes(function.node):
+                for inner in nested_protos(function.node):
                     self._import(inner, source)
 
 

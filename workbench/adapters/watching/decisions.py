@@ -19,6 +19,7 @@ from workbench.adapters.watching.source import (
     is_idle,
     is_literal,
     may_set,
+    reports_a_match,
     source_of,
     walk,
 )
@@ -153,7 +154,7 @@ class Reading:
         own = decision.step.statement
         if decision.reading is not self or not isinstance(own, ast.If):
             return decision
-        if any(isinstance(s, ast.Return) and not gives_up([s]) for s in walk(_other(decision.step))):
+        if any(map(reports_a_match, walk(_other(decision.step)))):
             return decision
 
         def nested(inner: ast.stmt, outer: ast.stmt) -> bool:
@@ -247,7 +248,7 @@ class Reading:
             if not isinstance(statement, ast.If) or step.held is None or is_idle(statement):
                 continue
             taken, other = _taken(step), _other(step)
-            succeeds = any(isinstance(s, ast.Return) and not gives_up([s]) for s in walk(other))
+            succeeds = any(map(reports_a_match, walk(other)))
             if self._only_continuing_goes_on(statement):
                 found += [] if step.held else [index]
                 continue

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from workbench.adapters.watching.source import LOOPS, Source, gives_up, is_idle, walk
+from workbench.adapters.watching.source import LOOPS, Source, gives_up, is_idle, reports_a_match, walk
 
 
 def names_in(tree: ast.AST) -> set[str]:
@@ -80,7 +80,7 @@ class Effects:
             is_quiet = is_idle(statement) or (_only_keeps_a_name(statement) and not self._filled(statement))
             is_used = not is_quiet and any(map(self.is_about_the_node, _header(statement)))
             yields = any(isinstance(node, ast.Yield) for node in ast.walk(statement))
-            if is_used or yields or (isinstance(statement, ast.Return) and not gives_up([statement])):
+            if is_used or yields or reports_a_match(statement):
                 return True
         return False
 
@@ -96,5 +96,5 @@ class Effects:
         end = next((index for index, statement in enumerate(rest) if gives_up([statement])), len(rest))
         match rest[end:]:
             case [ast.Return(ast.Constant(False)), *_]:
-                return all(gives_up([s]) for s in walk(rest[:end]) if isinstance(s, ast.Return))
+                return not any(map(reports_a_match, walk(rest[:end])))
         return not self.may_matter(rest[:end])

@@ -134,6 +134,10 @@ def gives_up(block: Sequence[ast.stmt]) -> bool:
     return isinstance(last, ast.Continue | ast.Raise)
 
 
+def reports_a_match(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Return) and not gives_up([statement])
+
+
 def is_idle(statement: ast.stmt) -> bool:
     """Return True for a statement that neither tests nor does anything: it reports, counts, or only passes control."""
     if isinstance(statement, ast.Expr):

@@ -14,8 +14,7 @@ from workbench.graph.data.tensors import Tensor
 from workbench.graph.nodes import Initializer, Node, Value
 from workbench.render.labels import attribute_text, input_name, literal, short_type
 from workbench.render.names import short_name
-from workbench.render.pictures.keys import node_key as node_key
-from workbench.render.pictures.keys import value_key
+from workbench.render.pictures.keys import node_key, value_key
 from workbench.render.pictures.scene import MAX_BOXES, Box, Form, Link, Mark, Scene
 from workbench.render.pictures.scopes import size
 from workbench.words import clip, count

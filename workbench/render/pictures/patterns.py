@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, replace
 
 from workbench.graph.nodes import Node
-from workbench.render.pictures.neighbourhood import neighbourhood, node_key
+from workbench.render.pictures.keys import node_key
+from workbench.render.pictures.neighbourhood import neighbourhood
 from workbench.render.pictures.scene import Box, Form, Link, Mark, Scene
 from workbench.rules.blockers import Kind
 from workbench.rules.findings import Finding
