@@ -3,7 +3,7 @@
 import pytest
 
 from tests import oracle
-from tests.passes.cases import fires, optimised, table_tests
+from tests.passes.cases import fires, holds_back, optimised, table_tests
 
 FIRES = {
     "gelu_tanh: as written": (
@@ -277,3 +277,23 @@ def test_fuses_inside_a_body(owner):
     name = "x" if "If" in owner else "v"
     result = optimised("gelu_erf", f"(float[N,4] {name}, bool c) => (z) {{ {owner.replace('BODY', ERF)} }}")
     assert (oracle.census(result)["Gelu"], oracle.census(result)["Erf"]) == (1, 0)
+
+
+BIASED = "({0}[N,4] x, {0}{1} B) => (y) {{ a = Add(B, x)  y = Gelu{2}(a) }}"
+
+
+@pytest.mark.parametrize(
+    ("bias", "form", "expected"), [("[4]", "", "BiasGelu(x, c)"), ("[1,4]", '<approximate="tanh">', "FastGelu(x, c)")]
+)
+def test_onnxruntime_takes_the_bias_into_the_standard_gelu(bias, form, expected):
+    fires("bias_gelu", BIASED.format("float", bias, form), expected, target="onnxruntime")
+    fires("bias_gelu", BIASED.format("float", bias, form), "Gelu(Add(c, x))")
+
+
+@pytest.mark.parametrize(("kind", "bias"), [("float", "[1]"), ("float", "[1,1,4]"), ("double", "[4]")])
+def test_another_bias_stays_outside_the_standard_gelu(kind, bias):
+    holds_back("bias_gelu", BIASED.format(kind, bias, '<approximate="tanh">'), "guard", target="onnxruntime")
+
+
+def test_onnxruntime_has_swish_at_any_opset():
+    fires("swish", "(float[N,4] x) => (y) { g = Sigmoid(x)  y = Mul(x, g) }", "QuickGelu(x)", 13, target="onnxruntime")

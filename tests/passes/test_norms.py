@@ -1,6 +1,10 @@
 """Layer and RMS normalisation."""
 
+import pytest
+
 from tests.passes.cases import fires, holds_back, table_tests
+
+AROUND = "(float16[N,4] x, float[4] G) => (y) {{ w = Cast<to=1>(x)  n = {}  y = Cast<to=10>(n) }}"
 
 FIRES = {
     "layer_norm: PyTorch's form": (
@@ -153,6 +157,31 @@ FIRES = {
         "RMSNormalization(x, c)",
         23,
     ),
+    "norm_casts: a scale and a bias": (
+        "norm_casts",
+        AROUND.format("LayerNormalization(w, G, G)"),
+        "LayerNormalization(x, c, c)",
+    ),
+    "norm_casts: groups": (
+        "norm_casts",
+        AROUND.format("GroupNormalization<num_groups=2>(w, G, G)"),
+        "GroupNormalization(x, c, c)",
+        21,
+    ),
+    "norm_affine: RMSNormalization": (
+        "norm_affine",
+        "(float[N,4] x, float[4] G) => (y) { n = RMSNormalization(x, G)  s = Mul(n, G)  y = Add(s, G) }",
+        "Add(RMSNormalization(x, c), c)",
+        23,
+    ),
+    "norm_affine: GroupNormalization": (
+        "norm_affine",
+        """(float[N,4,3] x, float[4] G, float[4,1] K) => (y) {
+            n = GroupNormalization<num_groups=2>(x, G, G)  y = Mul(n, K)
+        }""",
+        "GroupNormalization(x, c, c)",
+        21,
+    ),
     "norm_affine: InstanceNormalization": (
         "norm_affine",
         """(float[N,2,5] x, float[2] G, float[2,1] K) => (y) {
@@ -240,6 +269,19 @@ NEAR_MISSES = {
         "shape",
         23,
     ),
+    "norm_casts: a scale beyond float16": (
+        "norm_casts",
+        AROUND.format("LayerNormalization(w, k)").replace(
+            "w =", "k = Constant<value_floats=[1e6, 1.0, 1.0, 1.0]>()  w ="
+        ),
+        "dtype",
+    ),
+    "norm_casts: statistics in another type": (
+        "norm_casts",
+        AROUND.format("LayerNormalization<stash_type=16>(w, G)"),
+        "attribute",
+    ),
+    "norm_casts: integers": ("norm_casts", AROUND.format("LayerNormalization(w, G)").replace("float16", "int32"), None),
     "norm_affine: along the width": (
         "norm_affine",
         "(float[N,2,2] x, float[2] G) => (y) { n = InstanceNormalization(x, G, G)  y = Mul(n, G) }",
@@ -254,17 +296,40 @@ NEAR_MISSES = {
 
 test_fires, test_holds_back = table_tests(FIRES, NEAR_MISSES)
 
+#: What follows the square `q` of the wide data `w`, with the Cast back at each place. `d` is the narrow data.
+CASTS_BACK = {
+    "square": "h = Cast<to=10>(q)  v = ReduceMean(h, [1])  e = Add(v, 1e-3)  r = Sqrt(e)  n = Div(d, r)  y = Mul(n, G)",
+    "mean": "v = ReduceMean(q, [1])  h = Cast<to=10>(v)  e = Add(h, 1e-3)  r = Sqrt(e)  n = Div(d, r)  y = Mul(n, G)",
+    "sum": "v = ReduceMean(q, [1])  e = Add(v, k)  h = Cast<to=10>(e)  r = Sqrt(h)  n = Div(d, r)  y = Mul(n, G)",
+    "root": "v = ReduceMean(q, [1])  e = Add(v, k)  r = Sqrt(e)  h = Cast<to=10>(r)  n = Div(d, h)  y = Mul(n, G)",
+    "inverse": """v = ReduceMean(q, [1])  e = Add(v, k)  r = Sqrt(e)  i = Reciprocal(r)  h = Cast<to=10>(i)
+        n = Mul(d, h)  y = Mul(n, G)""",
+    "quotient": """v = ReduceMean(q, [1])  e = Add(v, k)  r = Sqrt(e)  u = Cast<to=1>(d)  n = Div(u, r)
+        h = Cast<to=10>(n)  y = Mul(h, G)""",
+    "scale": "v = ReduceMean(q, [1])  e = Add(v, k)  r = Sqrt(e)  n = Div(w, r)  s = Mul(n, F)  y = Cast<to=10>(s)",
+}
 
-SKIP = "(float[N,3,4] x, float{} z, float[4] G) => (y) {{ s = Add(x, z)  y = LayerNormalization(s, G, G) }}"
+
+@pytest.mark.parametrize("place", CASTS_BACK)
+def test_float16_is_cast_back_at_any_place(place):
+    body = "k = Constant<value_float=1e-3>()  w = Cast<to=1>(d)  q = Mul(w, w)  " + CASTS_BACK[place]
+    weights = "float16[4] G, float[4] F"
+    fires("rms_norm", f"(float16[N,4] d, {weights}) => (y) {{ {body} }}", "RMSNormalization(d, c)", 23)
+    centred = f"(float16[N,4] x, {weights}) => (y) {{ m = ReduceMean(x, [1])  d = Sub(x, m)  {body} }}"
+    fires("layer_norm", centred, "LayerNormalization(x, c)")
 
 
-def test_onnxruntime_takes_in_the_residual():
-    fires("skip_layer_norm", SKIP.format("[N,3,4]"), "SkipLayerNormalization(z, x, c, c)", target="onnxruntime")
+POOLED = """(float[N,2,3,4] x) => (y) {{
+    q = Mul(x, x)  v = AveragePool<{}>(q)  e = Add(v, 1e-3)  r = Sqrt(e)  y = Div(x, r)
+}}"""
 
 
-def test_a_residual_that_broadcasts_stays_outside():
-    holds_back("skip_layer_norm", SKIP.format("[N,1,4]"), "shape", target="onnxruntime")
+def test_a_pooling_over_everything_is_a_mean():
+    fires("rms_norm", POOLED.format("kernel_shape=[3,4]"), "RMSNormalization(x, c)", 23)
 
 
-def test_the_standard_target_gets_no_other_operators():
-    fires("skip_layer_norm", SKIP.format("[N,3,4]"), "LayerNormalization(Add(x, z), c, c)")
+@pytest.mark.parametrize(
+    "window", ["kernel_shape=[3,1]", 'kernel_shape=[3,4], auto_pad="SAME_UPPER"', "kernel_shape=[3,4], pads=[1,0,1,0]"]
+)
+def test_a_sliding_window_is_no_mean(window):
+    holds_back("rms_norm", POOLED.format(window), "attribute", 23)

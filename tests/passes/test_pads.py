@@ -1,6 +1,8 @@
 """Padding that a convolution or a pooling takes over."""
 
-from tests.passes.cases import table_tests
+import pytest
+
+from tests.passes.cases import fires, holds_back, table_tests
 
 FIRES = {
     "pad_conv: adds to the Conv's own": (
@@ -86,3 +88,25 @@ NEAR_MISSES = {
 }
 
 test_fires, test_holds_back = table_tests(FIRES, NEAR_MISSES)
+
+
+CROPPED = "(float[N,2,{}] x, float[3,2,3] W) => (y) {{ c = Conv<pads=[2,2], strides=[{}]>(x, W)  y = Slice(c, {}) }}"
+
+
+@pytest.mark.parametrize("bounds", ["[0], [-2], [2]", "[0, 1], [3, 7], [1, -1]"])
+def test_a_crop_takes_away_padding(bounds):
+    fires("crop_conv", CROPPED.format(6, 1, bounds), "Conv(x, c)")
+
+
+@pytest.mark.parametrize(
+    ("length", "stride", "bounds", "kind"),
+    [
+        (6, 1, "[0], [-3], [2]", "attribute"),
+        (6, 2, "[0], [-1], [2]", "attribute"),
+        (6, 1, "[0], [-1], [1]", "attribute"),
+        (6, 1, "[0], [-1], [2], [2]", "attribute"),
+        ("S", 1, "[0], [-2], [2]", "shape"),
+    ],
+)
+def test_another_slice_stays(length, stride, bounds, kind):
+    holds_back("crop_conv", CROPPED.format(length, stride, bounds), kind)

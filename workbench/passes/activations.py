@@ -7,7 +7,7 @@ import math
 from onnx import TensorProto
 
 from workbench.graph.data.dtypes import Array
-from workbench.graph.nodes import Value
+from workbench.graph.nodes import Node, Value
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Constant, Scalar, Term, either, op
 
@@ -17,6 +17,11 @@ microsoft = op["com.microsoft"]
 def _multiplied_out(x: Term, gate: Term) -> list[Term]:
     """The spellings of `0.5 * x * (1 + gate)` with a factor taken into the sum."""
     return [x * (0.5 + 0.5 * gate), 0.5 * x + 0.5 * x * gate]
+
+
+def single_precision(x: Value) -> bool:
+    """Data of at most 32 bits, because the operator's constants are float32."""
+    return x.element != TensorProto.DOUBLE
 
 
 @rule
@@ -62,20 +67,26 @@ def gelu_erf(x: Term) -> Rewrite:
 
 @rule
 def bias_gelu(x: Term, bias: Constant) -> Rewrite:
-    """With target="onnxruntime", fuse a bias Add into the com.microsoft Gelu or FastGelu that follows it.
+    """With target="onnxruntime", fuse a bias Add and the GELU after it into BiasGelu, or FastGelu for the tanh form.
 
-    BiasGelu and FastGelu add the bias themselves. The rule holds back unless the bias is a constant vector as long as
-    the last axis.
+    These operators add the bias themselves. The rule holds back unless the bias is a constant that varies only along
+    the last axis and is as long as it, and in float64, because their constants have only 32 bits.
     """
 
     def fits(x: Value, bias: Array) -> bool | None:
         """A bias as long as the last axis."""
-        return bias.shape == x.shape[-1:] if x.shape else None
+        return bias.shape[-1:] == x.shape[-1:] == (bias.size,) and bias.ndim <= len(x.shape) if x.shape else None
 
-    def fused(x: Value, bias: Array, root: Value) -> Term:
-        return microsoft.BiasGelu(x, bias) if root.source("com.microsoft.Gelu") else microsoft.FastGelu(x, bias)
+    def fused(x: Value, bias: Array, root: Node) -> Term:
+        is_tanh = root.op == "com.microsoft.FastGelu" or root.attributes.get("approximate") == "tanh"
+        return microsoft.FastGelu(x, bias.ravel()) if is_tanh else microsoft.BiasGelu(x, bias.ravel())
 
-    return Rewrite(find=[microsoft.Gelu(x + bias), microsoft.FastGelu(x + bias)], where=fits, replace=fused)
+    return Rewrite(
+        find=[op.Gelu(x + bias), microsoft.Gelu(x + bias), microsoft.FastGelu(x + bias)],
+        where=[fits, single_precision],
+        replace=None,
+        onnxruntime=fused,
+    )
 
 
 @rule
@@ -102,10 +113,6 @@ def hard_sigmoid(x: Term, alpha: Scalar, beta: Scalar, factor: Term = ABSENT) ->
         result = op.HardSigmoid(x, alpha=1 / 6 if alpha is None else alpha, beta=0.5 if beta is None else beta)
         return result if factor is None else factor * result
 
-    def single_precision(x: Value) -> bool:
-        """Data of at most 32 bits, because the operator's attributes are float32."""
-        return x.element != TensorProto.DOUBLE
-
     return Rewrite(
         find=[factor * op.Clip(x + 3, min=0.0, max=6.0) / 6, op.Clip(alpha * x + beta, min=0.0, max=1.0)],
         where=single_precision,
@@ -126,6 +133,14 @@ def mish(x: Term) -> Rewrite:
 def swish(x: Term, alpha: Scalar = 1.0) -> Rewrite:
     """Fuse `x * Sigmoid(alpha * x)`, also known as SiLU, into Swish.
 
-    That is the operator's definition. It holds back below opset 24, and where an inner value is read from outside.
+    That is the operator's definition. It holds back below opset 24, and where an inner value is read from outside. With
+    target="onnxruntime" it writes QuickGelu, which is the same function, at any opset.
+
+    On onnxruntime's CPU provider Swish takes 2.4 times as long as the nodes that it replaces. It is for runtimes and
+    compilers that have a kernel for it. For the CPU, skip the pass or choose that target.
     """
-    return Rewrite(find=x * op.Sigmoid(alpha * x), replace=op.Swish(x, alpha=alpha))
+    return Rewrite(
+        find=x * op.Sigmoid(alpha * x),
+        replace=op.Swish(x, alpha=alpha),
+        onnxruntime=microsoft.QuickGelu(x, alpha=alpha),
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,22 @@ def _absorb(linear: Value, w: Array, b: Array | None, scale: Array | None, shift
     return like(node, node.input, node.operands[1] if weights is None else weights, bias, **settings)
 
 
+def inference(norm: Node) -> Blocker | bool:
+    training = norm.attribute("training_mode") or len(norm.results) > 1
+    if training or norm.attribute("spatial") == 0:
+        found = "training mode" if training else "spatial=0"
+        return Blocker(Kind.ATTRIBUTE, norm, "inference with statistics for each channel", found)
+    return True
+
+
+def scale_and_shift(epsilon: float, given: Mapping[str, Array]) -> tuple[Array, Array]:
+    """Return what a BatchNormalization multiplies each channel by, and what it then adds."""
+    gamma, beta, mean, variance = (given[name].astype(np.float64) for name in ("gamma", "beta", "mean", "variance"))
+    with np.errstate(all="ignore"):
+        scale = gamma / np.sqrt(variance + epsilon)
+        return scale, beta - mean * scale
+
+
 @rule
 def conv_bn(
     x: Term,
@@ -82,14 +99,6 @@ def conv_bn(
     reader.
     """
 
-    def inference(root: Value) -> Blocker | bool:
-        node = maker(root)
-        training = node.attribute("training_mode") or len(node.results) > 1
-        if training or node.attribute("spatial") == 0:
-            found = "training mode" if training else "spatial=0"
-            return Blocker(Kind.ATTRIBUTE, node, "inference with statistics for each channel", found)
-        return True
-
     def matrices(linear: Value, x: Value, w: Array) -> Blocker | bool:
         """Require rank 2: BatchNormalization scales axis 1, which at a higher rank is not the weights' column axis."""
         if linear.source("MatMul") and (x.rank, w.ndim) != (2, 2):
@@ -97,13 +106,11 @@ def conv_bn(
         return True
 
     def fold(linear: Value, w: Array, b: Array | None, epsilon: float, **given: Any) -> Term | Blocker:
-        gamma, beta, mean, variance = (given[name].astype(np.float64) for name in ("gamma", "beta", "mean", "variance"))
         with np.errstate(all="ignore"):
-            scale = gamma / np.sqrt(variance + epsilon)
-            return _absorb(linear, w, b, scale, beta - mean * scale)
+            return _absorb(linear, w, b, *scale_and_shift(epsilon, given))
 
     layer = either(*_linear(x, w, b), op.MatMul(x, w).named("linear"))
-    normalised = op.BatchNormalization(layer, gamma, beta, mean, variance, epsilon=epsilon)
+    normalised = op.BatchNormalization(layer, gamma, beta, mean, variance, epsilon=epsilon).named("norm")
     return Rewrite(find=normalised, where=[inference, matrices], replace=fold)
 
 
