@@ -1,6 +1,9 @@
 """Group normalisation."""
 
-from tests.passes.cases import fires, table_tests
+import numpy as np
+
+from tests import oracle
+from tests.passes.cases import fires, graph, optimised, table_tests
 
 FUSED = "GroupNormalization(x, c, c)"
 INSTANCE = "n = InstanceNormalization(g, G, B)"
@@ -60,6 +63,7 @@ NEAR_MISSES = {
     "groups that cut a channel in two": ("group_norm", norm("[N,3,4]", "[3,1]"), "shape", 21),
     "groups across samples": ("group_norm", norm("[4,6,2]", "[6,1]", "[1, 2, -1]"), "shape", 21),
     "a dynamic number of channels": ("group_norm", norm("[N,M,4]", "[1]"), "shape", 21),
+    "a bias for each group of another batch": ("group_norm", norm("[2,2]", "[1]", join="[-1, 4]"), "shape", 21),
     "no elements": ("group_norm", norm("[2,4,0]", "[1]"), "shape", 21),
     "a target that copies the number of groups": (
         "group_norm",
@@ -85,3 +89,10 @@ def test_groups_are_fused_before_their_means_become_a_layer_norm():
 
 def test_one_channel_in_each_group_of_a_sequence_is_an_instance_norm():
     fires(None, norm("[N,2,S]", "[2,1]"), "InstanceNormalization(x, c, c)", 21)
+
+
+def test_a_nearly_flat_image_keeps_its_results():
+    text = norm("[N,6,8,8]", "[6,1,1]")
+    flat = {"x": np.random.default_rng(0).normal(3, 0.02, (2, 6, 8, 8)).astype(np.float32)}
+    before, after = (oracle.run(model, flat) for model in (graph(text, 21)[0], optimised("group_norm", text, 21)))
+    np.testing.assert_allclose(after, before, atol=3e-4)

@@ -37,6 +37,7 @@ def test_the_addend_without_a_batch_goes_second(a, b, order):
         ("[N,S,4]", "[K,S,4]", LAYER, "shape"),
         ("[N,M,S,4]", "[N,M,S,4]", LAYER, "shape"),
         ("[N,3,4]", "[N,3,4]", "y = LayerNormalization<axis=1>(s, G)", "attribute"),
+        ("[N,S,4]", "[N,S,4]", "y = LayerNormalization<epsilon=-1e-9>(s, G)", "guard"),
         ("[N,M]", "[N,M]", "y = LayerNormalization(s, [1.0])", "shape"),
     ],
 )
@@ -71,6 +72,12 @@ def test_a_sum_that_is_read_before_the_norm_is_the_fourth_output_too():
     assert oracle.census(result) == {"SkipLayerNormalization": 1, "Tanh": 1}
 
 
+@pytest.mark.parametrize(("shape", "more"), [("[1,S,4]", ""), ("[N,S,4]", ", G, G")])
+def test_another_sum_is_not_the_fourth_output(shape, more):
+    text = residual(shape, norm=f"y = com.microsoft.SkipLayerNormalization(x, z, G{more})", outputs="y, s")
+    holds_back("skip_sum", text, "guard", '20, "com.microsoft": 1', **ORT)
+
+
 BIASED = f"""(float[N,S,4] v, float[N,S,4] z, float[4] G, float{{}} B) => ({{}}) {{{{
     x = Add(B, v)  s = Add(x, z)  {LAYER}
 }}}}"""
@@ -81,7 +88,9 @@ def test_the_bias_of_an_addend_goes_in():
     assert formula(result) == "SkipLayerNormalization(z, v, c, c, c)"
 
 
-@pytest.mark.parametrize(("bias", "outputs"), [("[1]", "y"), ("[4]", "y, x")])
-def test_another_bias_stays_outside(bias, outputs):
-    result = optimised("skip_layer_norm skip_bias", BIASED.format(bias, outputs), **ORT)
+@pytest.mark.parametrize(
+    ("bias", "outputs", "kind"), [("[1]", "y", "float"), ("[4]", "y, x", "float"), ("[4]", "y", "float16")]
+)
+def test_another_bias_stays_outside(bias, outputs, kind):
+    result = optimised("skip_layer_norm skip_bias", BIASED.format(bias, outputs).replace("float", kind), **ORT)
     assert oracle.census(result) == {"SkipLayerNormalization": 1, "Add": 1}

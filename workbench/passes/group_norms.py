@@ -25,6 +25,7 @@ from workbench.rules.terms import ABSENT, Constant, Operand, Scalar, Term, like,
 class _Groups:
     """How a normalisation between two Reshapes divides the channels of its result."""
 
+    batch: sizes.Dim
     count: int
     channels: int
     are_channels_last: bool
@@ -36,7 +37,7 @@ class _Groups:
         if (k == k.flat[0]).all():
             return np.full(self.channels, k.flat[0], np.float64)
         # The channels, or runs of them, lie along some axes after the batch or at the end.
-        for n in range(1, len(shape)):
+        for n in range(1, len(shape)) if shape[0] == self.batch else ():
             along = sizes.static(shape[-n:] if self.are_channels_last else shape[1 : n + 1])
             room = along and (along if self.are_channels_last else (*along, *[1] * (len(shape) - n - 1)))
             if not room or not sizes.fits(k.shape, whole := sizes.padded(room, len(shape))):
@@ -59,7 +60,7 @@ def _groups(grouped: Value, mean: Value, restored: Value) -> _Groups | None:
     else:
         return None
     if isinstance(count, int) and isinstance(channels, int) and channels % count == 0:
-        return _Groups(count, channels, not are_last(axes))
+        return _Groups(outer[0], count, channels, not are_last(axes))
     return None
 
 
@@ -94,9 +95,10 @@ def group_norm(
     wraps in Transposes. It holds back below opset 21, and unless the shapes prove that each group is a fixed number of
     whole channels of one sample. A scale or bias that is not a constant for each channel stays outside the new node.
 
-    onnxruntime's CPU provider has no kernel for the operator and expands it, which takes 1.8 times as long, loses
-    precision where a group's mean is far larger than its spread, and refuses an empty image. The fusion is for runtimes
-    and compilers that have a kernel, and for readers. For the CPU, skip the pass.
+    The operator's definition takes the variance as `E[x*x] - E[x]^2`, which cancels on a flat image. So the new node
+    asks for statistics in float64, or float32 for float16. onnxruntime's CPU provider has no kernel and expands that
+    definition, which takes about four times as long as PyTorch's nodes (1.8 times with float32 statistics) and refuses
+    an empty image. The fusion is for runtimes and compilers that have a kernel. For the CPU, skip the pass.
     """
     grouped, mean = op.Reshape(x, split).named("grouped"), reduce_mean(axes)
     d = grouped - mean(grouped).named("mean")
@@ -141,7 +143,7 @@ def group_norm(
         if isinstance(stored, Blocker):
             return stored
         data = x if x.shape == outer else like(maker(restored), x)
-        precision = TensorProto.DOUBLE if x.element == TensorProto.DOUBLE else TensorProto.FLOAT
+        precision = TensorProto.DOUBLE if x.element in (TensorProto.FLOAT, TensorProto.DOUBLE) else TensorProto.FLOAT
 
         def normalised(data: Operand) -> Term:
             return op.GroupNormalization(data, *stored, num_groups=groups.count, epsilon=epsilon, stash_type=precision)

@@ -131,9 +131,11 @@ def norm_casts(x: Term, scale: Constant, bias: Constant = ABSENT) -> Rewrite:
         """Casts from float16 to float32 and back."""
         return x.element == y.element == TensorProto.FLOAT16 and norm.input.element == TensorProto.FLOAT
 
-    def float32_statistics(norm: Node) -> Blocker | bool:
+    def wide_statistics(norm: Node) -> Blocker | bool:
         stash = norm.attribute("stash_type") or 0
-        return stash == TensorProto.FLOAT or Blocker(Kind.ATTRIBUTE, norm, "statistics in float32", type_name(stash))
+        return stash in (TensorProto.FLOAT, TensorProto.DOUBLE) or Blocker(
+            Kind.ATTRIBUTE, norm, "statistics in float32 or wider", type_name(stash)
+        )
 
     def narrowed(x: Value, norm: Node, scale: Array, bias: Array | None) -> Term | Blocker:
         stored = cast_weights(scale, bias, x.element, norm)
@@ -141,7 +143,7 @@ def norm_casts(x: Term, scale: Constant, bias: Constant = ABSENT) -> Rewrite:
 
     norms = op.one_of(*_OVER_LAST_AXES, "GroupNormalization", called="normalise")
     norm = norms(op.Cast(x).shared(), scale, bias).named("norm")
-    return Rewrite(op.Cast(norm).where(is_round_trip), narrowed, where=float32_statistics)
+    return Rewrite(op.Cast(norm).where(is_round_trip), narrowed, where=wide_statistics)
 
 
 @rule

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from onnx import TensorProto
+
+from workbench.graph.data import sizes
+from workbench.graph.data.dtypes import type_name
 from workbench.graph.data.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.operands import operand_orders
@@ -41,6 +45,11 @@ def static_last_axis(x: Value, mean: Value) -> Blocker | bool:
     return bool(is_static) or Blocker(Kind.SHAPE, mean.producer, "a static size for the last axis", show(x.shape), x)
 
 
+def usual_epsilon(epsilon: float) -> bool:
+    """An epsilon that is not negative, since the kernels refuse one."""
+    return epsilon >= 0
+
+
 def _rewrite(find: list[Term], operator: Callable[..., Term]) -> Rewrite:
     """The guards and the replacement for a norm of `x`, the sum of `a` and `b`. A fused norm is its own `mean`."""
 
@@ -48,7 +57,7 @@ def _rewrite(find: list[Term], operator: Callable[..., Term]) -> Rewrite:
         return operator(*_full_and_skip(a, b) or (), *affine_operands(x, mean, scale, bias), epsilon=epsilon)
 
     guards: list[Callable[..., Blocker | bool]] = [normalised_axes, affine_fits, casts_only_widen]
-    return Rewrite(find, None, where=[addends_fit, static_last_axis, *guards], onnxruntime=fused)
+    return Rewrite(find, None, where=[addends_fit, static_last_axis, usual_epsilon, *guards], onnxruntime=fused)
 
 
 @rule
@@ -106,10 +115,16 @@ def skip_sum(x: Term, skip: Term) -> Rewrite:
         node = y.producer
         return node is not None and len(node.results) == 1 and not any(node.inputs[_BIAS_INPUT[node.op] :])
 
+    def keeps_shape(x: Value, skip: Value) -> bool | None:
+        """A skip that does not enlarge x, whose shape the node's outputs have."""
+        return sizes.fits(skip.shape, x.shape)
+
     norms = microsoft.one_of("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", called="normalise")
     norm = norms(x, skip, ...)
     fused = like(norm, x, skip)
-    return Rewrite(together(norm.where(is_plain), op.one_of("Add")(x, skip)), together(fused, fused[3]))
+    return Rewrite(
+        together(norm.where(is_plain), op.one_of("Add")(x, skip)), together(fused, fused[3]), where=keeps_shape
+    )
 
 
 @visit(*_BIAS_INPUT)
@@ -117,13 +132,16 @@ def skip_bias(node: Node) -> Answer:
     """Fold the Add of a constant vector into the skip normalisation that reads its result.
 
     The operator has an input for the bias of the MatMul before it, and adds that to the sum. The pass holds back if
-    another node reads the Add's result. It is a visitor because it keeps whichever outputs the node has.
+    another node reads the Add's result, and in float16, where that Add's rounding shows. It is a visitor because it
+    keeps whichever outputs the node has.
     """
     place, inputs = _BIAS_INPUT[node.op], [*node.inputs, None, None]
     for index, addend in enumerate(node.operands[:2]) if inputs[place] is None else ():
         add = addend.source("Add")
         for x, bias in operand_orders(add) if add else ():
             if bias.is_constant and x.shape and bias.shape == x.shape[-1:] and inputs[1 - index] is not addend:
+                if x.element != TensorProto.FLOAT:
+                    return Blocker(Kind.DTYPE, add, "float32", type_name(x.element))
                 inputs[index], inputs[place] = x, bias
                 return escape(addend, [node]) or {node.outputs: like(node, *inputs)}
     return None
