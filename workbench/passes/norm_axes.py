@@ -20,7 +20,8 @@ def axes_of(x: Value, mean: Value) -> tuple[int, ...] | None:
     if node.op in ("GlobalAveragePool", "AveragePool", "InstanceNormalization"):
         return None if rank is None else tuple(range(2 - rank, 0))
     if node.op in ("LayerNormalization", "RMSNormalization"):
-        return None if rank is None else tuple(range(node.attribute("axis") - rank, 0))
+        # onnxruntime also runs a LayerNormalization below its opset, where no schema gives the default.
+        return tuple(range(node.attributes.get("axis", -1) % rank - rank, 0)) if rank else None
     listed = node.attribute("axes")
     if rank is None:
         return tuple(sorted(listed)) if listed and max(listed) < 0 else None
