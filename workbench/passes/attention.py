@@ -8,12 +8,12 @@ import numpy as np
 from onnx import TensorProto
 
 from workbench.graph.data import sizes
-from workbench.graph.data.dtypes import FLOATS, holds_all, type_name
+from workbench.graph.data.dtypes import holds_all, type_name
 from workbench.graph.data.facts import show
 from workbench.graph.data.sizes import Shape
 from workbench.graph.nodes import Node, Value
-from workbench.passes.masks import DOMINANT_FILL, Masks, mask_operand, scores_shape
-from workbench.passes.transposes import transposed
+from workbench.passes.attention_nodes import for_onnxruntime, standard
+from workbench.passes.masks import DOMINANT_FILL, Masks, scores_shape
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.protocol import Context
 from workbench.rules.rewrite import Rewrite, rule
@@ -28,10 +28,13 @@ def heads_line_up(q: Value, kt: Value, v: Value) -> Blocker | bool:
     shapes = [value.shape or () for value in (q, kt, v)]
     ranks = {len(shape) for shape in shapes}
     heads_fit = ranks == {3} or (ranks == {4} and shapes[1][1] == shapes[2][1] in (shapes[0][1], 1))
+    if ranks == {5}:
+        # Windows and heads, or key heads and their groups, are merged into one axis.
+        heads_fit = shapes[1][1:3] == shapes[2][1:3] in (shapes[0][1:3], (shapes[0][1], 1), (1, 1))
     if heads_fit and len({shape[0] for shape in shapes}) == 1 and not any(0 in shape for shape in shapes):
         return True
     found = ", ".join(show(value.shape) for value in (q, kt, v))
-    return Blocker(Kind.SHAPE, None, "Q, K and V of rank 3 or 4 with the same batch and heads", found, q)
+    return Blocker(Kind.SHAPE, None, "Q, K and V of rank 3 to 5 with the same batch and heads", found, q)
 
 
 def operator_supports_inputs(q: Value, v: Value) -> Blocker | bool:
@@ -47,7 +50,7 @@ def _fits_scores(mask: Shape | None, scores: Shape) -> bool:
     if mask is None or len(mask) > len(scores):
         return False
     room = sizes.padded(mask, len(scores))
-    return bool(sizes.fits(room[:-1], scores[:-1])) and (scores[-1] != 1 or room[-1] == 1)
+    return sizes.spreads_over(room[:-1], scores[:-1]) and (scores[-1] != 1 or room[-1] == 1)
 
 
 def masks_fit(q: Value, kt: Value, v: Value, **rest: Any) -> Blocker | bool:
@@ -56,6 +59,17 @@ def masks_fit(q: Value, kt: Value, v: Value, **rest: Any) -> Blocker | bool:
         if scores and not _fits_scores(mask.shape, scores):
             return Blocker(Kind.SHAPE, None, f"a mask that fits the scores, {show(scores)}", show(mask.shape), mask)
     return True
+
+
+def windows_split_the_batch(q: Value, kt: Value, v: Value, shift: Value | None, **rest: Any) -> Blocker | bool:
+    if shift is None or heads_line_up(q, kt, v) is not True:
+        return True
+    scores, windows, own = scores_shape(q, kt), rest["windows"].shape or (), sizes.padded(shift.shape or (), 5)
+    is_split = len(scores) == 4 and windows[2:] == scores[1:] and rest["soft"].shape == scores
+    if is_split and isinstance(own[1], int) and own[:2] == (1, windows[1]) and sizes.fits(own[2:], scores[1:]):
+        return (shift.rank or 0) > 3 or Blocker(Kind.SHAPE, None, "an axis for the windows", show(shift.shape), shift)
+    expected = f"one mask for each of a static number of windows, into which {show(scores)} is split"
+    return Blocker(Kind.SHAPE, rest["windows"].producer, expected, f"{show(shift.shape)} for {show(windows)}", shift)
 
 
 def fill_is_low_enough(fill: float | None, floor: float | None, **rest: Any) -> Blocker | bool:
@@ -75,23 +89,9 @@ def casts_only_widen(q: Value, wide: Value | None, soft: Value) -> Blocker | boo
     return True
 
 
-def scale_is_positive(q_scale: float, k_scale: float, scale: float) -> bool:
-    """A positive scale, because the operator takes its square root."""
-    return 0 < q_scale * k_scale * scale < np.inf
-
-
-def _fused(q: Value, kt: Value, v: Value, q_scale: float, k_scale: float, scale: float, **rest: Any) -> Term:
-    rank = q.rank or 0
-    k, perm = kt, [*range(rank - 2), rank - 1, rank - 2]
-    if transpose := kt.source("Transpose"):
-        k, perm = transpose.input, [transpose.attribute("perm")[axis] for axis in perm]
-    added = mask_operand(q, kt, Masks.among(rest), rest["nan"] is not None)
-    settings = {"scale": q_scale * k_scale * scale} | ({"q_num_heads": 1, "kv_num_heads": 1} if rank == 3 else {})
-    if v.element in FLOATS - {q.element} and holds_all(q.element, v.element):
-        # Float16 models often keep Q and K in float32, and onnxruntime wants one type for all three.
-        wide = op.Attention(q, transposed(k, perm), op.Cast(v, to=q.element), added, **settings)
-        return op.Cast(wide, to=v.element)
-    return op.Attention(q, transposed(k, perm), v, added, **settings)
+def scale_is_positive(q_scale: float, k_scale: float, scale: float, cap: float, late: float | None) -> bool:
+    """A positive scale and cap, because the operator takes the square root of the one and ignores another cap."""
+    return 0 < q_scale * k_scale * scale < np.inf and 0 < cap < np.inf and (late is None or 0 < late <= 1)
 
 
 def masked_rows_become_zeros(q: Value, nan: Node, context: Context, **rest: Any) -> Blocker | bool:
@@ -109,27 +109,35 @@ def attention(
     q_scale: Scalar = 1.0,
     k_scale: Scalar = 1.0,
     scale: Scalar = 1.0,
+    cap: Scalar = 1.0,
     bias: Term = ABSENT,
     mask: Term = ABSENT,
     keep: Term = ABSENT,
     hide: Term = ABSENT,
     fill: Scalar = ABSENT,
     floor: Scalar = ABSENT,
+    shift: Term = ABSENT,
+    late: Scalar = ABSENT,
 ) -> Rewrite:
     """Fuse `Softmax(Q @ Kᵀ * scale + mask) @ V` into the standard Attention operator.
 
-    The scale may be on Q, on K, on the scores, or absent; masks and position biases may be added or applied with
-    Where. The mask is adjusted so that wholly masked rows keep their results. The rule holds back if the Softmax is
+    The scale may be on Q, on K, on the scores, or absent, and a Tanh may cap the scores. Masks and position biases may
+    be added, also window by window, or applied with Where. The mask is adjusted so that wholly masked rows keep their results. The rule holds back if the Softmax is
     not over the keys, another node reads the probabilities, a Where fills in a number that real scores may reach, or
     the data is float64. Before onnxruntime 1.28 it also holds back where the nodes set a masked row's NaN to 0.
+    Below opset 23, `target="onnxruntime"` uses that runtime's MultiHeadAttention where it can.
     """
     textbook = op.Softmax(q @ kt * scale + mask, axis=-1).named("soft") @ v
 
     # What exporters add to that. PyTorch's scaled_dot_product_attention splits the scale, and clears NaN.
     # Hugging Face models fill by Where, set a floor by Max, and widen a float16 Softmax.
-    scores = op.MatMul(q * q_scale, kt * k_scale) * scale
+    # Gemma 2 caps the scores softly, Swin has one mask for each window, and CodeGen scales after it has masked.
+    products = op.MatMul(q * q_scale, kt * k_scale) * scale
+    scores = either(op.Tanh(products).named("capped") * cap, products)
     filled = either(op.Where(keep, scores + bias, fill), op.Where(hide, fill, scores + bias))
-    added = either(filled + mask, scores + bias + mask)
+    shifted = op.Reshape(op.Reshape(scores + bias).named("windows") + shift)
+    scaled_late = (products + bias) * late + mask
+    added = either(filled + mask, scores + bias + mask, shifted, scaled_late)
     masked = either(op.Max(added, floor), added)
     soft = op.Softmax(either(op.Cast(masked).named("wide"), masked), axis=-1).named("soft")
     cleaned = either(op.Where(op.IsNaN(soft).named("nan"), 0, soft), soft)
@@ -139,11 +147,13 @@ def attention(
             heads_line_up,
             operator_supports_inputs,
             masks_fit,
+            windows_split_the_batch,
             fill_is_low_enough,
             casts_only_widen,
             scale_is_positive,
             masked_rows_become_zeros,
         ],
-        replace=_fused,
+        replace=standard,
+        onnxruntime=for_onnxruntime,
         opset=23,
     )

@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from workbench.graph import operators
 from workbench.graph.data import sizes
 from workbench.graph.data.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.operands import maker
+from workbench.passes.measuring import ROTARIES
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
-from workbench.rules.terms import Operand, Term, like, op
+from workbench.rules.terms import Operand, Term, either, like, op, together
 
-_SPLIT_HEADS = (0, 2, 1, 3)
+SPLIT_HEADS = (0, 2, 1, 3)
 
 
-def _repeated(heads: Term) -> Term:
+def repeated(heads: Term) -> Term:
     """K or V, with each head repeated for its group of query heads."""
 
-    def repeats(reshape: Node) -> bool:
-        expand = maker(reshape.input)
-        small, wide = maker(expand.input).input.shape or (), expand.output.shape or ()
-        if len(small) != 4 or expand.input.shape != (*small[:2], 1, *small[2:]) or (*wide[:2], *wide[3:]) != small:
+    def repeats(y: Value) -> bool:
+        """Each head several times in a row."""
+        wide = y if y.source("Expand", "Tile") else maker(y).input
+        narrow = maker(wide).input
+        small = (maker(narrow).input if narrow.rank == 5 else narrow).shape or ()
+        if len(small) != 4 or not wide.shape or y.rank != 4 or y.shape != (small[0], (y.shape or ())[1], *small[2:]):
             return False
-        return reshape.output.shape == (small[0], small[1] * wide[2], *small[2:])
+        if narrow.rank == 4:
+            return y is wide and small[1] == 1
+        return narrow.shape == (*small[:2], 1, *small[2:]) and (*wide.shape[:2], *wide.shape[3:]) == small
 
-    return op.Reshape(op.Expand(op.one_of("Unsqueeze", "Reshape")(heads, ...), ...), ...).where(repeats).shared()
+    reshape, copy = op.one_of(*operators.RESHAPES, called="reshape"), op.one_of("Expand", "Tile")
+    several = reshape(copy(reshape(heads, ...).where(lambda y: y.rank == 5), ...), ...)
+    return either(several, copy(heads, ...).where(lambda y: maker(y).input.rank == 4)).where(repeats).shared()
 
 
 @rule
@@ -33,29 +43,40 @@ def attention_groups(q: Term, k: Term, v: Term) -> Rewrite:
     """Remove the Expand that repeats key and value heads, because Attention shares them among query heads itself.
 
     The operator gives each group of consecutive query heads one key head, which is the order that the Expand produces.
-    The pass holds back unless K and V are repeated in the same way, and if the node has a cache.
+    The pass holds back unless K and V are repeated in the same way, and if the node already has a cache.
     """
-    fused = op.Attention(q, _repeated(k), _repeated(v), ...)
-    alike = fused.where(lambda y, k, v: k.shape[1] == v.shape[1] and _has_no_cache(maker(y)))
+    fused = op.Attention(q, repeated(k), repeated(v), ...)
+    alike = fused.where(lambda y, k, v: k.shape[1] == v.shape[1] and has_no_cache(maker(y)))
     return Rewrite(find=alike, replace=like(fused, q, k, v, q_num_heads=None, kv_num_heads=None), exact=True)
 
 
-def _has_no_cache(node: Node) -> bool:
-    """Return True if the Attention node neither reads nor writes a cache."""
-    return len(node.results) == 1 and not any(node.inputs[4:])
+def has_no_cache(node: Node) -> bool:
+    """Return True if the attention operator neither reads nor writes a cache."""
+    return len(node.results) == 1 and not any(node.inputs[4 if node.op == "Attention" else 6 :])
 
 
-def _joined_heads(value: Value) -> tuple[Operand, int]:
-    """Return [batch, heads, length, size] as [batch, length, heads * size], and the number of nodes that this saves."""
-    assert value.shape is not None
-    batch, heads, length, size = value.shape
-    transpose = value.source("Transpose")
-    if transpose is None or transpose.attribute("perm") != _SPLIT_HEADS:
-        return op.Reshape(op.Transpose(value, perm=_SPLIT_HEADS), np.array([0, 0, heads * size], np.int64)), -2
-    reshape = transpose.input.source("Reshape")
+def joined_heads(value: Value, perm: Sequence[int] = (0, 1, 2, 3)) -> tuple[Operand, int]:
+    """Return [batch, heads, length, size] as [batch, length, heads * size], and the number of nodes that this saves.
+
+    `perm` brings the value's axes into the first of those orders.
+    """
+    batch, heads, length, size = ((value.shape or ())[axis] for axis in perm)
+    order, source, saved = [perm[axis] for axis in SPLIT_HEADS], value, 0
+    if order == list(SPLIT_HEADS) and value.uses == 1 and (rotary := value.source(*ROTARIES)):
+        inner, saved = joined_heads(rotary.input)
+        return like(rotary, inner, num_heads=heads), saved
+    if transpose := value.source("Transpose"):
+        order, source, saved = [transpose.attribute("perm")[axis] for axis in order], transpose.input, 1
+    in_order = [axis for axis in order if (source.shape or ())[axis] != 1]
+    if in_order != sorted(in_order):
+        return op.Reshape(op.Transpose(source, perm=order), np.array([0, 0, heads * size], np.int64)), saved - 2
+    reshape = source.source(*operators.RESHAPES)
     if reshape and reshape.input.shape == (batch, length, heads * size):
-        return reshape.input, 2
-    return op.Reshape(transpose.input, np.array([0, 0, heads * size], np.int64)), 0
+        return reshape.input, saved + 1
+    target = [0, 0 if order[1] == 1 else -1, heads * size] if order[0] == 0 else [1, -1, heads * size]
+    if order[0] != 0 and batch != 1:
+        return op.Reshape(op.Transpose(source, perm=order), np.array([0, 0, heads * size], np.int64)), saved - 2
+    return op.Reshape(source, np.array(target, np.int64)), saved - 1
 
 
 def _joins(reshaped: Value) -> bool:
@@ -69,11 +90,11 @@ def _is_joined(value: Value) -> bool:
 
 
 @rule
-def attention_heads() -> Rewrite:
+def attention_heads() -> list[Rewrite]:
     """Remove the Reshapes and Transposes that split and join heads, because Attention can do both itself.
 
-    The operator's form with three axes splits the last axis in the same order, but may round differently. The
-    pass holds back if it would add more nodes than it saves, as when a rotary embedding needs the heads split.
+    So can a RotaryEmbedding before it. The operator's form with three axes splits the last axis in the same order, but
+    may round differently. The pass holds back if it would add more nodes than it saves.
     """
 
     def is_static(fused: Node) -> Blocker | bool:
@@ -84,14 +105,23 @@ def attention_heads() -> Rewrite:
     def saves_nodes(y: Value, fused: Node) -> bool:
         """Q, K and V that come straight from a split into heads."""
         is_joined = _is_joined(y)
-        return is_static(fused) is not True or sum(_joined_heads(v)[1] for v in fused.operands[:3]) + 2 * is_joined > 0
+        return is_static(fused) is not True or sum(joined_heads(v)[1] for v in fused.operands[:3]) + 2 * is_joined > 0
 
     def unsplit(fused: Node, root: Value) -> Term:
         q, k = (value.shape or () for value in fused.operands[:2])
-        result = like(fused, *(_joined_heads(v)[0] for v in fused.operands[:3]), q_num_heads=q[1], kv_num_heads=k[1])
-        return result if root.rank == 3 else op.Reshape(result, np.array([0, 0, *(root.shape or ())[2:]], np.int64))
+        result = like(fused, *(joined_heads(v)[0] for v in fused.operands[:3]), q_num_heads=q[1], kv_num_heads=k[1])
+        y = result if root.rank == 3 else op.Reshape(result, np.array([0, 0, *(root.shape or ())[2:]], np.int64))
+        return together(y, result[1], result[2]) if len(fused.results) == 3 else y
 
-    fused = op.Attention(...).where(lambda y: y.shape and _has_no_cache(maker(y))).named("fused")
-    turned = op.Transpose(fused, perm=_SPLIT_HEADS).where(saves_nodes)
-    lone = turned.where(lambda y: y.uses > 1 or not _is_joined(y))
-    return Rewrite([op.Reshape(turned, ...).where(_joins), lone], unsplit, where=is_static)
+    def cases(outputs: int) -> Rewrite:
+        call = op.Attention(...)
+        fused = call.where(lambda y: y.shape and len(maker(y).outputs) == len(maker(y).results) == outputs).named(
+            "fused"
+        )
+        turned = op.Transpose(fused, perm=SPLIT_HEADS).where(saves_nodes)
+        ends = [op.Reshape(turned, ...).where(_joins), turned.where(lambda y: y.uses > 1 or not _is_joined(y))]
+        return Rewrite(
+            ends if outputs == 1 else [together(end, call[1], call[2]) for end in ends], unsplit, where=is_static
+        )
+
+    return [cases(outputs=1), cases(outputs=3)]

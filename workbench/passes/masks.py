@@ -14,7 +14,8 @@ from workbench.graph.data import sizes
 from workbench.graph.data.dtypes import FLOATS, numpy_type, rounding
 from workbench.graph.data.sizes import Shape
 from workbench.graph.nodes import Value
-from workbench.rules.terms import Operand, Term, op
+from workbench.passes.measuring import sizes_of
+from workbench.rules.terms import Operand, op
 
 #: Adding any score or any other mask to a fill value this low leaves it unchanged.
 DOMINANT_FILL = -1e30
@@ -41,14 +42,22 @@ def _may_be_infinite(mask: Value) -> bool:
 
 @dataclass(frozen=True)
 class Masks:
-    """The steps applied to the scores, in order: add a bias, fill with Where, add a mask, set a floor with Max."""
+    """The steps applied to the scores, in order: add a bias, fill with Where, add a mask, set a floor with Max.
+
+    `shift` is a mask with an axis for the windows, which is added while a Reshape has split the batch into images and
+    their windows. `windows` is the result of that Reshape.
+    """
 
     bias: Value | None
+    #: A factor that is applied to the scores and the bias together.
+    late: float | None
     keep: Value | None
     hide: Value | None
     fill: float | None
     mask: Value | None
     floor: float | None
+    shift: Value | None
+    windows: Value | None
 
     @classmethod
     def among(cls, matched: Mapping[str, Any]) -> Masks:
@@ -60,31 +69,46 @@ class Masks:
 
     @property
     def shape(self) -> Shape:
-        return sizes.broadcast(*(value.shape for value in self.tensors)) or ()
+        shapes = [value.shape for value in self.tensors]
+        if self.shift and self.windows and self.windows.shape:
+            shapes.append((sizes.product(self.windows.shape[:2]), *sizes.padded(self.shift.shape or (), 5)[2:]))
+        return sizes.broadcast(*shapes) or ()
 
     @property
     def may_be_infinite(self) -> bool:
-        return self.fill == -np.inf or any(_may_be_infinite(value) for value in (self.bias, self.mask) if value)
+        added = (self.bias, self.mask, self.shift)
+        return self.fill == -np.inf or any(_may_be_infinite(value) for value in added if value)
 
     def may_hide_a_row(self, element: int) -> bool:
         """Return True if the tensor from `added` may be -inf throughout a row."""
         if self.floor is not None and np.isfinite(self.floor):
             return False
         # A fill becomes -inf in float16, and the sum of two finite masks may overflow to it.
-        parts = sum(part is not None for part in (self.bias, self.fill, self.mask))
+        parts = sum(part is not None for part in (self.bias, self.fill, self.mask, self.shift))
         return self.may_be_infinite or parts > 1 or (self.fill is not None and element == TensorProto.FLOAT16)
 
-    def added(self, element: int) -> Operand:
+    def added(self, q: Value) -> Operand:
         """Return one tensor whose addition to the scores has the effect of all the steps."""
-        dtype = numpy_type(element)
-        total: Operand = self.bias
+        element, dtype = q.element, numpy_type(q.element)
+        total: Operand = self.bias * self.late if self.bias and self.late else self.bias
         if self.fill is not None:
             low = -np.inf if element == TensorProto.FLOAT16 else min(self.fill, DOMINANT_FILL)
             pair = self.bias or np.array(0, dtype), np.array(low, dtype)
             total = op.Where(self.keep, *pair) if self.keep else op.Where(self.hide, *pair[::-1])
         if self.mask:
             total = self.mask if total is None else op.Add(total, self.mask)
+        if self.shift:
+            total = _for_each_image(self.shift, total, q)
         return total if total is None or self.floor is None else op.Max(total, np.array(self.floor, dtype))
+
+
+def _for_each_image(shift: Value, others: Operand, q: Value) -> Operand:
+    """Return the windows' masks, repeated for each image of the batch, plus the others."""
+    assert q.shape and shift.shape
+    one = op.Squeeze(shift, axes=[0]) if len(shift.shape) == 5 else shift
+    windows = np.array([shift.shape[-4], 1, 1, 1], np.int64)
+    repeated = op.Tile(one, op.Div(sizes_of((q.shape[0], 1, 1, 1), q), windows))
+    return repeated if others is None else op.Add(others, repeated)
 
 
 def scores_shape(q: Value, kt: Value) -> Shape:
@@ -92,13 +116,13 @@ def scores_shape(q: Value, kt: Value) -> Shape:
     return (*q.shape[:-1], kt.shape[-1])
 
 
-def mask_operand(q: Value, kt: Value, masks: Masks, nan_to_zero: bool) -> Operand:
+def for_standard(q: Value, kt: Value, masks: Masks, nan_to_zero: bool) -> Operand:
     """Return a mask with which Attention computes what the original nodes did, even on wholly masked rows.
 
     The operator gives zeros for a row whose mask is -inf or the type's lowest number throughout. The nodes gave NaN for
     the first and the mean of V for the second.
     """
-    mask, shape = masks.added(q.element), masks.shape
+    mask, shape = masks.added(q), masks.shape
     if mask is None:
         return None
     if q.element == TensorProto.FLOAT16:
@@ -111,16 +135,25 @@ def mask_operand(q: Value, kt: Value, masks: Masks, nan_to_zero: bool) -> Operan
         if shape and not nan_to_zero and masks.may_be_infinite:
             # Zero times a row's maximum is NaN exactly where the row is -inf throughout.
             mask = op.Add(mask, op.ReduceMax(mask, axes=[-1]) * 0)
-    rows, columns = scores_shape(q, kt)[-2:]
-    if shape[-2:] != (rows, columns):
-        lengths = op.Concat(_size(q, -2), _size(kt, -1), axis=0)
-        mask = op.Expand(mask, np.array([rows, columns], np.int64) if sizes.static((rows, columns)) else lengths)
-    return op.Unsqueeze(mask, axes=[1]) if q.rank == len(shape) == 3 else mask
+    return _filled_out(mask, shape, q, kt, least_rank=2)
 
 
-def _size(value: Value, axis: int) -> Term:
-    """Return the size of an axis, read from the input of a Transpose if there is one, so that it can be removed."""
-    axis %= value.rank or 1
-    if node := value.source("Transpose"):
-        value, axis = node.input, node.attribute("perm")[axis]
-    return op.Shape(value, start=axis, end=axis + 1)
+def for_contributed(q: Value, kt: Value, masks: Masks) -> Operand:
+    """Return the mask for onnxruntime's own operators, which add it as the nodes did but want four axes."""
+    mask = masks.added(q)
+    return None if mask is None else _filled_out(mask, masks.shape, q, kt, least_rank=4)
+
+
+def _filled_out(mask: Operand, shape: Shape, q: Value, kt: Value, least_rank: int) -> Operand:
+    """Return the mask with a row for each query and a column for each key, since the operators broadcast neither."""
+    scores = scores_shape(q, kt)
+    if len(scores) == len(shape) == 3:
+        mask, shape = op.Unsqueeze(mask, axes=[1]), (shape[0], 1, *shape[1:])
+    if len(scores) == 5 and len(shape) > 2:
+        # The two axes after the batch become the heads.
+        heads = (1, 1) if sizes.padded(shape, 5)[1:3] == (1, 1) else scores[1:3]
+        mask = op.Expand(mask, sizes_of((1, *heads, *scores[3:]), q, kt))
+        return op.Reshape(mask, sizes_of((0, -1, *scores[3:]), q, kt))
+    if shape[-2:] != scores[-2:]:
+        return op.Expand(mask, sizes_of(sizes.padded(scores[-2:], least_rank), q, kt))
+    return op.Unsqueeze(mask, axes=list(range(least_rank - len(shape)))) if len(shape) < least_rank else mask

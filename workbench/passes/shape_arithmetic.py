@@ -81,28 +81,30 @@ def _sources(node: Node) -> list[Value]:
 
 
 def _proven_equal(old: Shape, new: Shape) -> Iterator[tuple[Dim, Dim]]:
-    """Yield each new size that is a minimum, with the argument that it must equal for the element counts to match."""
+    """Yield each new size that has a limit, with the size that it must equal for the element counts to match."""
     for axis, size in enumerate(new):
-        rest = sizes.product(new[:axis] + new[axis + 1 :])
-        yield from ((size, n) for n in sizes.bounds(size) if rest != 0 and rest * n == sizes.product(old))
+        if sizes.is_limited(size):
+            n = sizes.exact_quotient(sizes.product(old), sizes.product(new[:axis] + new[axis + 1 :]))
+            yield from [] if n is None or sizes.is_limited(n) else [(size, n)]
 
 
 @visit("Reshape", exact=True)
 def remove_size_limit(node: Node) -> Answer:
     """Replace `Min(limit, n)` of sizes by n where a Reshape would fail unless the two are equal.
 
-    PyTorch's exporter writes such a Min for each slice of a fixed table, such as a causal mask. If a Reshape uses the
-    minimum in the place of n, they are equal whenever the model runs on non-empty data. The pass holds back if that
-    Reshape may not run, as in a branch. It is a visitor because it searches the shape arithmetic, to any depth.
+    PyTorch's exporter writes such a Min, or a Max of several, for each slice of a fixed table, such as a causal mask. If
+    a Reshape uses the result in the place of n, they are equal whenever the model runs on non-empty data. The pass
+    holds back if that Reshape may not run, as in a branch. It is a visitor because it searches the shape arithmetic,
+    to any depth.
     """
     old, new = node.input.shape, node.output.shape
     if old is None or new is None:
         return None
     for limited, n in _proven_equal(old, new):
         for value in _sources(node):
-            limit = value.source("Min")
+            limit = value.source("Min", "Max")
             if limit and limit.graph is node.graph and value.fact.content == (limited,):
-                same = (v for v in limit.operands if v.fact.content == (n,) and v.shape == value.shape)
+                same = (v for v in _sources(limit) if v.fact.content == (n,) and v.shape == value.shape)
                 return {value: operand} if (operand := next(same, None)) else None
     return None
 

@@ -27,6 +27,7 @@ _LAYERS = frozenset(
     {"Attention", "Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN"}
     | {"ConvInteger", "DequantizeLinear", "MatMulInteger"}
     | {f"com.microsoft.{op}" for op in ("Attention", "FusedConv", "FusedGemm", "FusedMatMul", "MatMulNBits")}
+    | {"com.microsoft.GroupQueryAttention", "com.microsoft.MultiHeadAttention"}
 )
 #: Operators that turn a layer's result into a score or a rate, and which each runtime approximates in its own way.
 _SCORING = frozenset({"Exp", "LogSoftmax", "Sigmoid", "Softmax", "Softplus", "Tanh"})

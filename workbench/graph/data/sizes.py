@@ -200,13 +200,33 @@ def floor_quotient(a: Dim, b: int) -> Dim:
     return whole + _apply("div", (rest, b), True)
 
 
-def bounds(size: Dim) -> tuple[Dim, ...]:
-    """Return (a, b) if the size is min(a, b), and otherwise ()."""
-    return _arguments(size, "min")
+def is_limited(size: Dim) -> bool:
+    """Return True if the size has a min or a max among its terms."""
+    return any(atom.function in ("min", "max") for atoms in _terms(size) for atom in atoms)
 
 
 def _at_most(a: Dim, b: Dim) -> bool:
     return non_negative(b - a) or b in _arguments(a, "min") or a in _arguments(b, "max")
+
+
+def never_exceeds(a: Dim, b: Dim, depth: int = 5) -> bool:
+    """Return True if a <= b is proved by taking each min and max in them apart."""
+    gap = b - a
+    if non_negative(gap) or not depth:
+        return non_negative(gap)
+    calls = [
+        (atoms[0], n) for atoms, n in _terms(gap).items() if len(atoms) == 1 and atoms[0].function in ("min", "max")
+    ]
+
+    def cases(atom: _Atom, factor: int) -> Iterable[bool]:
+        rest = gap - Size({(atom,): factor})
+        return (never_exceeds(0, rest + argument * factor, depth - 1) for argument in atom.arguments)
+
+    # Where a call picks the argument that makes the gap smallest, each must do. Otherwise any one is enough.
+    for atom, factor in calls:
+        if (atom.function == "min") == (factor > 0):
+            return all(cases(atom, factor))
+    return any(any(cases(*call)) for call in calls)
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
@@ -232,7 +252,7 @@ def broadcast_size(a: Dim, b: Dim) -> Dim:
     parts = {*(_arguments(a, "broadcast") or (a,)), *(_arguments(b, "broadcast") or (b,))}
     for part in sorted(parts, key=str):
         # A table cut to min(n, limit) rows fits n rows only when that is n, or 1.
-        limits = bounds(part)
+        limits = _arguments(part, "min")
         cut = any(limit in parts for limit in limits) and any(isinstance(limit, int) and limit > 0 for limit in limits)
         # And max(0, n) is n, if n is a size at all.
         clamped = _arguments(part, "max")
@@ -264,6 +284,17 @@ def fits(small: Shape | None, large: Shape | None) -> bool | None:
     if small is None or large is None:
         return None
     return broadcast(small, large) == large
+
+
+def spreads_over(small: Shape | None, large: Shape) -> bool:
+    """Return True if `small` never enlarges `large`, as a table that is cut to at most its rows does not.
+
+    Unlike `fits`, it allows a size that may be 0 where the other is 1, which gives an empty result.
+    """
+    if small is None or len(small) > len(large):
+        return False
+    pairs = zip(padded(small, len(large)), large)
+    return all(broadcast_size(a, b) == b or (isinstance(a, Size) and never_exceeds(a, b)) for a, b in pairs)
 
 
 def clash(a: Sequence[Dim | None] | None, b: Sequence[Dim | None] | None) -> bool:

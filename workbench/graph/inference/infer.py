@@ -21,7 +21,7 @@ from workbench.graph.data.facts import Fact, constant_fact, from_type, merged, s
 from workbench.graph.data.sizes import Size
 from workbench.graph.data.tensors import SMALL, Tensor
 from workbench.graph.inference import contents
-from workbench.graph.inference.shapes import RULES
+from workbench.graph.inference.shapes import OUTPUTS_RULES, RULES
 from workbench.graph.inference.shapes.registry import owner
 from workbench.graph.nodes import Graph, Node, Value
 
@@ -55,9 +55,11 @@ def _foldable(node: Node, facts: Sequence[Fact]) -> bool:
 def _inferred(node: Node, given: Sequence[Fact]) -> Sequence[Fact]:
     if node.bodies:
         return _through_bodies(node, given) if node.alive else [_type_alone(value) for value in node.outputs]
-    if node.signature is None and node.op not in RULES:
-        return [_type_alone(value) for value in node.outputs]
     try:
+        if node.op in OUTPUTS_RULES and (facts := OUTPUTS_RULES[node.op](node, given)):
+            return facts
+        if node.signature is None and node.op not in RULES:
+            return [_type_alone(value) for value in node.outputs]
         rule = RULES.get(node.op) if len(node.outputs) == 1 or node.op == "MaxPool" else None
         fact = rule(node, given) if rule else None
         if fact is None:

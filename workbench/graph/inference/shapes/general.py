@@ -21,6 +21,7 @@ def _identity(node: Node, given: Facts) -> Fact:
 
 
 @shape_rule(*operators.UNARY, "Softmax", "LogSoftmax", "LayerNormalization", "BatchNormalization", "Trilu")
+@shape_rule("RotaryEmbedding", "com.microsoft.RotaryEmbedding")
 @shape_rule(*(f"com.microsoft.{op}" for op in ("Gelu", "FastGelu", "BiasGelu", "QuickGelu")))
 @shape_rule(*(f"com.microsoft.{op}" for op in ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")))
 def _same(node: Node, given: Facts) -> Fact:
@@ -251,14 +252,3 @@ def _reduce(node: Node, given: Facts) -> Fact:
     if not axes and not node.attributes.get("noop_with_empty_axes"):
         axes = list(range(len(shape)))
     return Fact(given[0].element, tuple(1 if i in axes else n for i, n in enumerate(shape) if keep or i not in axes))
-
-
-@shape_rule("Attention")
-def _attention(node: Node, given: Facts) -> Fact | None:
-    q, v = given[0].shape, given[2].shape
-    if q is None or v is None:
-        return None
-    if len(q) == 4:
-        return Fact(given[0].element, (*q[:3], v[3]))
-    heads, shared = node.attributes.get("q_num_heads", 1), node.attributes.get("kv_num_heads", 1)
-    return Fact(given[0].element, (*q[:2], sizes.quotient(v[2], shared) * heads))

@@ -17,11 +17,22 @@ from workbench.graph.nodes import Node, Value
 Facts = Sequence[Fact]
 Rule = Callable[[Node, Facts], Fact | None]
 RULES: dict[str, Rule] = {}
+#: A rule that gives a fact for each of a node's outputs.
+OutputsRule = Callable[[Node, Facts], list[Fact] | None]
+OUTPUTS_RULES: dict[str, OutputsRule] = {}
 
 
 def shape_rule(*ops: str) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
         RULES.update(dict.fromkeys(ops, rule))
+        return rule
+
+    return register
+
+
+def outputs_rule(*ops: str) -> Callable[[OutputsRule], OutputsRule]:
+    def register(rule: OutputsRule) -> OutputsRule:
+        OUTPUTS_RULES.update(dict.fromkeys(ops, rule))
         return rule
 
     return register

@@ -1,0 +1,104 @@
+"""Reads a run-time size from an earlier tensor that has it, so that a fusion can remove the later ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from workbench.graph import operators
+from workbench.graph.data import sizes
+from workbench.graph.data.sizes import Dim
+from workbench.graph.nodes import Node, Value
+from workbench.rules.protocol import Context, Target
+from workbench.rules.terms import Operand, op
+from workbench.rules.visit import Answer, visit
+
+ATTENTIONS = ("Attention", "com.microsoft.MultiHeadAttention")
+ROTARIES = ("RotaryEmbedding", "com.microsoft.RotaryEmbedding")
+#: The operators that split, join, repeat or rotate attention heads.
+_LAYOUT = ("Concat", "Expand", "Gather", "Slice", "Split", "Tile", "Transpose", *ROTARIES, *operators.RESHAPES)
+#: The operators that may stand between the two MatMuls of an attention block.
+_SCORING = ("Add", "Cast", "Div", "Max", "Mul", "Reshape", "Softmax", "Tanh", "Where")
+_MAX_SCORING = 10
+
+
+def sizes_of(wanted: Sequence[Dim], *values: Value) -> Operand:
+    """Return the list of these sizes, each of which is static or that of an axis of one of the values."""
+    if (known := sizes.static(tuple(wanted))) is not None:
+        return np.array(known, np.int64)
+    parts = [np.array([size], np.int64) if isinstance(size, int) else _size(size, values) for size in wanted]
+    return op.Concat(*parts, axis=0) if parts[1:] else parts[0]
+
+
+def _size(size: Dim, values: Sequence[Value]) -> Operand:
+    value = next(value for value in values if size in (value.shape or ()))
+    while (node := value.producer) and node.op in _LAYOUT and size in (node.input.shape or ()):
+        value = node.input
+    axis = (value.shape or ()).index(size)
+    if node and node.op == "Concat" and len(node.operands) == 2 and node.attribute("axis") == axis:
+        if all(part.rank == value.rank for part in node.operands):
+            return op.Add(*(sizes_of((part.shape or ())[axis : axis + 1], part) for part in node.operands))
+    if value.graph.model.opset >= 15:
+        return op.Shape(value, start=axis, end=axis + 1)
+    return op.Gather(op.Shape(value), np.array([axis], np.int64))
+
+
+def _cache_operands(value: Value) -> list[Value]:
+    """Return the value itself if it is the Concat of a cache that an attention operator reads."""
+    joined = value.producer
+    is_cache = joined and joined.op == "Concat" and len(joined.operands) == 2 and joined.attribute("axis") == 2
+    is_read = any(node.op in ATTENTIONS and value in node.inputs[1:3] for node in value.readers)
+    if not (joined and is_cache and is_read and all(part.rank == 4 for part in joined.operands)):
+        return []
+    others = ((part.shape or ())[:2] + (part.shape or ())[3:] for part in (value, joined.input))
+    return [value] if len(set(others)) == 1 else []
+
+
+def _along(value: Value, upward: bool) -> list[Node]:
+    """Return the nodes that process the scores, from this value to the MatMul before or after them."""
+    found: list[Node] = []
+    while len(found) < _MAX_SCORING:
+        nodes = [value.producer] if upward else [reader for reader in value.readers if reader.op != "Shape"]
+        node = max(filter(None, nodes), key=lambda node: node.order, default=None)
+        if node is None or node.op not in (*_SCORING, "MatMul"):
+            return []
+        found.append(node)
+        if node.op == "MatMul":
+            return found
+        value = max(node.operands, key=_is_scores) if upward else node.output
+    return []
+
+
+def _is_scores(value: Value, depth: int = _MAX_SCORING) -> bool:
+    node = value.producer
+    if node is None or not depth or node.op not in _SCORING:
+        return node is not None and node.op == "MatMul"
+    return any(_is_scores(operand, depth - 1) for operand in node.operands)
+
+
+def _score_operands(value: Value) -> list[Value]:
+    """Return Q and K if the value is the scores or the probabilities of an attention block."""
+    before = _along(value, upward=True)
+    is_attention = before and any(node.op == "Softmax" for node in (*before, *_along(value, upward=False)))
+    return before[-1].operands if is_attention else []
+
+
+@visit("Shape", exact=True)
+def attention_sizes(node: Node, context: Context) -> Answer:
+    """Read the sizes of attention scores from Q and K, and those of a grown cache from its two parts.
+
+    Mask code often asks the scores or the cache how long they are. The fused operator needs the mask before it has
+    computed either, and inference shows which earlier tensors have the same sizes. The pass does nothing unless an
+    attention operator is available. It is a visitor because it searches the nodes around the Shape, to any depth.
+    """
+    wanted, value = node.output.fact.content, node.input
+    if context.model.opset < 23 and context.target is Target.ONNX:
+        return None
+    sources = _cache_operands(value) or _score_operands(value)
+    known = [size for size in wanted or () if isinstance(size, int) or any(size in (v.shape or ()) for v in sources)]
+    return (
+        sizes_of([size for size in known if size is not None], *sources)
+        if sources and known and len(known) == len(wanted or ())
+        else None
+    )
