@@ -31,6 +31,14 @@ FIRES = {
         }""",
         "Relu(LayerNormalization(x, c))",
     ),
+    "layer_norm: a variance with a mean of its own": (
+        "layer_norm",
+        """(float[N,4] x) => (y) {
+            m = ReduceMean(x, [-1])  d = Sub(x, m)  a = ReduceMean(x, [1])  b = Sub(x, a)  q = Mul(b, b)
+            v = ReduceMean(q, [1])  e = Add(v, 1e-5)  r = Sqrt(e)  y = Div(d, r)
+        }""",
+        "LayerNormalization(x, c)",
+    ),
     "layer_norm: two axes": (
         "layer_norm",
         """(float[N,3,4] x, float[4] G, float[4] B) => (y) {

@@ -38,6 +38,7 @@ def other_layer_norms(mean: Mean, x: Term, epsilon: Term, scale: Term, bias: Ter
     variance = either(mean(d**2), *differences)
 
     keras_and_flax = d / sqrt(either(*differences) + epsilon) * scale + bias
+    torch_var = d / op.Sqrt(mean((x - mean(x)) ** 2) + epsilon) * scale + bias
     by_power = d * (variance + epsilon) ** -0.5 * scale + bias
     factor = (scale / op.Sqrt(variance + epsilon)).named("factor")
     tensorflow = x * factor + either(bias - centre * factor, -centre * factor + bias)
@@ -45,7 +46,7 @@ def other_layer_norms(mean: Mean, x: Term, epsilon: Term, scale: Term, bias: Ter
     wide = op.Cast(d).named("wide")
     pytorch_float16 = [normed * scale + bias for normed in _cast_back_early(mean, d, wide, epsilon)]
     pytorch_autocast = op.Cast(either(wide, op.Cast(d)) / op.Sqrt(mean(wide**2) + epsilon) * scale + bias)
-    return [keras_and_flax, by_power, *pytorch_float16, pytorch_autocast, tensorflow]
+    return [keras_and_flax, torch_var, by_power, *pytorch_float16, pytorch_autocast, tensorflow]
 
 
 def other_rms_norms(mean: Mean, x: Term, epsilon: Term, scale: Term) -> list[Term]:
