@@ -12,10 +12,10 @@ from workbench.graph.data.dtypes import holds_all, type_name
 from workbench.graph.data.facts import show
 from workbench.graph.data.sizes import Shape
 from workbench.graph.nodes import Node, Value
-from workbench.passes.attention_nodes import for_onnxruntime, standard
+from workbench.passes.attention_nodes import for_onnxruntime, standard, suits_contributed
 from workbench.passes.masks import DOMINANT_FILL, Masks, scores_shape
 from workbench.rules.blockers import Blocker, Kind
-from workbench.rules.protocol import Context
+from workbench.rules.protocol import Context, Target
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Scalar, Term, either, number, op
 
@@ -96,7 +96,12 @@ def scale_is_positive(q_scale: float, k_scale: float, scale: float, cap: float, 
 
 def masked_rows_become_zeros(q: Value, nan: Node, context: Context, **rest: Any) -> Blocker | bool:
     """Where the nodes turn the NaN of a wholly masked row into zeros, require that this runtime's Attention does."""
-    is_wrong = nan and Masks.among(rest).may_hide_a_row(q.element) and context.runtime.masked_row_gives_nan
+    is_own = context.target is Target.ONNXRUNTIME and suits_contributed(
+        q, rest["kt"], rest["v"], rest["capped"], context
+    )
+    is_wrong = (
+        nan and not is_own and Masks.among(rest).may_hide_a_row(q.element) and context.runtime.masked_row_gives_nan
+    )
     expected = "an onnxruntime whose Attention gives zeros on a wholly masked row, as 1.28 and later do"
     return not is_wrong or Blocker(Kind.GUARD, nan, expected, "one that gives NaN there")
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-import numpy as np
+from typing import Any
+
 from onnx import TensorProto
 
+from workbench.errors import WorkbenchError
 from workbench.graph.data import sizes
 from workbench.graph.data.facts import show
+from workbench.graph.io.load import load
 from workbench.graph.nodes import Node, Value
 from workbench.passes.heads import has_no_cache, joined_heads, repeated
 from workbench.passes.measuring import sizes_of
@@ -16,6 +19,10 @@ from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Term, like, op, together
 
 _CONTRIBUTED = op["com.microsoft"]
+_WITHOUT_CAUSAL_MASK = """<ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]> probe () => (float[1,1,8] y)
+<float[1,1,8] x = {1, 1, 1, 1, 1, 1, 1, 1}, int32[1] last = {0}, int32[1] total = {1}> {
+    y, k, v = com.microsoft.GroupQueryAttention <num_heads = 1, kv_num_heads = 1, causal = 0> (x, x, x, , , last, total)
+}"""
 
 
 def has_none_yet(fused: Node) -> bool:
@@ -39,6 +46,11 @@ def _grown(past_k: Term, k: Term, past_v: Term, v: Term) -> tuple[Term, Term]:
     return op.Concat(past_k, k, axis=2).named("keys"), op.Concat(past_v, v, axis=2).named("values")
 
 
+def _with_cache(operator: Term) -> Term:
+    """The result of an attention operator, and the grown keys and values."""
+    return together(operator[0], operator[1], operator[2])
+
+
 @rule
 def attention_cache(q: Term, past_k: Term, k: Term, past_v: Term, v: Term, mask: Term = ABSENT) -> list[Rewrite]:
     """Let Attention append the new keys and values to the cache, and give the grown cache as its further outputs.
@@ -47,22 +59,68 @@ def attention_cache(q: Term, past_k: Term, k: Term, past_v: Term, v: Term, mask:
     makes its own causal mask, or if something that it needs is computed from the grown cache.
     """
     keys, values = _grown(past_k, k, past_v, v)
-    standard = op.Attention(q, keys, values, mask)
-    cached = like(standard, q, k, v, mask, past_k, past_v)
-
-    def contributed(
-        fused: Node, q: Value, k: Value, v: Value, mask: Value | None, past_k: Value, past_v: Value
-    ) -> Term:
-        cached = like(fused, q, joined_heads(k)[0], joined_heads(v)[0], None, None, mask, past_k, past_v)
-        return together(cached[0], cached[1], cached[2])
-
-    own = _CONTRIBUTED.MultiHeadAttention(q, keys, values, None, None, mask)
+    fused = op.Attention(q, keys, values, mask).named("fused")
+    cached = like(fused, q, k, v, mask, past_k, past_v)
     guards = [has_none_yet, parts_line_up]
-    return [
-        Rewrite(
-            together(standard.named("fused"), keys, values), together(cached[0], cached[1], cached[2]), where=guards
-        ),
-        Rewrite(
-            together(own.named("fused"), keys, values), None, where=[*guards, heads_are_static], onnxruntime=contributed
-        ),
+    standard = Rewrite(together(fused, keys, values), _with_cache(cached), where=guards)
+
+    def contributed(fused: Node, k: Value, v: Value, mask: Value | None, past_k: Value, past_v: Value) -> Term:
+        new = joined_heads(k)[0], joined_heads(v)[0]
+        return _with_cache(like(fused, fused.input, *new, None, None, mask, past_k, past_v))
+
+    own = together(_CONTRIBUTED.MultiHeadAttention(q, keys, values, None, None, mask).named("fused"), keys, values)
+    return [standard, Rewrite(own, None, where=[*guards, heads_are_static], onnxruntime=contributed)]
+
+
+def heads_suit_groups(k: Value, v: Value, keys: Node) -> Blocker | bool:
+    shape = k.shape or (0,)
+    is_fit = shape == v.shape and isinstance(shape[-1], int) and shape[-1] % 8 == 0
+    return is_fit or Blocker(Kind.SHAPE, keys, "keys and values of one size, a multiple of 8", show(k.shape))
+
+
+def takes_every_feed(k: Value, fused: Node) -> Blocker | bool:
+    expected = "a batch of 1, because GroupQueryAttention refuses a larger one with a cache and several new tokens"
+    shape = k.shape or ()
+    return 1 in shape[:3:2] or Blocker(Kind.SHAPE, fused, expected, f"a batch of {show(shape[:1])[1:-1]}", k)
+
+
+def runtime_takes_any_mask(fused: Node, context: Context) -> Blocker | bool:
+    expected = "an onnxruntime whose GroupQueryAttention can leave the causal mask to its caller"
+    (probe,) = load(_WITHOUT_CAUSAL_MASK).ordered()
+    try:
+        context.runtime.evaluate([probe], [probe.output])
+    except WorkbenchError:
+        return Blocker(Kind.GUARD, fused, expected, "an older one")
+    return True
+
+
+@rule
+def group_query_attention(q: Term, past_k: Term, k: Term, past_v: Term, v: Term, mask: Term = ABSENT) -> Rewrite:
+    """Fuse a cache and the repeating of its heads into GroupQueryAttention, for `target="onnxruntime"`.
+
+    The mask is passed on as it is, so padding keeps its effect. The operator refuses a batch of two or more that has
+    both a cache and several new tokens. So the rule holds back unless the batch or the number of new tokens is 1, and
+    `explain` offers to fix the batch as a remedy. From opset 23 the standard Attention does the same for any batch.
+    """
+
+    def grouped(fused: Node, k: Value, v: Value, past_k: Value, past_v: Value, **matched: Any) -> Term:
+        assert k.shape and past_k.shape
+        total = op.Add(sizes_of(past_k.shape[2:3], past_k), sizes_of(k.shape[2:3], k))
+        last = op.Cast(total - 1, to=TensorProto.INT32)
+        lengths = last if k.shape[0] == 1 else op.Expand(last, sizes_of(k.shape[:1], k))
+        inputs = fused.input, joined_heads(k)[0], joined_heads(v)[0], past_k, past_v, lengths
+        settings = {"num_heads": fused.attribute("num_heads"), "kv_num_heads": k.shape[1], "causal": 0}
+        rest = op.Cast(total, to=TensorProto.INT32), None, None, None, matched["mask"]
+        return _with_cache(_CONTRIBUTED.GroupQueryAttention(*inputs, *rest, scale=fused.attribute("scale"), **settings))
+
+    keys, values = _grown(past_k, k, past_v, v)
+    fused = _CONTRIBUTED.MultiHeadAttention(q, repeated(keys), repeated(values), None, None, mask).named("fused")
+    guards = [
+        has_none_yet,
+        parts_line_up,
+        heads_are_static,
+        heads_suit_groups,
+        takes_every_feed,
+        runtime_takes_any_mask,
     ]
+    return Rewrite(together(fused, keys, values), None, where=guards, onnxruntime=grouped)

@@ -112,3 +112,24 @@ def scale_matmul(x: Term, w: Constant, k: Constant, b: Constant = ABSENT) -> Rew
         return op.MatMul(x, folded[0]) if b is None else op.MatMul(x, folded[0]) + folded[1]
 
     return Rewrite(find=(op.MatMul(x, w).named("product") + b) * k, where=each_column, replace=fold)
+
+
+@rule
+def matmul_broadcast(x: Term, other: Term) -> list[Rewrite]:
+    """Skip an Expand that repeats a matrix for a MatMul, which broadcasts over the leading axes by itself.
+
+    Hugging Face models repeat the frequencies of a rotary embedding in that way. The rule holds back unless the other
+    operand gives the result its full shape.
+    """
+
+    def is_needless(y: Value, wide: Value, x: Value, other: Value) -> bool:
+        """Matrices that are only repeated, as often as the other operand has one."""
+        if not (x.shape and wide.shape and other.shape and y.shape) or min(len(x.shape), len(other.shape)) < 2:
+            return False
+        return x.shape[-2:] == wide.shape[-2:] and sizes.broadcast(x.shape[:-2], other.shape[:-2]) == y.shape[:-2]
+
+    wide = op.Expand(x, ...).shared().named("wide")
+    return [
+        Rewrite((wide @ other).where(is_needless), x @ other),
+        Rewrite((other @ wide).where(is_needless), other @ x),
+    ]

@@ -1,4 +1,4 @@
-"""The step that fixes the shapes of inputs. It runs only when asked for, since it changes the model's interface."""
+"""The steps that fix the shapes of inputs. They run only when asked for, since they change the model's interface."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from workbench.graph.data import sizes
 from workbench.graph.data.facts import show
 from workbench.graph.edit import Edit
 from workbench.graph.model import Model
-from workbench.graph.nodes import Node
+from workbench.graph.nodes import Node, Value
 from workbench.rules.protocol import Context, Pass
 from workbench.rules.visit import Answer, Draft, ModelVisitor
 
@@ -54,6 +54,26 @@ def pin_shapes(shapes: Mapping[str, tuple[int, ...]]) -> Pass:
         return Draft(edit, note) if edit.header != context.model.header else None
 
     return ModelVisitor(pin_shapes)
+
+
+def pin_axis(name: str, size: int) -> Pass:
+    def pin_axis(context: Context) -> Answer:
+        """Fix the size of the inputs' axes of one name. The model then takes no other."""
+        edit = Edit(context.model)
+        for info in edit.header.graph.input:
+            for dim in info.type.tensor_type.shape.dim:
+                if dim.dim_param == name:
+                    dim.dim_value = size
+        return Draft(edit, f"fix {name} to {size}") if edit.header != context.model.header else None
+
+    return ModelVisitor(pin_axis)
+
+
+def batch_axis(value: Value) -> str | None:
+    """Return the name of the inputs' axis that gives the value its first size, if there is one."""
+    tensors = (info.type.tensor_type for info in value.graph.model.header.graph.input)
+    names = (dim.dim_param for tensor in tensors for dim in tensor.shape.dim[:1] if dim.dim_param)
+    return next((name for name in names if (sizes.symbol(name),) == (value.shape or ())[:1]), None)
 
 
 def depends_on_sizes(nodes: Sequence[Node]) -> bool:

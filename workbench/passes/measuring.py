@@ -16,8 +16,9 @@ from workbench.rules.visit import Answer, visit
 
 ATTENTIONS = ("Attention", "com.microsoft.MultiHeadAttention")
 ROTARIES = ("RotaryEmbedding", "com.microsoft.RotaryEmbedding")
+_REPEATING = ("Expand", "Tile", *operators.RESHAPES)
 #: The operators that split, join, repeat or rotate attention heads.
-_LAYOUT = ("Concat", "Expand", "Gather", "Slice", "Split", "Tile", "Transpose", *ROTARIES, *operators.RESHAPES)
+_LAYOUT = ("Concat", "Gather", "Slice", "Split", "Transpose", *ROTARIES, *_REPEATING)
 #: The operators that may stand between the two MatMuls of an attention block.
 _SCORING = ("Add", "Cast", "Div", "Max", "Mul", "Reshape", "Softmax", "Tanh", "Where")
 _MAX_SCORING = 10
@@ -44,12 +45,20 @@ def _size(size: Dim, values: Sequence[Value]) -> Operand:
     return op.Gather(op.Shape(value), np.array([axis], np.int64))
 
 
+def _is_attended(value: Value, depth: int = 3) -> bool:
+    """Return True if an attention operator reads the value as K or V, perhaps after its heads are repeated."""
+    return any(
+        (node.op in ATTENTIONS and value in node.inputs[1:3])
+        or (depth > 0 and node.op in _REPEATING and _is_attended(node.output, depth - 1))
+        for node in value.readers
+    )
+
+
 def _cache_operands(value: Value) -> list[Value]:
     """Return the value itself if it is the Concat of a cache that an attention operator reads."""
     joined = value.producer
     is_cache = joined and joined.op == "Concat" and len(joined.operands) == 2 and joined.attribute("axis") == 2
-    is_read = any(node.op in ATTENTIONS and value in node.inputs[1:3] for node in value.readers)
-    if not (joined and is_cache and is_read and all(part.rank == 4 for part in joined.operands)):
+    if not (joined and is_cache and _is_attended(value) and all(part.rank == 4 for part in joined.operands)):
         return []
     others = ((part.shape or ())[:2] + (part.shape or ())[3:] for part in (value, joined.input))
     return [value] if len(set(others)) == 1 else []
