@@ -3,7 +3,7 @@
 import pytest
 
 from tests import oracle
-from tests.passes.cases import graph, optimised, table_tests
+from tests.passes.cases import graph, holds_back, optimised, table_tests
 
 FIRES = {
     "attention: the scale on the scores": (
@@ -156,3 +156,63 @@ def test_wholly_masked_rows_in_float16(fill, after):
         s = MatMul(q, k)  w = Where(b, 0.0, {fill})  m = Add(s, w)  e = Softmax(m)  {after}  y = MatMul(p, q)
     }}"""
     assert "Attention" in oracle.ops(optimised("remove_identity attention", text, 23))
+
+
+QKV = "float[N,2,S,4] q, float[N,2,4,S] k, float[N,2,S,4] v"
+WINDOWS = (
+    "s = MatMul(q, k)  b = Add(s, B)  w = Reshape(b, [-1, 2, 2, 3, 3])  a = Add(w, W)  m = Reshape(a, [-1, 2, 3, 3])"
+)
+IN_WINDOWS = "float[N,2,2,3,4] x, float[2,3,3] B"
+SPLIT = "q = Reshape(x, [-1, 2, 3, 4])  k = Transpose<perm=[0,1,3,2]>(q)"
+BLOCKS = {
+    "a soft cap": f"""({QKV}, float[S,S] b) => (y) {{
+        s = MatMul(q, k)  d = Div(s, 3.0)  t = Tanh(d)  c = Mul(t, 1.5)  m = Add(c, b)  p = Softmax<axis=3>(m)
+        y = MatMul(p, v) }}""",
+    "a scale after the mask": f"""({QKV}, float[S,S] b) => (y) {{
+        s = MatMul(q, k)  m = Add(s, b)  d = Div(m, 2.0)  p = Softmax<axis=3>(d)  y = MatMul(p, v) }}""",
+    "masked rows set to zero": f"""({QKV}, bool[S,1] b) => (y) {{
+        s = MatMul(q, k)  w = Where(b, 0.0, -inf)  m = Add(s, w)  e = Softmax<axis=3>(m)  n = IsNaN(e)
+        p = Where(n, 0.0, e)  y = MatMul(p, v) }}""",
+    "a mask for each window": f"""({IN_WINDOWS}, float[1,2,1,3,3] W) => (y) {{
+        {SPLIT}  {WINDOWS}  p = Softmax<axis=3>(m)  y = MatMul(p, q) }}""",
+    "an axis for the windows": """(float[N,3,2,S,4] q, float[N,3,2,4,S] k, float[2,S,S] b, float[3,1,S,S] w) => (y) {
+        s = MatMul(q, k)  a = Add(s, b)  m = Add(a, w)  p = Softmax<axis=4>(m)  y = MatMul(p, q) }""",
+    "an axis for the groups": """(float[N,2,3,S,4] q, float[N,2,1,4,M] k, float[N,2,1,M,4] v,
+        float[N,1,1,1,M] b) => (y) {
+        s = MatMul(q, k)  m = Add(s, b)  p = Softmax<axis=4>(m)  y = MatMul(p, v) }""",
+    "the shape of the probabilities": f"""({QKV}) => (y, n) {{
+        s = MatMul(q, k)  p = Softmax<axis=3>(s)  n = Shape(p)  y = MatMul(p, v) }}""",
+    "a mask of the shape of the scores": f"""({QKV}) => (y) {{
+        s = MatMul(q, k)  d = Div(s, 2.0)  n = Shape(d)  f = Expand(-1e9, n)  u = Trilu(f, 1)  m = Add(d, u)
+        p = Softmax<axis=3>(m)  y = MatMul(p, v) }}""",
+    "rows cut from a stored mask": """(float[N,2,S,4] q, float[N,2,4,S] k, float[M] past, float[16,16] B) => (y) {
+        a = Shape(past)  h = Shape(q)  l = Gather(h, [2])  e = Add(a, l)  r = Slice(B, a, e, [0])
+        b = Slice(r, [0], l, [1])  s = MatMul(q, k)  m = Add(s, b)  p = Softmax<axis=3>(m)  y = MatMul(p, q) }""",
+    "Keras": """(float[N,S,2,4] q, float[N,M,2,4] k, float[N,M,2,4] v, float[N,1,S,M] b) => (y) {
+        h = Mul(q, 0.5)  s = Einsum<equation="aecd,abcd->acbe">(k, h)  m = Add(s, b)  p = Softmax<axis=3>(m)
+        y = Einsum<equation="acbe,aecd->abcd">(p, v) }""",
+}
+#: onnxruntime's MultiHeadAttention has neither a cap nor groups.
+ONLY_STANDARD = {"a soft cap", "an axis for the windows", "an axis for the groups"}
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_a_block_becomes_one_operator(name):
+    assert not {"Softmax", "MatMul", "Einsum", "Tanh"} & set(oracle.ops(optimised(None, BLOCKS[name], 23)))
+    own = oracle.ops(optimised(None, BLOCKS[name], 14, target="onnxruntime"))
+    assert ("MultiHeadAttention" in own, "Softmax" in own) == (name not in ONLY_STANDARD, name in ONLY_STANDARD)
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        (BLOCKS["a soft cap"].replace("1.5", "-1.5"), "guard"),
+        (
+            BLOCKS["a mask for each window"].replace("float[1,2,1,3,3] W", "float[N,2,1,3,3] w0").replace("W)", "w0)"),
+            "shape",
+        ),
+    ],
+    ids=["a negative cap", "a mask for each image"],
+)
+def test_a_look_alike_stays(text, kind):
+    holds_back("attention", text, kind, 23)

@@ -3,6 +3,11 @@
 from tests.passes.cases import fires, holds_back, table_tests
 
 FIRES = {
+    "matmul_broadcast: a matrix repeated for the batch": (
+        "matmul_broadcast",
+        "(float[2,3,4] x, float[1,5,3] w) => (y) { e = Expand(w, [2, 1, 1])  y = MatMul(e, x) }",
+        "MatMul(w, x)",
+    ),
     "matmul_add: a bias": (
         "matmul_add",
         "(float[N,3] x, float[3,4] W, float[4] B) => (y) { p = MatMul(x, W)  y = Add(B, p) }",
@@ -45,6 +50,16 @@ FIRES = {
 }
 
 NEAR_MISSES = {
+    "matmul_broadcast: only the Expand has the batch": (
+        "matmul_broadcast",
+        "(float[1,3,4] x, float[4,5] w) => (y) { e = Expand(w, [2, 1, 1])  y = MatMul(x, e) }",
+        "guard",
+    ),
+    "matmul_broadcast: the Expand repeats a row": (
+        "matmul_broadcast",
+        "(float[2,3,4] x, float[1,5] w) => (y) { e = Expand(w, [2, 4, 1])  y = MatMul(x, e) }",
+        "guard",
+    ),
     "matmul_add: an addend that enlarges": (
         "matmul_add",
         "(float[1,3] x, float[3,4] W, float[2,4] B) => (y) { p = MatMul(x, W)  y = Add(p, B) }",

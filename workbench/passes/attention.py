@@ -64,7 +64,8 @@ def masks_fit(q: Value, kt: Value, v: Value, **rest: Any) -> Blocker | bool:
 def windows_split_the_batch(q: Value, kt: Value, v: Value, shift: Value | None, **rest: Any) -> Blocker | bool:
     if shift is None or heads_line_up(q, kt, v) is not True:
         return True
-    scores, windows, own = scores_shape(q, kt), rest["windows"].shape or (), sizes.padded(shift.shape or (), 5)
+    scores, own = scores_shape(q, kt), sizes.padded(shift.shape or (), 5)
+    windows: Shape = rest["windows"].shape or ()
     is_split = len(scores) == 4 and windows[2:] == scores[1:] and rest["soft"].shape == scores
     if is_split and isinstance(own[1], int) and own[:2] == (1, windows[1]) and sizes.fits(own[2:], scores[1:]):
         return (shift.rank or 0) > 3 or Blocker(Kind.SHAPE, None, "an axis for the windows", show(shift.shape), shift)
@@ -127,10 +128,11 @@ def attention(
     """Fuse `Softmax(Q @ Kᵀ * scale + mask) @ V` into the standard Attention operator.
 
     The scale may be on Q, on K, on the scores, or absent, and a Tanh may cap the scores. Masks and position biases may
-    be added, also window by window, or applied with Where. The mask is adjusted so that wholly masked rows keep their results. The rule holds back if the Softmax is
-    not over the keys, another node reads the probabilities, a Where fills in a number that real scores may reach, or
-    the data is float64. Before onnxruntime 1.28 it also holds back where the nodes set a masked row's NaN to 0.
-    Below opset 23, `target="onnxruntime"` uses that runtime's MultiHeadAttention where it can.
+    be added, also window by window, or applied with Where. The mask is adjusted so that wholly masked rows keep their
+    results. The rule holds back if the Softmax is not over the keys, another node reads the probabilities, a Where
+    fills in a number that real scores may reach, or the data is float64. Before onnxruntime 1.28 it also holds back
+    where the nodes set a masked row's NaN to 0. Below opset 23, `target="onnxruntime"` uses that runtime's
+    MultiHeadAttention, which has no cap and needs a key head for each query head.
     """
     textbook = op.Softmax(q @ kt * scale + mask, axis=-1).named("soft") @ v
 

@@ -14,6 +14,7 @@ from workbench.graph.nodes import Node, Value
 from workbench.passes.heads import has_no_cache, joined_heads, repeated
 from workbench.passes.measuring import sizes_of
 from workbench.rules.blockers import Blocker, Kind
+from workbench.rules.guards import Guard
 from workbench.rules.protocol import Context
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Term, like, op, together
@@ -61,7 +62,7 @@ def attention_cache(q: Term, past_k: Term, k: Term, past_v: Term, v: Term, mask:
     keys, values = _grown(past_k, k, past_v, v)
     fused = op.Attention(q, keys, values, mask).named("fused")
     cached = like(fused, q, k, v, mask, past_k, past_v)
-    guards = [has_none_yet, parts_line_up]
+    guards: list[Guard] = [has_none_yet, parts_line_up]
     standard = Rewrite(together(fused, keys, values), _with_cache(cached), where=guards)
 
     def contributed(fused: Node, k: Value, v: Value, mask: Value | None, past_k: Value, past_v: Value) -> Term:
@@ -115,7 +116,7 @@ def group_query_attention(q: Term, past_k: Term, k: Term, past_v: Term, v: Term,
 
     keys, values = _grown(past_k, k, past_v, v)
     fused = _CONTRIBUTED.MultiHeadAttention(q, repeated(keys), repeated(values), None, None, mask).named("fused")
-    guards = [
+    guards: list[Guard] = [
         has_none_yet,
         parts_line_up,
         heads_are_static,

@@ -169,7 +169,7 @@ def _moves_rows(node: Node) -> bool:
     """Return True if the node leaves the last axis alone, provided that it keeps its size."""
     last = (node.input.rank or 0) - 1
     if node.op == "Slice":
-        return all(axis != last for axis, *_ in cuts_of(node, node.input_facts) or [(last,)])
+        return all(axis != last for axis, *_ in cuts_of(node, node.input_facts) or [(last, 0, 0, 0)])
     if node.op == "Transpose":
         return last >= 0 and bool(node.attribute("perm")[-1] == last)
     if node.op == "GatherND":

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from workbench.graph.nodes import Node, Value
+from workbench.passes.measuring import has_attention
 from workbench.passes.transposes import transposed
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.protocol import Context
@@ -53,7 +54,7 @@ def einsum_to_matmul(node: Node, context: Context) -> Answer:
     """Write an Einsum that is a matrix product as MatMul.
 
     Both sum the same products. The pass holds back if the MatMul would need Transposes, unless the Einsum is next to a
-    Softmax and the opset has Attention, which then absorbs them. Keras and JAX write attention that way. It is a
+    Softmax and there is an attention operator, which then absorbs them. Keras and JAX write attention that way. It is a
     visitor because its work is reading one node's equation.
     """
     given, arrow, result = node.attribute("equation").replace(" ", "").partition("->")
@@ -62,7 +63,7 @@ def einsum_to_matmul(node: Node, context: Context) -> Answer:
     if not (arrow and plain and len(labels) == len(node.operands) == 2):
         return None
     best = min(_spellings(list(zip(node.operands, labels)), result), key=lambda found: found.transposes, default=None)
-    if best and best.transposes and not (context.model.opset >= 23 and _beside_softmax(node)):
+    if best and best.transposes and not (has_attention(context) and _beside_softmax(node)):
         return Remote(
             [
                 Blocker(

@@ -90,7 +90,7 @@ class Masks:
     def added(self, q: Value) -> Operand:
         """Return one tensor whose addition to the scores has the effect of all the steps."""
         element, dtype = q.element, numpy_type(q.element)
-        total: Operand = self.bias * self.late if self.bias and self.late else self.bias
+        total: Operand = op.Mul(self.bias, self.late) if self.bias and self.late else self.bias
         if self.fill is not None:
             low = -np.inf if element == TensorProto.FLOAT16 else min(self.fill, DOMINANT_FILL)
             pair = self.bias or np.array(0, dtype), np.array(low, dtype)

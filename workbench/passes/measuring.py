@@ -24,6 +24,11 @@ _SCORING = ("Add", "Cast", "Div", "Max", "Mul", "Reshape", "Softmax", "Tanh", "W
 _MAX_SCORING = 10
 
 
+def has_attention(context: Context) -> bool:
+    """Return True if the opset or the target has an attention operator."""
+    return context.model.opset >= 23 or context.target is Target.ONNXRUNTIME
+
+
 def sizes_of(wanted: Sequence[Dim], *values: Value) -> Operand:
     """Return the list of these sizes, each of which is static or that of an axis of one of the values."""
     if (known := sizes.static(tuple(wanted))) is not None:
@@ -37,9 +42,9 @@ def _size(size: Dim, values: Sequence[Value]) -> Operand:
     while (node := value.producer) and node.op in _LAYOUT and size in (node.input.shape or ()):
         value = node.input
     axis = (value.shape or ()).index(size)
-    if node and node.op == "Concat" and len(node.operands) == 2 and node.attribute("axis") == axis:
-        if all(part.rank == value.rank for part in node.operands):
-            return op.Add(*(sizes_of((part.shape or ())[axis : axis + 1], part) for part in node.operands))
+    parts = node.operands if node and node.op == "Concat" and node.attribute("axis") == axis else []
+    if len(parts) == 2 and all(part.rank == value.rank for part in parts):
+        return op.Add(*(sizes_of((part.shape or ())[axis : axis + 1], part) for part in parts))
     if value.graph.model.opset >= 15:
         return op.Shape(value, start=axis, end=axis + 1)
     return op.Gather(op.Shape(value), np.array([axis], np.int64))
@@ -101,13 +106,10 @@ def attention_sizes(node: Node, context: Context) -> Answer:
     computed either, and inference shows which earlier tensors have the same sizes. The pass does nothing unless an
     attention operator is available. It is a visitor because it searches the nodes around the Shape, to any depth.
     """
-    wanted, value = node.output.fact.content, node.input
-    if context.model.opset < 23 and context.target is Target.ONNX:
+    wanted = node.output.fact.content
+    if not wanted or not has_attention(context):
         return None
-    sources = _cache_operands(value) or _score_operands(value)
-    known = [size for size in wanted or () if isinstance(size, int) or any(size in (v.shape or ()) for v in sources)]
-    return (
-        sizes_of([size for size in known if size is not None], *sources)
-        if sources and known and len(known) == len(wanted or ())
-        else None
-    )
+    sources = _cache_operands(node.input) or _score_operands(node.input)
+    known = {size for value in sources for size in value.shape or ()}
+    found = [size for size in wanted if isinstance(size, int) or (size is not None and size in known)]
+    return sizes_of(found, *sources) if sources and len(found) == len(wanted) else None

@@ -4,13 +4,23 @@ from __future__ import annotations
 
 from typing import Any
 
+from workbench.graph.data import sizes
 from workbench.graph.data.facts import show
 from workbench.graph.nodes import Value
 from workbench.passes.rotations import Rotation
 from workbench.rules.blockers import Blocker, Kind
+from workbench.rules.guards import Guard
 from workbench.rules.protocol import Context
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Operand, Term, either, op
+
+
+def tables_are_told_from_data(pair: Value, **matched: Any) -> bool:
+    """The data and the tables in their own places, since a product matches in both orders."""
+    rotation = Rotation.among(pair, matched)
+    data, table = rotation.data.shape, rotation.cos.shape
+    is_smaller = data != table and sizes.fits(data, table)
+    return rotation.head() is not None or not (is_smaller or rotation.swapped.head())
 
 
 def heads_are_static(pair: Value, **matched: Any) -> Blocker | bool:
@@ -48,7 +58,7 @@ def pairs_share_an_angle(pair: Value, **matched: Any) -> Blocker | bool:
     return True
 
 
-_GUARDS = [heads_are_static, pairs_are_from_one_head, tables_suit_all_heads, pairs_share_an_angle]
+_GUARDS: list[Guard] = [heads_are_static, pairs_are_from_one_head, tables_suit_all_heads, pairs_share_an_angle]
 
 
 def _rewrite(spellings: list[Term], backward: bool = False) -> Rewrite:
@@ -58,7 +68,9 @@ def _rewrite(spellings: list[Term], backward: bool = False) -> Rewrite:
     def contributed(pair: Value, context: Context, **matched: Any) -> Operand:
         return Rotation.among(pair, matched).fused(backward, contributed=context.model.opset < 23)
 
-    return Rewrite(spellings, standard, where=_GUARDS, onnxruntime=contributed, opset=23)
+    return Rewrite(
+        spellings, standard, where=_GUARDS, only=tables_are_told_from_data, onnxruntime=contributed, opset=23
+    )
 
 
 @rule

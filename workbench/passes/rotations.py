@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -39,6 +39,13 @@ class Rotation:
     def among(cls, pair: Value, matched: Mapping[str, Any], **more: Value) -> Rotation:
         given = {**matched, **more}
         return cls(pair, given.get("x"), *(given[name] for name in ("a", "b", "cos", "sin", "rest", "flat", "root")))
+
+    @property
+    def swapped(self) -> Rotation:
+        """The same nodes, with the tables read as the data and the data as the tables."""
+        if self.x:
+            return replace(self, x=self.cos, cos=self.x)
+        return replace(self, a=self.cos, b=self.sin, cos=self.a, sin=self.b)
 
     @property
     def data(self) -> Value:
@@ -92,6 +99,8 @@ class Rotation:
 
     def head(self) -> Columns | None:
         """Return the elements that the operator is given, if a, b, x and the rest are the right parts of one tensor."""
+        if not self.is_known:
+            return None
         left = sizes.product((self.root.shape or ())[len(self.rows) :]) - 2 * self.half
         if not isinstance(left, int) or left < 0 or (self.rest and not left):
             return None
@@ -152,7 +161,7 @@ class Rotation:
 
     def fused(self, backward: bool, contributed: bool) -> Operand:
         """Return the standard operator, or the one that onnxruntime contributes, between the Reshapes that it needs."""
-        head = self.head() if self.is_known else None
+        head = self.head()
         if head is None:
             raise ValueError("the pairs are not known")
         width, (batch, length) = len(head.picked), self._without_heads(self.rows)

@@ -92,8 +92,8 @@ def _proven_equal(old: Shape, new: Shape) -> Iterator[tuple[Dim, Dim]]:
 def remove_size_limit(node: Node) -> Answer:
     """Replace `Min(limit, n)` of sizes by n where a Reshape would fail unless the two are equal.
 
-    PyTorch's exporter writes such a Min, or a Max of several, for each slice of a fixed table, such as a causal mask. If
-    a Reshape uses the result in the place of n, they are equal whenever the model runs on non-empty data. The pass
+    PyTorch's exporter writes such a Min, or a Max of several, for each slice of a fixed table, such as a causal mask.
+    If a Reshape uses the result in the place of n, they are equal whenever the model runs on non-empty data. The pass
     holds back if that Reshape may not run, as in a branch. It is a visitor because it searches the shape arithmetic,
     to any depth.
     """

@@ -105,6 +105,8 @@ class Builder:
         #: For each call whose further outputs are used: the old value that each of those takes over, or None.
         self._outputs: dict[Term, dict[int, Value | None]] = {}
         self._results: dict[Term, Sequence[Value | None]] = {}
+        #: The nodes that read an old value before its new definition, each with the place that it moves to.
+        self._postponed: list[tuple[Node, Node]] = []
 
     def replace(self, replacements: Replacements) -> None:
         """Give each value a new definition. Raises Blocked where the result could not run or would differ in type."""
@@ -129,6 +131,9 @@ class Builder:
             if new is not old:
                 self.edit.alias(old, new)
             self._require_alike(before, after, at)
+        for node, at in self._postponed:
+            outputs = [value and self.edit.take_over(value) for value in node.outputs]
+            self.edit.add(copy_of(node), node.inputs, outputs, at, node.origins)
 
     def _plan_outputs(self, replacements: Replacements, places: dict[Any, Node]) -> None:
         """Find the calls with several outputs. One that defines old values is placed where all their readers see it."""
@@ -150,8 +155,17 @@ class Builder:
         for at in sorted((_place_of([value]) for value in taken), key=lambda node: node.order, reverse=True):
             if all(node.order < at.order for node in sources) and all(at.order < node.order for node in readers):
                 return at
-        first = min(readers, key=lambda node: node.order, default=at)
-        raise Blocked(Blocker(Kind.WIRING, first, "readers that come after all inputs of the new node", "one before"))
+        last = max((_place_of([value]) for value in taken), key=lambda node: node.order)
+        early = [reader for reader in dict.fromkeys(readers) if reader.order < last.order]
+        for node in early:
+            later = (reader for value in node.results for reader in value.readers if reader.order < last.order)
+            early += [reader for reader in dict.fromkeys(later) if reader not in early and reader not in self.matched]
+        for node in (*early, *sources):
+            if node.order >= last.order or (node in early and (node in sources or node.graph is not last.graph)):
+                expected = "inputs for the new node that are not computed from its results"
+                raise Blocked(Blocker(Kind.WIRING, node, expected, f"that it needs {node.output.name!r}", node.output))
+        self._postponed += [(node, last) for node in sorted(early, key=lambda node: node.order)]
+        return last
 
     def _value(self, term: Value | Call | Output, at: Node) -> Value:
         if isinstance(term, Value):

@@ -51,6 +51,12 @@ class Form:
     def _varies(self, term: Operand) -> bool:
         return any(part in self.inputs[:1] for part in walk(term))
 
+    @property
+    def has_one_input(self) -> bool:
+        """Return False if part of the pattern works on the other inputs alone, which constants would not need."""
+        idle = (call for call in self.calls if not self._varies(call))
+        return bool(self.inputs) and not any(part in self.inputs for call in idle for part in walk(call))
+
     def _has_input_shape(self, term: Operand) -> bool:
         if not isinstance(term, Call):
             return self._varies(term)
@@ -107,13 +113,14 @@ class Form:
 def forms_of(rule: Rule) -> list[Form]:
     """Return the first spelling with each set of variables.
 
-    There is none for a pattern that holds a learned layer, or for a rule that is not made of ordinary formulas.
+    There is none for a pattern that holds a learned layer or works on several tensors, or for a rule that is not made
+    of ordinary formulas.
     """
     forms: list[Form] = []
     for pattern in rule.patterns if rule.is_formula else ():
         form = Form(rule, pattern)
         is_new = not any(form.names <= known.names for known in forms if known.case is form.case)
-        if is_new and form.inputs and LAYERS.isdisjoint(call.op for call in form.calls):
+        if is_new and form.has_one_input and LAYERS.isdisjoint(call.op for call in form.calls):
             forms.append(form)
     return forms
 
