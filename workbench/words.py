@@ -17,6 +17,27 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' if number != 1 else ''}"
 
 
+def size(number: int) -> str:
+    """Format a number of bytes: exactly below 10 kB, and otherwise in decimal units."""
+    if number < 10_000:
+        return count(number, "byte")
+    for unit, name in ((1e3, "kB"), (1e6, "MB")):
+        if round(number / unit, 1) < 1000:
+            return f"{number / unit:.1f} {name}"
+    return f"{number / 1e9:,.2f} GB"
+
+
+def size_change(number: int) -> str:
+    return f"{'+' if number > 0 else '−' if number else '±'}{size(abs(number))}"
+
+
+def sizes(before: int, after: int) -> str:
+    """Describe a change in bytes, and give the difference too, since rounding may hide it."""
+    if before == after:
+        return f"{size(before)}, unchanged"
+    return f"{size(before)} → {size(after)} ({size_change(after - before)})"
+
+
 def some(items: Sequence[str], limit: int = 3) -> str:
     """List the first few items, and say how many more there are."""
     return ", ".join(items[:limit]) + (f" and {len(items) - limit:,} more" if len(items) > limit else "")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from workbench.check.verdict import Verdict
+from workbench.check.verdict import Check, Verdict
 from workbench.cli.options_and_output import emit, require_writable, running_options, session_options
 from workbench.errors import WorkbenchError
 from workbench.passes import catalogue
@@ -33,6 +33,12 @@ def _session(arguments: Namespace, check: str) -> Session:
     return Session(Path(arguments.model), check=check, **options)
 
 
+def _whole_run(session: Session, check: Check, stopped: Stop) -> Run:
+    """Return all of a session's steps as one run, with those that its options made."""
+    nodes, before, after = (session.nodes_before, session.node_count), session.bytes_before, session.byte_count
+    return Run(session.history, check, *nodes, stopped, bytes_before=before, bytes_after=after)
+
+
 def _save_and_print(
     arguments: Namespace, session: Session, run: Run, left: Explanation, missed: Sequence[Recorded] | None = None
 ) -> int:
@@ -49,12 +55,15 @@ def _save_and_print(
                 "verdict": s.check.verdict,
                 "reason": s.check.reason,
                 "summary": s.proposal.summary,
+                "bytes_change": s.proposal.bytes_change,
             }
             for s in run.steps
         ]
         counts = {"nodes_before": run.nodes_before, "nodes_after": run.nodes_after}
         return {
             **counts,
+            "bytes_before": run.bytes_before,
+            "bytes_after": run.bytes_after,
             "steps": steps,
             "verdict": run.check.verdict,
             "reason": run.check.reason,
@@ -86,8 +95,7 @@ def optimize(arguments: Namespace) -> int:
         result = session.run()
         if arguments.trace:
             session.save_trace(arguments.trace)
-        run = Run(session.history, result.check, session.nodes_before, session.node_count, result.stopped)
-        return _save_and_print(arguments, session, run, result.held_back)
+        return _save_and_print(arguments, session, _whole_run(session, result.check, result.stopped), result.held_back)
 
 
 def replay(arguments: Namespace) -> int:
@@ -100,7 +108,7 @@ def replay(arguments: Namespace) -> int:
         else replaying.replay(model, arguments.trace, **options) as session
     ):
         missed = session.follow(arguments.trace) if arguments.follow else None
-        run = Run(session.history, session.check(), session.nodes_before, session.node_count, Stop.END_OF_TRACE)
+        run = _whole_run(session, session.check(), Stop.END_OF_TRACE)
         return _save_and_print(arguments, session, run, Explanation(()), missed)
 
 

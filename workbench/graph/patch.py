@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from onnx import ModelProto
 
+from workbench.graph import constant_bytes
 from workbench.graph.correspondence import Correspondence
 from workbench.graph.data.facts import Fact
 from workbench.graph.nodes import Graph, Initializer, Node, Value
@@ -83,6 +85,28 @@ class Patch:
     def is_global(self) -> bool:
         """Whether only a run of the whole model can check the patch, because it names no values that must be equal."""
         return not self.equals and bool(self.header or self.added)
+
+    @cached_property
+    def bytes_change(self) -> int:
+        """By how many bytes the model's constants grow; negative if they shrink.
+
+        Later patches change the bodies that this one creates, so the history asks for it before it applies the patch.
+        """
+        change = constant_bytes.of_constant_nodes(self.added) - constant_bytes.of_constant_nodes(self.removed)
+        gone: list[Graph] = []
+        if any(node.bodies for node in (*self.removed, *self.added)):
+            gone = [body for node in self.deleted for body in node.bodies]
+            change += sum(map(constant_bytes.of_bodies, self.created))
+            change -= sum(map(constant_bytes.of_bodies, self.deleted))
+        for sign, items in ((1, self.added_initializers), (-1, self.removed_initializers)):
+            outside = (item for item in items if not any(body.encloses(item.value.graph) for body in gone))
+            change += sign * sum(map(constant_bytes.of_initializer, outside))
+        if self.header:
+            old, new = ({(f.domain, f.name, f.overload): f for f in header.functions} for header in self.header)
+            for sign, ours, theirs in ((1, new, old), (-1, old, new)):
+                changed = (function for key, function in ours.items() if function != theirs.get(key))
+                change += sign * sum(constant_bytes.of_node_protos(function.node) for function in changed)
+        return change
 
     @property
     def deleted(self) -> list[Node]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from onnx import TensorProto
 
-from workbench.graph import operators
+from workbench.graph import constant_bytes, operators
 from workbench.graph.data import sizes
 from workbench.graph.data.dtypes import NATIVE, numpy_type
 from workbench.graph.data.facts import show
@@ -16,14 +17,14 @@ from workbench.graph.data.tensors import Tensor
 from workbench.graph.edit import Edit
 from workbench.graph.inference import infer
 from workbench.graph.nodes import Node, Value
+from workbench.rules import growth
 from workbench.rules.blockers import Blocker, Kind, not_constant
 from workbench.rules.protocol import Context
 from workbench.rules.visit import Answer, Draft, Remote, visit
 from workbench.worker.process import RunError
 
-#: Folding may make a constant this many bytes larger than those that it is computed from, and no more.
-MAX_GROWTH = 2**20
-_STORABLE = NATIVE | {TensorProto.STRING, TensorProto.BFLOAT16}
+_NUMERIC = NATIVE | {TensorProto.BFLOAT16}
+_STORABLE = _NUMERIC | {TensorProto.STRING}
 
 
 def known_tensor(value: Value) -> Tensor | None:
@@ -69,30 +70,70 @@ def _why_not(node: Node) -> Answer:
 
 
 def _bytes(value: Value) -> int:
-    return math.prod(sizes.static(value.shape) or ()) * (numpy_type(value.element).itemsize if value.element else 1)
+    """Return the size that a value would have as a constant, or 0 where that is known only once it is computed."""
+    shape = sizes.static(value.shape)
+    return constant_bytes.of_shape(value.element, shape) if shape is not None and value.element in _NUMERIC else 0
 
 
-def _too_large(value: Value, size: int, limit: int) -> Blocker:
-    return Blocker(Kind.GUARD, value.producer, f"a result of at most {limit:,} bytes", f"{size:,}", value)
+@dataclass(frozen=True)
+class _Plan:
+    """Which nodes of an expression to fold, and which of their results to store."""
+
+    folded: set[Node]
+    stored: list[Value]
+    #: Why some results cannot be stored.
+    blockers: list[Blocker]
+
+    def size_blocker(self, at: Node) -> Blocker | None:
+        """Judge the growth from shapes alone, so that a weight is not read only to find that it must stay."""
+        if (added := sum(map(_bytes, self.stored))) <= growth.NODE_BYTES:
+            return None
+        read = {value for node in self.folded for value in node.reads}
+        freed = (value for value in read if value.uses <= len(self.folded) and self.folded.issuperset(value.readers))
+        added -= sum(map(growth.stored_bytes, freed))
+        return growth.size_blocker(at.graph.model, at, added, len(self.folded))
 
 
-def _results(members: Sequence[Node], limit: int) -> tuple[list[Value], list[Blocker]]:
-    """Return the values to store, which are those read outside the expression, and the blockers met.
+def _plan(members: Sequence[Node], limit: float = math.inf) -> _Plan:
+    """Plan to store the values that are read outside the expression.
 
-    Where a value cannot be stored, its node stays and that node's inputs are stored instead.
+    Where a value cannot be stored or has more bytes than the limit, its node stays and its inputs are stored instead.
     """
     inside, wanted, blockers = set(members), [], []
     for node in reversed(members):
         used = [value for value in node.results if value.is_output or any(r not in inside for r in value.readers)]
-        faults = [_too_large(value, _bytes(value), limit) for value in used if _bytes(value) > limit]
         odd = [value for value in used if value.fact.container or (value.element and value.element not in _STORABLE)]
-        faults += [Blocker(Kind.DTYPE, node, "a plain tensor as the result", str(value.fact), value) for value in odd]
-        if faults:
+        blockers += [Blocker(Kind.DTYPE, node, "a plain tensor as the result", str(value.fact), value) for value in odd]
+        if odd or any(_bytes(value) > limit for value in used):
             inside.remove(node)
-            blockers += faults
         else:
             wanted += used
-    return wanted[::-1], blockers
+    return _Plan(inside, wanted[::-1], blockers)
+
+
+def _with_other_readers(members: Sequence[Node]) -> list[Node]:
+    """Add the expressions that read the same weights, where no other node does. Together they may free a weight."""
+    found = set(members)
+    for value in {value for member in members for value in member.reads}:
+        if growth.stored_bytes(value) > growth.NODE_BYTES:
+            readers = value.readers
+            if all(reader.graph is members[0].graph and _is_foldable(reader) for reader in readers):
+                for reader in readers:
+                    found.update(() if reader in found else _expression(reader))
+    return sorted(found, key=lambda member: member.position)
+
+
+def _affordable_plan(members: Sequence[Node]) -> _Plan | Blocker:
+    """Plan to fold all of the expression, or else the part of it that does not make the model swell."""
+    first, plan = members[0], _plan(members)
+    if (blocker := plan.size_blocker(first)) is None:
+        return plan
+    if not (together := _plan(_with_other_readers(members))).size_blocker(first):
+        return together
+    while (plan := _plan(members, max(map(_bytes, plan.stored)) - 1)).stored:
+        if not plan.size_blocker(first):
+            return plan
+    return blocker
 
 
 def _needed(members: Sequence[Node], wanted: Sequence[Value]) -> list[Node]:
@@ -109,18 +150,21 @@ def fold_constants(node: Node, context: Context) -> Answer:
     """Compute a whole constant expression with onnxruntime, and store its results.
 
     It never folds random or unknown operators, an initializer that callers can override, or QuantizeLinear and
-    DequantizeLinear. It holds back if a result would be over 1 MiB larger than the constants it is computed from, or if
-    onnxruntime fails or crashes. It is a visitor because it runs the nodes, whatever they are.
+    DequantizeLinear. It holds back if the results would make the file swell, as a large fill or a transposed copy of a
+    shared weight does, or if onnxruntime fails or crashes. It is a visitor because it runs the nodes, whatever they
+    are.
     """
     if not _is_foldable(node):
         return _why_not(node)
     if any(_is_foldable(value.producer) for value in node.reads) or (members := _expression(node))[0] is not node:
         return None
+    plan = _plan(members) if context.may_grow else _affordable_plan(members)
+    if isinstance(plan, Blocker):
+        return plan
+    members = sorted({*members, *plan.folded}, key=lambda member: member.position)
     made = {value for member in members for value in member.results}
     sources = {value for member in members for value in member.reads if value not in made and value.fact.fixed}
-    limit = sum(map(_bytes, sources)) + MAX_GROWTH
-    wanted, blockers = _results(members, limit)
-    tensors = {value: known_tensor(value) for value in wanted}
+    tensors = {value: known_tensor(value) for value in plan.stored}
     if missing := [value for value, tensor in tensors.items() if tensor is None]:
         if outer := [value for value in sources if known_tensor(value) is None]:
             return not_constant(node, outer[0], "a stored constant")
@@ -131,8 +175,6 @@ def fold_constants(node: Node, context: Context) -> Answer:
     edit = Edit(context.model)
     for value, tensor in tensors.items():
         assert tensor is not None
-        if tensor.nbytes > limit:
-            return _too_large(value, tensor.nbytes, limit)
         promised = sizes.static(infer.declared_fact(value).shape) if value.is_output else None
         if promised not in (None, tensor.shape):
             # onnxruntime and the specification disagree here, or the file is wrong. A constant would make it invalid.
@@ -140,4 +182,4 @@ def fold_constants(node: Node, context: Context) -> Answer:
                 Kind.SHAPE, value.producer, f"the declared shape {show(promised)}", show(tensor.shape), value
             )
         edit.set_constant(value, tensor)
-    return Draft(edit) if tensors else blockers or None
+    return Draft(edit) if tensors else plan.blockers or None

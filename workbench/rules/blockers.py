@@ -29,6 +29,7 @@ class Kind(enum.StrEnum):
     REJECTED = "rejected"
     GUARD = "guard"
     SPELLING = "spelling"
+    SIZE = "size"
 
 
 def kind_named(name: str) -> Kind:
@@ -67,6 +68,8 @@ class Blocker:
     other_target: bool = False
     #: Whether it is about an initializer that is also an input, and would disappear with `freeze`.
     overridable: bool = field(default=False, compare=False)
+    #: For the kind `size`: the bytes that the step would add to the model's constants.
+    bytes_change: int | None = None
     #: "file.py:LINE" of the guard or condition that said no, if there is one.
     source: str | None = field(default_factory=_line_in_pass, compare=False)
 
@@ -89,9 +92,10 @@ class Blocker:
     def message(self) -> str:
         return f"{self.node}: expected {self.expected}, found {self.found}."
 
-    def to_json(self) -> dict[str, str | None]:
+    def to_json(self) -> dict[str, str | int | None]:
         texts = {name: str(getattr(self, name)) for name in ("kind", "node", "expected", "found", "message")}
-        return {**texts, "source": self.source}
+        cost = {} if self.bytes_change is None else {"bytes_change": self.bytes_change}
+        return {**texts, "source": self.source, **cost}
 
     def __repr__(self) -> str:
         return f"<{self.kind} blocker at {self.message}>"

@@ -43,8 +43,18 @@ class Proposal(display.Drawn):
             return self.note
         return words.exchange(_operators(self.patch.deleted), _operators(self.patch.created)) or "rewire"
 
+    @property
+    def bytes_change(self) -> int:
+        """By how many bytes it makes the model's constants larger; negative if it makes them smaller."""
+        return self.patch.bytes_change
+
+    @property
+    def summary_with_bytes(self) -> str:
+        return f"{self.summary} ({words.size_change(self.bytes_change)})" if self.bytes_change else self.summary
+
     def __repr__(self) -> str:
-        return f"<Proposal {self.pass_name}{f' at {self.anchor.label}' if self.anchor else ''}: {self.summary}>"
+        place = f" at {self.anchor.label}" if self.anchor else ""
+        return f"<Proposal {self.pass_name}{place}: {self.summary_with_bytes}>"
 
 
 def _operators(nodes: list[Node]) -> str:

@@ -49,6 +49,8 @@ class Context:
     model: Model
     target: Target
     runtime: Runtime
+    #: Whether the user has waived a `size` blocker. Only a pass that tests the size before it builds a patch needs it.
+    may_grow: bool = False
 
 
 class Pass(display.Drawn, ABC):

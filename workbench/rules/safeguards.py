@@ -9,6 +9,7 @@ from workbench.graph.model import Model
 from workbench.graph.nodes import Node
 from workbench.graph.patch import Patch
 from workbench.rules.blockers import Blocker, collect_blockers
+from workbench.rules.growth import growth_blocker
 from workbench.rules.rounding import rounding_blocker
 from workbench.rules.wrong_declarations import declaration_blocker, stale_output_blocker
 
@@ -18,4 +19,5 @@ def patch_blockers(model: Model, patch: Patch, at: Node | None, changes_rounding
     return collect_blockers(
         rounding_blocker(patch) if changes_rounding else None,
         stale_output_blocker(patch, at) or declaration_blocker(model, patch, at),
+        growth_blocker(model, patch, at),
     )

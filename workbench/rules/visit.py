@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from workbench.errors import RuleError
 from workbench.graph.edit import Edit
 from workbench.graph.nodes import Node
-from workbench.rules.blockers import Blocked, Blocker
+from workbench.rules.blockers import Blocked, Blocker, Kind
 from workbench.rules.findings import Finding, Proposal
 from workbench.rules.protocol import Context, Pass
 from workbench.rules.replacement import Builder, Replacements, SameRounding
@@ -61,6 +61,8 @@ class Visitor(Pass):
         return finding is not None and (finding.proposal or True)
 
     def examine(self, node: Node | None, context: Context, waive: Collection[Blocker] = ()) -> Finding | None:
+        if any(blocker.kind is Kind.SIZE for blocker in waive):
+            context = replace(context, may_grow=True)
         return self._visit(node, context, waived=True) if waive else self.look(node, context)
 
     def _visit(self, node: Node | None, context: Context, waived: bool, remote: bool = True) -> Finding | None:

@@ -17,6 +17,7 @@ from workbench.graph.nodes import Node
 from workbench.graph.wide import Rewired
 from workbench.passes import catalogue
 from workbench.rules.findings import Proposal
+from workbench.rules.growth import ALLOWANCE
 from workbench.rules.protocol import Context, Pass, Runtime
 from workbench.rules.visit import ModelVisitor
 from workbench.session.history import History, site_keys
@@ -58,9 +59,10 @@ class _Queue:
 class Agenda:
     """The pending sites of all passes, with one queue for each pass.
 
-    Some changes are costly to follow up: those at a wide node, and those that very many sites have read. When one of
-    them keeps recurring, it is postponed until the passes that have fired so far are done, which keeps a run linear.
-    That can only delay a proposal, since every proposal is made again for the current graph before it is returned.
+    Some changes are costly to follow up: those at a wide node, those that very many sites have read, and that of the
+    allowance for growth, which every step may make. When one of them keeps recurring, it is postponed until the passes
+    that have fired so far are done, which keeps a run linear. That can only delay a proposal, since every proposal is
+    made again for the current graph before it is returned.
     """
 
     def __init__(self, history: History, runtime: Runtime, passes: Sequence[Pass]) -> None:
@@ -105,6 +107,8 @@ class Agenda:
         elif touched:
             for queue in self._restless:
                 queue.push(None)
+            if ALLOWANCE in self._watchers:
+                touched.add(ALLOWANCE)
             costly = {topic for topic in touched if self._is_costly(topic)}
             for topic in touched - costly:
                 self._follow_up(topic, costly)
@@ -117,7 +121,7 @@ class Agenda:
         touched.clear()
 
     def _is_costly(self, topic: Hashable) -> bool:
-        return isinstance(topic, Rewired) or len(self._watchers.get(topic, ())) > _MANY_WATCHERS
+        return isinstance(topic, Rewired) or topic is ALLOWANCE or len(self._watchers.get(topic, ())) > _MANY_WATCHERS
 
     def _follow_up(self, topic: Hashable, costly: set[Hashable] | None = None) -> None:
         """Queue the sites that a change affects. Given `costly`, add the sites at wide nodes to that set instead."""

@@ -16,6 +16,7 @@ from workbench.check.feeds.given import contradicted_axes
 from workbench.check.feeds.variations import Feed
 from workbench.check.verdict import Check, combined
 from workbench.errors import StaleError
+from workbench.graph import constant_bytes
 from workbench.graph.io.save import refuse_overwriting_weights, save
 from workbench.graph.model import Model
 from workbench.passes import catalogue, constant_inputs, input_shapes
@@ -429,6 +430,7 @@ class Engine:
         with self.changing(), interrupts.deferred(self.stop), progress_bar("steps", progress) as tick:
             steps, self._stopping = self.history.steps, False
             first, before, stopped = len(steps), self.model.node_count, Stop.DONE
+            bytes_before = constant_bytes.of_model(self.model)
 
             def following() -> Proposal | None:
                 count, proposal = len(steps), follower.next() if follower else None
@@ -454,4 +456,6 @@ class Engine:
                 return None
 
             check = self.stepper.run(propose)
-            return Run(tuple(steps[first:]), check, before, self.model.node_count, stopped)
+            made, after = tuple(steps[first:]), self.model.node_count
+            bytes_after = constant_bytes.of_model(self.model)
+            return Run(made, check, before, after, stopped, bytes_before=bytes_before, bytes_after=bytes_after)

@@ -70,7 +70,7 @@ class Step(display.Drawn):
 
     def __repr__(self) -> str:
         verdict = f"; {self.check!r}" if self.decision is Decision.ACCEPT else ""
-        return f"<Step {self.number} {self.outcome}: {self.pass_name}, {self.proposal.summary}{verdict}>"
+        return f"<Step {self.number} {self.outcome}: {self.pass_name}, {self.proposal.summary_with_bytes}{verdict}>"
 
 
 def site_keys(pass_name: str, anchor: Node | None) -> list[SiteKey]:
@@ -127,6 +127,8 @@ class History:
 
     def record(self, decision: Decision, proposal: Proposal, applied: bool, check: Check, joined: bool = False) -> Step:
         """Carry out a decision."""
+        # The patch keeps this figure, which later steps inside a body that it creates would falsify.
+        _ = proposal.patch.bytes_change
         if applied:
             self.model.apply(proposal.patch)
         step = Step(len(self.steps) + 1, decision, proposal, applied, check, self.model.node_count, joined)

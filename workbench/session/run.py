@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 
 from workbench import display
 from workbench.check.verdict import Check
@@ -38,6 +38,10 @@ class Run:
     waiting: tuple[Recorded, ...] = ()
     #: The undone steps that `keep_later` could not keep, as they were forced or their pass is off.
     dropped: tuple[Recorded, ...] = ()
+    _: KW_ONLY
+    #: The bytes of the model's constants.
+    bytes_before: int
+    bytes_after: int
 
     def __repr__(self) -> str:
         return display.text(self)

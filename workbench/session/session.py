@@ -18,6 +18,7 @@ from workbench import display, words
 from workbench.check.feeds.given import FeedSource, read_feeds
 from workbench.check.verdict import Check
 from workbench.errors import WorkbenchError
+from workbench.graph import constant_bytes
 from workbench.graph.io.files import replacing
 from workbench.graph.io.load import ModelSource, load
 from workbench.graph.io.save import to_proto
@@ -127,6 +128,7 @@ class Session(display.Drawable):
         loaded = load(model)
         self.name = path.name if (path := loaded.folder.model_path) else loaded.proto.graph.name or "model"
         self.nodes_before = loaded.node_count
+        self.bytes_before = constant_bytes.of_model(loaded)
         engine = Engine(loaded, runtime, read_feeds(feeds, loaded), chosen, first_target, mode)
         self._own_engine: Engine | None = engine
         engine.feed_files = list(feed_files(feeds))
@@ -187,6 +189,12 @@ class Session(display.Drawable):
         """The number of nodes other than Constant, including those in If, Loop and Scan bodies."""
         with self._engine.lock:
             return self._engine.model.node_count
+
+    @property
+    def byte_count(self) -> int:
+        """The bytes of the model's constants: its initializers and Constant nodes, also those in data files."""
+        with self._engine.lock:
+            return constant_bytes.of_model(self._engine.model)
 
     @property
     def history(self) -> tuple[Step, ...]:

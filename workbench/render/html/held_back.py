@@ -12,7 +12,7 @@ _KEYWORDS = {r"--opset (\d+)": r"`opset=\1`", r"--target (\w+)": r'`target="\1"`
 
 
 def in_python(explanation: Explanation) -> list[Row]:
-    """Return the rows with `Session`'s keywords for their flags. Those that an option frees come first."""
+    """Return the rows with `Session`'s keywords for their flags. Those that the user can free come first."""
 
     def reworded(row: Row) -> Row:
         flags = row.flags
@@ -27,7 +27,7 @@ def in_python(explanation: Explanation) -> list[Row]:
         row._replace(cause=row.cause.replace(Kind.REJECTED, "failed its check"))
         for row in held_back_rows(Explanation(failed))
     ]
-    return sorted(map(reworded, rows), key=lambda row: not row.flags)
+    return sorted(map(reworded, rows), key=lambda row: not row.can_be_freed)
 
 
 def _is_failure(blocker: Blocker) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from functools import singledispatch
 
+from workbench.render.html.held_back import in_python
 from workbench.render.html.inline import badge_and_reason, beside, faint, image, line, table
 from workbench.render.markup import Child, Markup, join, prose, tag
 from workbench.render.pictures.records import pattern_svg, proposal_svgs, site_svg
@@ -17,7 +18,7 @@ from workbench.rules.terms import Term, formula
 from workbench.session.explain.explanation import Explanation, Site
 from workbench.session.history import Decision, Step
 from workbench.session.session import Session, engine_of
-from workbench.words import clip, count, some
+from workbench.words import clip, count, sizes, some
 
 #: How many groups of sites an explanation draws. The other groups get only their table of blockers.
 _PICTURES = 6
@@ -36,7 +37,7 @@ def _pictures(proposal: Proposal) -> Markup:
 
 def _heading(proposal: Proposal) -> Markup:
     place = proposal.anchor is not None and faint(" at ", proposal.anchor.label)
-    return join(tag("b", proposal.pass_name), ": ", proposal.summary, place)
+    return join(tag("b", proposal.pass_name), ": ", proposal.summary_with_bytes, place)
 
 
 @to_html.register
@@ -58,12 +59,16 @@ def _session(session: Session) -> str:
     with engine_of(session).lock:
         steps, proposal = session.history, session.propose()
         pictures = proposal and [line("Next: ", _heading(proposal)), _pictures(proposal)]
-        sizes = f": {session.nodes_before:,} → {session.node_count:,} nodes in {count(len(steps), 'step')}"
+        nodes = f": {session.nodes_before:,} → {session.node_count:,} nodes in {count(len(steps), 'step')}"
+        constants = faint(f" Constants: {sizes(session.bytes_before, session.byte_count)}")
+        held = [] if proposal else in_python(engine_of(session).explainer.held_back())
     tally = Counter(
         (step.pass_name, step.outcome, step.check.verdict if step.decision is Decision.ACCEPT else "") for step in steps
     )
     summary = bool(steps) and table(("pass", "decision", "check", "steps"), ((*key, n) for key, n in tally.items()))
-    return tag("div", line(tag("b", session.name), sizes), summary, pictures or line("No proposal is pending."))
+    head = line(tag("b", session.name), nodes, ".", constants)
+    choices = [line("Held back: ", tag("b", row.pass_name), ", ", prose(row.text)) for row in held if row.can_be_freed]
+    return tag("div", head, summary, pictures or line("No proposal is pending."), choices)
 
 
 def _site_picture(site: Site) -> Child:

@@ -14,7 +14,7 @@ from workbench.session.explain.explanation import Explanation, Site
 from workbench.session.explain.held_back import held_back_rows
 from workbench.session.history import Decision, Step
 from workbench.session.run import Run
-from workbench.words import count, some
+from workbench.words import count, sizes, some
 
 _LISTED = 3
 
@@ -99,8 +99,9 @@ def steps_table(steps: Iterable[Step]) -> list[str]:
 def _run(run: Run) -> str:
     nodes = f"{run.nodes_before:,} → {run.nodes_after:,} nodes"
     head = f"{nodes} in {count(len(run.steps), 'step')}; stopped because {run.stopped}."
-    held = table([(row.pass_name, row.text) for row in held_back_rows(run.held_back) if row.flags], "  ")
-    lines = [head, *steps_table(run.steps), f"Against the original: {run.check!r}", *(["Held back:"] if held else [])]
+    held = table([(row.pass_name, row.text) for row in held_back_rows(run.held_back) if row.can_be_freed], "  ")
+    lines = [head, *steps_table(run.steps), f"Constants: {sizes(run.bytes_before, run.bytes_after)}"]
+    lines += [f"Against the original: {run.check!r}", *(["Held back:"] if held else [])]
     later = [f"Waits for its site: {each}" for each in run.waiting]
     later += [f"Dropped, as {'it was forced' if d.forced else 'its pass is off'}: {d}" for d in run.dropped]
     return printable("\n".join(lines + held + _unraised(run.held_back) + later))

@@ -28,7 +28,7 @@ def _group(view: View, name: str, sites: Sequence[Proposal], current: Proposal |
 
     def site_row(site: Proposal) -> Markup:
         key, full = (site.anchor.id, site.anchor.label) if site.anchor else (None, "the whole model")
-        text, title = tag("code.wb-where", among(full, siblings, 27)), f"{full}\n{site.summary}"
+        text, title = tag("code.wb-where", among(full, siblings, 27)), f"{full}\n{site.summary_with_bytes}"
         return row(
             text,
             "pick",
