@@ -46,7 +46,7 @@ NEAR_MISSES = {
     "fold_constants: a vast result": (
         "fold_constants",
         "(float[N,4] x) => (y) { y = Expand(1.0, [1000, 1000]) }",
-        "guard",
+        "size",
     ),
     "fold_constants: random": ("fold_constants", "(float[N,4] x) => (y) { y = RandomUniformLike([1.0]) }", "guard"),
     "fold_constants: a default that callers can override": (

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from onnx import ModelProto
 
-from workbench.graph import constant_bytes
 from workbench.graph.correspondence import Correspondence
+from workbench.graph.data import byte_counts
 from workbench.graph.data.facts import Fact
 from workbench.graph.nodes import Graph, Initializer, Node, Value
 
@@ -92,20 +92,20 @@ class Patch:
 
         Later patches change the bodies that this one creates, so the history asks for it before it applies the patch.
         """
-        change = constant_bytes.of_constant_nodes(self.added) - constant_bytes.of_constant_nodes(self.removed)
+        change = constant_node_bytes(self.added) - constant_node_bytes(self.removed)
         gone: list[Graph] = []
         if any(node.bodies for node in (*self.removed, *self.added)):
             gone = [body for node in self.deleted for body in node.bodies]
-            change += sum(map(constant_bytes.of_bodies, self.created))
-            change -= sum(map(constant_bytes.of_bodies, self.deleted))
+            change += sum(map(body_bytes, self.created))
+            change -= sum(map(body_bytes, self.deleted))
         for sign, items in ((1, self.added_initializers), (-1, self.removed_initializers)):
             outside = (item for item in items if not any(body.encloses(item.value.graph) for body in gone))
-            change += sign * sum(map(constant_bytes.of_initializer, outside))
+            change += sign * sum(map(initializer_bytes, outside))
         if self.header:
             old, new = ({(f.domain, f.name, f.overload): f for f in header.functions} for header in self.header)
             for sign, ours, theirs in ((1, new, old), (-1, old, new)):
                 changed = (function for key, function in ours.items() if function != theirs.get(key))
-                change += sign * sum(constant_bytes.of_node_protos(function.node) for function in changed)
+                change += sign * sum(byte_counts.of_nodes(function.node) for function in changed)
         return change
 
     @property
@@ -119,3 +119,23 @@ class Patch:
         """The added nodes, except those that are only rewired."""
         kept = {node.id for node in self.removed}
         return [node for node in self.added if node.id not in kept]
+
+
+def initializer_bytes(item: Initializer) -> int:
+    if item.tensor is not None:
+        return byte_counts.of_tensor(item.tensor)
+    sparse = item.value.graph.proto.sparse_initializer
+    return sum(byte_counts.of_sparse(proto) for proto in sparse if proto.values.name == item.value.name)
+
+
+def constant_node_bytes(nodes: Iterable[Node]) -> int:
+    return sum(byte_counts.of_constant(node.proto) for node in nodes if node.op == "Constant")
+
+
+def body_bytes(node: Node) -> int:
+    """Return the bytes of the constants inside a node's bodies, as they are now."""
+    return sum(
+        sum(map(initializer_bytes, body.initializers.values())) + constant_node_bytes(body.nodes.values())
+        for inner in node.walk()
+        for body in inner.bodies
+    )

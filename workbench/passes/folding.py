@@ -9,14 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import TensorProto
 
-from workbench.graph import constant_bytes, operators
-from workbench.graph.data import sizes
+from workbench.graph import operators
+from workbench.graph.data import byte_counts, sizes
 from workbench.graph.data.dtypes import NATIVE, numpy_type
 from workbench.graph.data.facts import show
 from workbench.graph.data.tensors import Tensor
 from workbench.graph.edit import Edit
 from workbench.graph.inference import infer
 from workbench.graph.nodes import Node, Value
+from workbench.graph.patch import body_bytes
 from workbench.rules import growth
 from workbench.rules.blockers import Blocker, Kind, not_constant
 from workbench.rules.protocol import Context
@@ -72,7 +73,7 @@ def _why_not(node: Node) -> Answer:
 def _bytes(value: Value) -> int:
     """Return the size that a value would have as a constant, or 0 where that is known only once it is computed."""
     shape = sizes.static(value.shape)
-    return constant_bytes.of_shape(value.element, shape) if shape is not None and value.element in _NUMERIC else 0
+    return byte_counts.of_shape(value.element, shape) if shape is not None and value.element in _NUMERIC else 0
 
 
 @dataclass(frozen=True)
@@ -89,8 +90,9 @@ class _Plan:
         if (added := sum(map(_bytes, self.stored))) <= growth.NODE_BYTES:
             return None
         read = {value for node in self.folded for value in node.reads}
-        freed = (value for value in read if value.uses <= len(self.folded) and self.folded.issuperset(value.readers))
-        added -= sum(map(growth.stored_bytes, freed))
+        gone = {inner for node in self.folded for inner in node.walk()}
+        freed = (value for value in read if value.uses <= len(gone) and gone.issuperset(value.readers))
+        added -= sum(map(growth.stored_bytes, freed)) + sum(map(body_bytes, self.folded))
         return growth.size_blocker(at.graph.model, at, added, len(self.folded))
 
 

@@ -10,11 +10,12 @@ from __future__ import annotations
 from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
-from workbench.graph import constant_bytes, operators
+from workbench.graph import operators
+from workbench.graph.io.size import loaded_bytes
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node, Value
 from workbench.graph.operands import same_operand
-from workbench.graph.patch import Patch
+from workbench.graph.patch import Patch, constant_node_bytes, initializer_bytes
 from workbench.rules.blockers import Blocker, Kind
 from workbench.words import size
 
@@ -34,14 +35,16 @@ _in_use: WeakKeyDictionary[Patch, int] = WeakKeyDictionary()
 
 def size_blocker(model: Model, at: Node, added: int, nodes_saved: int) -> Blocker | None:
     """Return a blocker if a step that saves this many nodes may not add this many bytes."""
-    if added <= (paid := _paid_by(nodes_saved)) + NODE_BYTES:
+    paid = _paid_by(nodes_saved)
+    if added <= max(paid, NODE_BYTES):
         return None
     room = _allowance(model)
     if added - paid <= room:
         model.seen.add(ALLOWANCE)
-        if added - paid <= (room := max(room - _used(model), NODE_BYTES)):
+        room = max(room - _used(model), 0)
+        if added - paid <= room:
             return None
-    expected = f"constants that grow by at most {size(room + paid)}"
+    expected = f"constants that grow by at most {size(max(room + paid, NODE_BYTES))}"
     return Blocker(Kind.SIZE, at, expected, f"{added:,} bytes more", bytes_change=added)
 
 
@@ -64,8 +67,8 @@ def stored_bytes(value: Value) -> int:
     if value.is_input or value.is_output:
         return 0
     if value.initializer:
-        return constant_bytes.of_initializer(value.initializer)
-    return constant_bytes.of_constant_nodes([value.producer]) if value.producer else 0
+        return initializer_bytes(value.initializer)
+    return constant_node_bytes([value.producer]) if value.producer else 0
 
 
 def _paid_by(nodes_saved: int) -> int:
@@ -78,7 +81,7 @@ def _nodes_saved(patch: Patch) -> int:
 
 def _allowance(model: Model) -> int:
     if model not in _allowances:
-        _allowances[model] = BASE_BYTES + int(SHARE * constant_bytes.as_loaded(model))
+        _allowances[model] = BASE_BYTES + int(SHARE * loaded_bytes(model))
     return _allowances[model]
 
 

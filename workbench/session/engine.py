@@ -16,8 +16,8 @@ from workbench.check.feeds.given import contradicted_axes
 from workbench.check.feeds.variations import Feed
 from workbench.check.verdict import Check, combined
 from workbench.errors import StaleError
-from workbench.graph import constant_bytes
 from workbench.graph.io.save import refuse_overwriting_weights, save
+from workbench.graph.io.size import current_bytes
 from workbench.graph.model import Model
 from workbench.passes import catalogue, constant_inputs, input_shapes
 from workbench.passes.failing_branches import WithoutFailingBranches
@@ -430,7 +430,7 @@ class Engine:
         with self.changing(), interrupts.deferred(self.stop), progress_bar("steps", progress) as tick:
             steps, self._stopping = self.history.steps, False
             first, before, stopped = len(steps), self.model.node_count, Stop.DONE
-            bytes_before = constant_bytes.of_model(self.model)
+            bytes_before = current_bytes(self.model)
 
             def following() -> Proposal | None:
                 count, proposal = len(steps), follower.next() if follower else None
@@ -457,5 +457,5 @@ class Engine:
 
             check = self.stepper.run(propose)
             made, after = tuple(steps[first:]), self.model.node_count
-            bytes_after = constant_bytes.of_model(self.model)
+            bytes_after = current_bytes(self.model)
             return Run(made, check, before, after, stopped, bytes_before=bytes_before, bytes_after=bytes_after)

@@ -18,10 +18,10 @@ from workbench import display, words
 from workbench.check.feeds.given import FeedSource, read_feeds
 from workbench.check.verdict import Check
 from workbench.errors import WorkbenchError
-from workbench.graph import constant_bytes
 from workbench.graph.io.files import replacing
 from workbench.graph.io.load import ModelSource, load
 from workbench.graph.io.save import to_proto
+from workbench.graph.io.size import current_bytes
 from workbench.graph.nodes import Node, Value
 from workbench.passes import catalogue
 from workbench.passes.catalogue import Passes
@@ -128,7 +128,7 @@ class Session(display.Drawable):
         loaded = load(model)
         self.name = path.name if (path := loaded.folder.model_path) else loaded.proto.graph.name or "model"
         self.nodes_before = loaded.node_count
-        self.bytes_before = constant_bytes.of_model(loaded)
+        self.bytes_before = current_bytes(loaded)
         engine = Engine(loaded, runtime, read_feeds(feeds, loaded), chosen, first_target, mode)
         self._own_engine: Engine | None = engine
         engine.feed_files = list(feed_files(feeds))
@@ -194,7 +194,7 @@ class Session(display.Drawable):
     def byte_count(self) -> int:
         """The bytes of the model's constants: its initializers and Constant nodes, also those in data files."""
         with self._engine.lock:
-            return constant_bytes.of_model(self._engine.model)
+            return current_bytes(self._engine.model)
 
     @property
     def history(self) -> tuple[Step, ...]:

@@ -32,7 +32,7 @@ class Row(NamedTuple):
         blocked = f"{count(self.sites, 'site')} blocked"
         if self.bytes_change:
             adds = "it would add" if self.sites == 1 else "they would add up to"
-            return f"{blocked} by size; {adds} {size(self.bytes_change)}, which `waive` allows"
+            return f"{blocked} by size; {adds} {size(self.bytes_change)}, and can be waived"
         if not self.flags:
             return f"{blocked} ({self.cause})"
         return f"{blocked} by {self.cause}; {'it needs' if self.sites == 1 else 'they need'} {self.flags}"

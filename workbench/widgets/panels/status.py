@@ -14,7 +14,7 @@ from workbench.widgets.panels.controls import alert, button, cut, held_line, lin
 from workbench.widgets.panels.history import outcome, verdict
 from workbench.widgets.tasks import Progress
 from workbench.widgets.view import Tab, View
-from workbench.words import count
+from workbench.words import count, sizes
 
 
 def _comparison(view: View, step: Step) -> str:
@@ -86,13 +86,16 @@ def _notice(view: View) -> Child:
         " ",
         check.verdict is not Verdict.PASS and check.reason,
     ]
+    constants = check is not None and f" Constants: {sizes(view.session.bytes_before, view.session.byte_count)}."
     missed = bool(view.missed) and [f" {count(len(view.missed), 'decision')} found no site:", _list(view, view.missed)]
     # The Proposal panel lists the same sites once nothing is pending.
     is_listed = view.tab is Tab.PROPOSAL and view.step_shown is None
     sites = sum(row.sites for row in view.held)
-    held = bool(sites) and f" {count(sites, 'site')} {'is' if sites == 1 else 'are'} held back."
+    large = sum(row.sites for row in view.held if row.bytes_change)
+    why = "" if not large else " for size" if large == sites else f", {large:,} of them for size"
+    held = bool(sites) and f" {count(sites, 'site')} {'is' if sites == 1 else 'are'} held back{why}."
     rows = not is_listed and tag("div.wb-missed", cut(view, "held by the run", view.held, 2, held_line))
-    return view.notice and tag("div.wb-banner", tag("span", view.notice, missed, held, against, rows))
+    return view.notice and tag("div.wb-banner", tag("span", view.notice, missed, held, constants, against, rows))
 
 
 def _question(view: View) -> Child:
