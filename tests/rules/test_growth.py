@@ -30,7 +30,7 @@ def two_convs(second):
         f"""g (float[1,16,4,4] x, float[1,16,4,4] u) => (float[1,16,2,2] y, float[1,16,2,2] z) {{
             a = Conv(x, w)  y = BatchNormalization(a, g, b, m, v)  c = Conv(u, w)  z = {second} }}""",
         w=(16, 16, 3, 3),
-        **{name: 16 for name in "gbmv"},
+        **dict.fromkeys("gbmv", 16),
     )
 
 
@@ -53,7 +53,7 @@ SWELLING = {
     "a fill": (fills(1, 1024), [4096 - 8]),
     "a Range": (
         model(
-            "g (float[999] x) => (y) <float a = {0}, float b = {999}, float c = {1}> { r = Range(a, b, c) y = Pow(x, r) }"
+            "g (float[999] x) => (y) <float a = {0}, float b = {999}, float c = {1}> { r = Range(a,b,c) y = Pow(x,r) }"
         ),
         [999 * 4 - 12],
     ),
