@@ -30,7 +30,7 @@ def test_units(number, text):
 
 def test_in_python(tmp_path):
     with wb.Session(MODEL, check="off") as session:
-        assert "(−12 bytes)" in repr(session.propose()) and "(−12 bytes)" in to_html(session.propose())
+        assert all("(constants −12 bytes)" in show(session.propose()) for show in (repr, to_html))
         run = session.run(progress=False)
         for text in (repr(run), words(to_html(session))):
             assert CONSTANTS in text and HELD in text
@@ -41,7 +41,7 @@ def test_in_python(tmp_path):
 def test_in_the_widget():
     with wb.Session(MODEL) as session:
         desk = Desk(session)
-        assert "−12 bytes" in desk.stage
+        assert "constants −12 bytes" in desk.stage
         desk.do.run()
         assert f"1 site is held back for size. {CONSTANTS}" in desk.status and HELD in desk.stage
 

@@ -50,7 +50,7 @@ class Proposal(display.Drawn):
 
     @property
     def summary_with_bytes(self) -> str:
-        return f"{self.summary} ({words.size_change(self.bytes_change)})" if self.bytes_change else self.summary
+        return self.summary + (f" (constants {words.size_change(self.bytes_change)})" if self.bytes_change else "")
 
     def __repr__(self) -> str:
         place = f" at {self.anchor.label}" if self.anchor else ""

@@ -41,7 +41,7 @@ def panel(view: View) -> Markup:
         anchor is not None and tag("code", node_name(anchor, 44), title=anchor.label),
         tag("span.wb-grow.wb-faint", proposal.summary, title=proposal.summary),
         any(scene.note.startswith("and ") for scene in scenes) and link("List all nodes", "inspect_rule"),
-        tag("span.wb-pill", size_change(proposal.bytes_change), title="The change in the size of the constants"),
+        tag("span.wb-pill", f"constants {size_change(proposal.bytes_change)}"),
         step is None and tag("span.wb-pill", "exact" if proposal.exact else "changes rounding"),
         refute_link(view, proposal.pass_name),
         export_link(),
