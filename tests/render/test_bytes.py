@@ -35,7 +35,8 @@ def test_in_python(tmp_path):
         for text in (repr(run), words(to_html(session))):
             assert CONSTANTS in text and HELD in text
         session.save_report(tmp_path / "report.html")
-        assert HELD in words((tmp_path / "report.html").read_text())
+        report = words((tmp_path / "report.html").read_text())
+        assert all(text in report for text in (CONSTANTS, HELD, "(constants −12 bytes)", "makes the step at this cost"))
 
 
 def test_in_the_widget():

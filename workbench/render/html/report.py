@@ -18,7 +18,7 @@ from workbench.session.explain.attempt import attempt_at
 from workbench.session.explain.explanation import Site
 from workbench.session.history import Decision, Step
 from workbench.session.session import Session, engine_of
-from workbench.words import count, some
+from workbench.words import count, sizes, some
 
 #: The most bytes of pictures for steps, and separately for blocked sites. Pages past the limit have only text.
 _BUDGET = 2_000_000
@@ -68,7 +68,7 @@ def _step_pages(engine: Engine) -> list[tuple[Markup, Markup]]:
                     f"step-{first.number}",
                     [tag("span.wb-index", first.number), summary, times, step_pill(first)],
                     tag("h2", f"Step {first.number}, {first.outcome}: {first.pass_name}"),
-                    tag("p", prose(docs.get(first.pass_name, "")), " ", tag("b", first.proposal.summary)),
+                    tag("p", prose(docs.get(first.pass_name, "")), " ", tag("b", first.proposal.summary_with_bytes)),
                     pictures,
                     first.decision is Decision.ACCEPT
                     and step_sections(first, baseline_of(first, engine.history.steps)),
@@ -117,11 +117,12 @@ def to_report(session: Session) -> str:
     engine = engine_of(session)
     with engine.lock:
         steps = session.history
-        sizes = f"{session.nodes_before:,} → {session.node_count:,} nodes in {count(len(steps), 'step')}"
+        nodes = f"{session.nodes_before:,} → {session.node_count:,} nodes in {count(len(steps), 'step')}"
         summary = _page(
             "summary",
             tag("b.wb-grow", "Summary"),
-            tag("h2", sizes),
+            tag("h2", nodes),
+            tag("p", f"Constants: {sizes(session.bytes_before, session.byte_count)}"),
             engine.forced_warning and tag("p", tag("b", engine.forced_warning)),
             check_section("The model against the original", session.check()),
             _held_back(engine),
@@ -136,7 +137,7 @@ def to_report(session: Session) -> str:
         "head",
         tag("meta", charset="utf-8"),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("title", f"{session.name}: {sizes}"),
+        tag("title", f"{session.name}: {nodes}"),
         tag("style", map(asset, ("colours.css", "picture.css", "page.css", "report.css"))),
     )
     body = tag(

@@ -150,6 +150,11 @@ class Site(display.Drawn):
         return self.finding.proposal
 
     @property
+    def is_only_too_large(self) -> bool:
+        """Whether nothing but the growth of the file holds the pass back here."""
+        return not self.hidden and [blocker.kind for blocker in self.blockers] == [Kind.SIZE]
+
+    @property
     def diagnosis(self) -> str:
         """What is established about the site beyond its blockers, or "" if nothing is."""
         check, guard = self.check, next((blocker for blocker in self.blockers if blocker.source), None)
@@ -185,6 +190,8 @@ class Site(display.Drawn):
     def remedy_text(self) -> str:
         if self.remedy or not self.blockers or self.equivalence is Equivalence.DIFFERENT:
             return self.remedy.text if self.remedy else ""
+        if self.is_only_too_large:
+            return "`waive` makes the step at this cost, and checks the result."
         if self.equivalence is Equivalence.SAME and self.check and not self.hidden:
             return "`waive` fires the rule anyway, and checks the result."
         return "Nothing that was tried makes the site ready."

@@ -47,6 +47,9 @@ def _step_through(owner: Pass, node: Node | None) -> Child:
 
 def _refusal(view: View, site: Site) -> str:
     """Return why the site's blockers cannot be waived, or "" if they can."""
+    if site.is_only_too_large:
+        # Trying it would compute the large constant.
+        return ""
     try:
         with view.engine.model.unnoticed():
             view.engine.explainer.waived_proposal(site, None)
