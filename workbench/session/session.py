@@ -21,6 +21,7 @@ from workbench.errors import WorkbenchError
 from workbench.graph.io.files import replacing
 from workbench.graph.io.load import ModelSource, load
 from workbench.graph.io.save import to_proto
+from workbench.graph.io.size import current_bytes
 from workbench.graph.nodes import Node, Value
 from workbench.passes import catalogue
 from workbench.passes.catalogue import Passes
@@ -127,6 +128,7 @@ class Session(display.Drawable):
         loaded = load(model)
         self.name = path.name if (path := loaded.folder.model_path) else loaded.proto.graph.name or "model"
         self.nodes_before = loaded.node_count
+        self.bytes_before = current_bytes(loaded)
         engine = Engine(loaded, runtime, read_feeds(feeds, loaded), chosen, first_target, mode)
         self._own_engine: Engine | None = engine
         engine.feed_files = list(feed_files(feeds))
@@ -187,6 +189,12 @@ class Session(display.Drawable):
         """The number of nodes other than Constant, including those in If, Loop and Scan bodies."""
         with self._engine.lock:
             return self._engine.model.node_count
+
+    @property
+    def byte_count(self) -> int:
+        """The bytes of the model's constants: its initializers and Constant nodes, also those in data files."""
+        with self._engine.lock:
+            return current_bytes(self._engine.model)
 
     @property
     def history(self) -> tuple[Step, ...]:
