@@ -70,7 +70,7 @@ class Size:
                 atoms = tuple(sorted(left + right, key=lambda atom: atom.text))
                 terms[atoms] = terms.get(atoms, 0) + a * b
         result = _size(terms)
-        if isinstance(result, Size) and len(result.text) > _LONGEST_TEXT:
+        if isinstance(result, Size) and isinstance(other, Size) and len(result.text) > _LONGEST_TEXT:
             return _apply("mul", (self, other), non_negative(result))
         return result
 

@@ -11,7 +11,7 @@ from workbench.graph.data.dtypes import FLOATS, INTEGERS, NATIVE, element_type, 
 from workbench.graph.data.facts import Fact, constant_fact
 from workbench.graph.data.sizes import Dim
 from workbench.graph.data.tensors import SMALL, Tensor
-from workbench.graph.inference.shapes.registry import Facts, known_axes, numbers, shape_rule, shaped
+from workbench.graph.inference.shapes.registry import Facts, known_axes, numbers, outputs_rule, shape_rule, shaped
 from workbench.graph.nodes import Node
 
 
@@ -23,9 +23,15 @@ def _identity(node: Node, given: Facts) -> Fact:
 @shape_rule(*operators.UNARY, "Softmax", "LogSoftmax", "LayerNormalization", "BatchNormalization", "Trilu")
 @shape_rule("RotaryEmbedding", "com.microsoft.RotaryEmbedding")
 @shape_rule(*(f"com.microsoft.{op}" for op in ("Gelu", "FastGelu", "BiasGelu", "QuickGelu")))
-@shape_rule(*(f"com.microsoft.{op}" for op in ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")))
 def _same(node: Node, given: Facts) -> Fact:
     return Fact(given[0].element, given[0].shape)
+
+
+@outputs_rule("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization")
+def _skip_norm(node: Node, given: Facts) -> list[Fact]:
+    """The outputs are the result, two statistics that only training uses, and the sum."""
+    same = Fact(given[0].element, given[0].shape)
+    return [same, Fact(TensorProto.FLOAT), Fact(TensorProto.FLOAT), same][: len(node.outputs)]
 
 
 @shape_rule("ai.onnx.ml.Scaler", "ai.onnx.ml.Normalizer")
