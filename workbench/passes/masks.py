@@ -155,5 +155,7 @@ def _filled_out(mask: Operand, shape: Shape, q: Value, kt: Value, least_rank: in
         mask = op.Expand(mask, sizes_of((1, *heads, *scores[3:]), q, kt))
         return op.Reshape(mask, sizes_of((0, -1, *scores[3:]), q, kt))
     if shape[-2:] != scores[-2:]:
-        return op.Expand(mask, sizes_of(sizes.padded(scores[-2:], least_rank), q, kt))
+        lacking = tuple(1 if own == size else size for own, size in zip(sizes.padded(shape, 2)[-2:], scores[-2:]))
+        is_short = lacking[0] == 1 and len(shape) >= least_rank
+        return op.Expand(mask, sizes_of(lacking[1:] if is_short else sizes.padded(lacking, least_rank), q, kt))
     return op.Unsqueeze(mask, axes=list(range(least_rank - len(shape)))) if len(shape) < least_rank else mask
