@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests import oracle
-from tests.passes.cases import fires, formula, graph, holds_back, optimised
+from tests.passes.cases import fires, graph, holds_back, optimised
 
 LAYER = "y = LayerNormalization(s, G, G)"
 RMS = "q = Pow(s, 2.0)  v = ReduceMean<axes=[-1]>(q)  e = Add(v, 1e-6)  r = Sqrt(e)  n = Div(s, r)  y = Mul(G, n)"
@@ -78,19 +78,26 @@ def test_another_sum_is_not_the_fourth_output(shape, more):
     holds_back("skip_sum", text, "guard", '20, "com.microsoft": 1', **ORT)
 
 
-BIASED = f"""(float[N,S,4] v, float[N,S,4] z, float[4] G, float{{}} B) => ({{}}) {{{{
-    x = Add(B, v)  s = Add(x, z)  {LAYER}
-}}}}"""
+def biased(bias="[0.5, -0.25, 1.0, 0.0]", outputs="y", kind="float"):
+    return f"""({kind}[N,S,4] v, {kind}[N,S,4] z, {kind}[4] G) => ({outputs}) {{
+        x = Add({bias}, v)  s = Add(x, z)  {LAYER}
+    }}"""
 
 
 def test_the_bias_of_an_addend_goes_in():
-    result = optimised("skip_layer_norm skip_bias", BIASED.format("[4]", "y"), **ORT)
-    assert formula(result) == "SkipLayerNormalization(z, v, c, c, c)"
+    fires("skip_layer_norm skip_bias", biased(), "SkipLayerNormalization(z, v, c, c, c)", **ORT)
 
 
 @pytest.mark.parametrize(
-    ("bias", "outputs", "kind"), [("[1]", "y", "float"), ("[4]", "y, x", "float"), ("[4]", "y", "float16")]
+    "text", [biased("[0.5]"), biased("[6.0, 0.0, 0.0, 0.0]"), biased(outputs="y, x"), biased(kind="float16")]
 )
-def test_another_bias_stays_outside(bias, outputs, kind):
-    result = optimised("skip_layer_norm skip_bias", BIASED.format(bias, outputs).replace("float", kind), **ORT)
+def test_another_bias_stays_outside(text):
+    result = optimised("skip_layer_norm skip_bias", text, **ORT)
     assert oracle.census(result) == {"SkipLayerNormalization": 1, "Add": 1}
+
+
+def test_each_block_of_a_stack_passes_its_sum_on():
+    text = """(float[N,S,4] x, float[N,S,4] z, float[4] G) => (y, t) {
+        s = Add(x, z)  n = LayerNormalization(s, G)  f = Tanh(n)  t = Add(s, f)  y = LayerNormalization(t, G)
+    }"""
+    assert oracle.census(optimised(None, text, **ORT)) == {"SkipLayerNormalization": 2, "Tanh": 1}
