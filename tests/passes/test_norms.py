@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.passes.cases import fires, holds_back, table_tests
+import workbench as wb
+from tests.passes.cases import fires, graph, holds_back, table_tests
 
 AROUND = "(float16[N,4] x, float[4] G) => (y) {{ w = Cast<to=1>(x)  n = {}  y = Cast<to=10>(n) }}"
 
@@ -341,3 +342,9 @@ def test_a_pooling_over_everything_is_a_mean():
 )
 def test_a_sliding_window_is_no_mean(window):
     holds_back("rms_norm", POOLED.format(window), "attribute", 23)
+
+
+def test_a_norm_that_several_spellings_match_is_one_site():
+    model, _ = graph(FIRES["layer_norm: PyTorch's form"][1])
+    with wb.Session(model, ["layer_norm"], check="off") as session:
+        assert len(session.proposals()) == 1

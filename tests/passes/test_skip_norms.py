@@ -78,24 +78,6 @@ def test_another_sum_is_not_the_fourth_output(shape, more):
     holds_back("skip_sum", text, "guard", '20, "com.microsoft": 1', **ORT)
 
 
-def biased(bias="[0.5, -0.25, 1.0, 0.0]", outputs="y", kind="float"):
-    return f"""({kind}[N,S,4] v, {kind}[N,S,4] z, {kind}[4] G) => ({outputs}) {{
-        x = Add({bias}, v)  s = Add(x, z)  {LAYER}
-    }}"""
-
-
-def test_the_bias_of_an_addend_goes_in():
-    fires("skip_layer_norm skip_bias", biased(), "SkipLayerNormalization(z, v, c, c, c)", **ORT)
-
-
-@pytest.mark.parametrize(
-    "text", [biased("[0.5]"), biased("[6.0, 0.0, 0.0, 0.0]"), biased(outputs="y, x"), biased(kind="float16")]
-)
-def test_another_bias_stays_outside(text):
-    result = optimised("skip_layer_norm skip_bias", text, **ORT)
-    assert oracle.census(result) == {"SkipLayerNormalization": 1, "Add": 1}
-
-
 def test_each_block_of_a_stack_passes_its_sum_on():
     text = """(float[N,S,4] x, float[N,S,4] z, float[4] G) => (y, t) {
         s = Add(x, z)  n = LayerNormalization(s, G)  f = Tanh(n)  t = Add(s, f)  y = LayerNormalization(t, G)

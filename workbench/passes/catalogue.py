@@ -136,7 +136,6 @@ PASSES: tuple[Pass, ...] = (
     splits.slices_to_split,
     reshapes.reshape_rest,
     skip_norms.skip_sum,
-    skip_norms.skip_bias,
     # Last the passes that save no node by themselves, and the clean-up.
     moves.move_cast,
     moves.move_activation,

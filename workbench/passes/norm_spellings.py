@@ -38,7 +38,7 @@ def other_layer_norms(mean: Mean, x: Term, epsilon: Term, scale: Term, bias: Ter
     variance = either(mean(d**2), *differences)
 
     keras_and_flax = d / sqrt(either(*differences) + epsilon) * scale + bias
-    torch_var = d / op.Sqrt(mean((x - mean(x)) ** 2) + epsilon) * scale + bias
+    torch_var = d / sqrt(mean((x - mean(x)) ** 2) + epsilon) * scale + bias
     by_power = d * (variance + epsilon) ** -0.5 * scale + bias
     factor = (scale / op.Sqrt(variance + epsilon)).named("factor")
     tensorflow = x * factor + either(bias - centre * factor, -centre * factor + bias)

@@ -4,19 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from onnx import TensorProto
-
 from workbench.graph.data import sizes
-from workbench.graph.data.dtypes import Array, type_name
 from workbench.graph.data.facts import show
-from workbench.graph.nodes import Node, Value
-from workbench.graph.operands import operand_orders
+from workbench.graph.nodes import Value
 from workbench.passes.norm_axes import affine_fits, affine_operands, axes_of, casts_only_widen, normalised_axes
 from workbench.passes.norm_spellings import other_layer_norms, other_rms_norms, reduce_mean, sqrt
-from workbench.rules.blockers import Blocker, Kind, escape
+from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
-from workbench.rules.terms import ABSENT, Scalar, Term, formula, like, op, together
-from workbench.rules.visit import Answer, visit
+from workbench.rules.terms import ABSENT, Scalar, Term, like, op, together
 
 microsoft = op["com.microsoft"]
 #: The place of the optional bias among each operator's inputs.
@@ -125,28 +120,3 @@ def skip_sum(x: Term, skip: Term) -> Rewrite:
     return Rewrite(
         together(norm.where(is_plain), op.one_of("Add")(x, skip)), together(fused, fused[3]), where=keeps_shape
     )
-
-
-@visit(*_BIAS_INPUT)
-def skip_bias(node: Node) -> Answer:
-    """Fold the Add of a constant vector into the skip normalisation that reads its result.
-
-    The operator has an input for the bias of the MatMul before it, and adds that to the sum. The pass holds back if
-    another node reads the Add's result, and where the norm would magnify the other order of rounding: in float16, and
-    for a bias beyond 1. It is a visitor because it keeps whichever outputs the node has.
-    """
-    place, inputs = _BIAS_INPUT[node.op], [*node.inputs, None, None]
-    for index, addend in enumerate(node.operands[:2]) if inputs[place] is None else ():
-        add = addend.source("Add")
-        for x, bias in operand_orders(add) if add and inputs[1 - index] is not addend else ():
-            if bias.constant is not None and x.shape and bias.shape == x.shape[-1:]:
-                inputs[index], inputs[place] = x, bias
-                return escape(addend, [node]) or _rounding(addend, bias.constant) or {node.outputs: like(node, *inputs)}
-    return None
-
-
-def _rounding(total: Value, bias: Array) -> Blocker | None:
-    if total.element != TensorProto.FLOAT:
-        return Blocker(Kind.DTYPE, total.producer, "float32", type_name(total.element))
-    largest = float(abs(bias).max(initial=0))
-    return None if largest <= 1 else Blocker(Kind.CONSTANT, total.producer, "a bias of at most 1", formula(largest))
