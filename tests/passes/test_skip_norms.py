@@ -38,6 +38,7 @@ def test_the_addend_without_a_batch_goes_second(a, b, order):
         ("[N,M,S,4]", "[N,M,S,4]", LAYER, "shape"),
         ("[N,3,4]", "[N,3,4]", "y = LayerNormalization<axis=1>(s, G)", "attribute"),
         ("[N,S,4]", "[N,S,4]", "y = LayerNormalization<epsilon=-1e-9>(s, G)", "guard"),
+        ("[N,S,4]", "[4]", LAYER, None),
         ("[N,M]", "[N,M]", "y = LayerNormalization(s, [1.0])", "shape"),
     ],
 )

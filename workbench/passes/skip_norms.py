@@ -10,6 +10,7 @@ from workbench.graph.nodes import Value
 from workbench.passes.norm_axes import affine_fits, affine_operands, axes_of, casts_only_widen, normalised_axes
 from workbench.passes.norm_spellings import other_layer_norms, other_rms_norms, reduce_mean, sqrt
 from workbench.rules.blockers import Blocker, Kind
+from workbench.rules.guards import Guard
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Scalar, Term, like, op, together
 
@@ -25,6 +26,11 @@ def _full_and_skip(a: Value, b: Value) -> tuple[Value, Value] | None:
         if len(shape) in (2, 3) and skip.shape in (shape, shape[-2:], (1, *shape[-2:])[-len(shape) :]):
             return full, skip
     return None
+
+
+def is_residual(a: Value, b: Value) -> bool:
+    """A sum of two tensors, and not the Add of a bias."""
+    return a.rank not in (0, 1) and b.rank not in (0, 1)
 
 
 def addends_fit(a: Value, b: Value) -> Blocker | bool:
@@ -51,8 +57,8 @@ def _rewrite(find: list[Term], operator: Callable[..., Term]) -> Rewrite:
     def fused(a: Value, b: Value, x: Value, mean: Value, epsilon: float, scale: Value, bias: Value | None) -> Term:
         return operator(*_full_and_skip(a, b) or (), *affine_operands(x, mean, scale, bias), epsilon=epsilon)
 
-    guards: list[Callable[..., Blocker | bool]] = [normalised_axes, affine_fits, casts_only_widen]
-    return Rewrite(find, None, where=[addends_fit, static_last_axis, usual_epsilon, *guards], onnxruntime=fused)
+    guards: list[Guard] = [addends_fit, static_last_axis, usual_epsilon, normalised_axes, affine_fits, casts_only_widen]
+    return Rewrite(find, None, only=is_residual, where=guards, onnxruntime=fused)
 
 
 @rule
