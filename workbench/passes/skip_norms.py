@@ -8,7 +8,7 @@ from workbench.graph.data import sizes
 from workbench.graph.data.facts import show
 from workbench.graph.nodes import Value
 from workbench.passes.norm_axes import affine_fits, affine_operands, axes_of, casts_only_widen, normalised_axes
-from workbench.passes.norm_spellings import other_layer_norms, other_rms_norms, reduce_mean, sqrt
+from workbench.passes.norm_spellings import other_rms_norms, reduce_mean, sqrt
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.guards import Guard
 from workbench.rules.rewrite import Rewrite, rule
@@ -69,7 +69,7 @@ def skip_layer_norm(
 
     The operator computes the same sum and normalisation. The rule holds back unless only the last axis is normalised,
     and the addends have rank 2 or 3 and provably one shape, except that one may lack the batch. An Add that has other
-    readers stays until `skip_sum` removes it.
+    readers stays until `skip_sum` removes it. Other spellings than the textbook's need `layer_norm` first.
 
     On onnxruntime's CPU provider the operator is slower than the two nodes on long sequences, but onnxruntime makes
     this fusion itself where it can. It is for providers on which each node has a cost, such as CUDA.
@@ -79,7 +79,6 @@ def skip_layer_norm(
     spellings = [
         op.LayerNormalization(x, scale, bias, epsilon=epsilon).named("mean"),
         d / sqrt(mean(d**2) + epsilon) * scale + bias,
-        *other_layer_norms(mean, x, epsilon, scale, bias),
     ]
     return _rewrite(spellings, microsoft.SkipLayerNormalization)
 
