@@ -51,13 +51,13 @@ def usual_epsilon(epsilon: float) -> bool:
     return epsilon >= 0
 
 
-def _rewrite(find: list[Term], operator: Callable[..., Term]) -> Rewrite:
+def _rewrite(find: list[Term], operator: Callable[..., Term], *more: Guard) -> Rewrite:
     """The guards and the replacement for a norm of `x`, the sum of `a` and `b`. A fused norm is its own `mean`."""
 
     def fused(a: Value, b: Value, x: Value, mean: Value, epsilon: float, scale: Value, bias: Value | None) -> Term:
         return operator(*_full_and_skip(a, b) or (), *affine_operands(x, mean, scale, bias), epsilon=epsilon)
 
-    guards: list[Guard] = [addends_fit, static_last_axis, usual_epsilon, normalised_axes, affine_fits, casts_only_widen]
+    guards: list[Guard] = [addends_fit, static_last_axis, usual_epsilon, normalised_axes, affine_fits, *more]
     return Rewrite(find, None, only=is_residual, where=guards, onnxruntime=fused)
 
 
@@ -99,7 +99,7 @@ def skip_rms_norm(a: Term, b: Term, axes: Term, epsilon: Scalar, scale: Term = A
         x / sqrt(mean(x**2).named("mean") + epsilon) * scale,
         *other_rms_norms(mean, x, epsilon, scale),
     ]
-    return _rewrite(spellings, microsoft.SkipSimplifiedLayerNormalization)
+    return _rewrite(spellings, microsoft.SkipSimplifiedLayerNormalization, casts_only_widen)
 
 
 @rule
