@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from workbench.graph.nodes import UNKNOWN, Node
     from workbench.ort.analysis import runtime
     from workbench.ort.latency import latency
+    from workbench.ort.profiling.profiler import profile
     from workbench.rules.blockers import Blocker
     from workbench.rules.findings import Proposal
     from workbench.rules.rewrite import Rewrite, rule
@@ -30,6 +31,7 @@ _NAMES_BY_MODULE = {
     "adapters.onnxscript_rules": ("from_onnxscript",),
     "ort.analysis": ("runtime",),
     "ort.latency": ("latency",),
+    "ort.profiling.profiler": ("profile",),
     "rules.rewrite": ("Rewrite", "rule"),
     "graph.nodes": ("UNKNOWN", "Node"),
     "rules.blockers": ("Blocker",),
@@ -67,6 +69,7 @@ __all__ = [
     "latency",
     "like",
     "op",
+    "profile",
     "refute",
     "replay",
     "rule",

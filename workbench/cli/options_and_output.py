@@ -18,7 +18,7 @@ def emit(arguments: Namespace, data: Callable[[], dict[str, Any]], text: Callabl
     result = json.dumps(data(), indent=1) if arguments.json else printable(text())
     encoding = sys.stdout.encoding or "utf-8"
     if not encoding.lower().startswith("utf"):
-        result = result.replace("→", "->")
+        result = result.replace("→", "->").replace("µs", "us").replace("±", "+-")
     print(result.encode(encoding, "backslashreplace").decode(encoding))
 
 

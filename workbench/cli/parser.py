@@ -130,6 +130,14 @@ def command_parser() -> argparse.ArgumentParser:
     )
     optimize.add_argument("model", metavar="MODEL")
     optimize.add_argument("--trace", metavar="F", help="write the steps to a trace, for `replay`")
+    profile = command(
+        "profile", "profiling", "run the passes, and time each node and what each pass gained", choosing, checking
+    )
+    profile.add_argument("model", metavar="MODEL")
+    profile.add_argument("--seconds", metavar="S", type=float, help="about how long to time each pass (default 1.5)")
+    profile.add_argument("-o", "--output", metavar="OUT", help="also write the model")
+    profile.add_argument("--report", metavar="F", help="write an HTML report, with the profile")
+    profile.add_argument("--trace", metavar="F", help="write the steps to a trace, for `replay`")
     explain = command("explain", "rewriting", "say why passes do not fire on the model", choosing)
     explain.add_argument("model", metavar="MODEL")
     explain.add_argument("--pass", metavar="NAME", dest="pass_name", help="explain only this pass")

@@ -38,7 +38,7 @@ def _trivial_model() -> bytes:
     return parser.parse_model(text).SerializeToString()
 
 
-def _works_on_data(node: Node) -> bool:
+def works_on_data(node: Node) -> bool:
     facts = [value.raw_fact for value in node.results]
     on_data = any(not fact.fixed and fact.content is None and fact.element not in SIGNED for fact in facts)
     # onnxruntime puts in Casts and takes them out as its kernels need.
@@ -47,7 +47,7 @@ def _works_on_data(node: Node) -> bool:
 
 def workload(model: Model) -> Counter[str]:
     """Count the operators that work on data, leaving out those that compute constants, shapes and indices."""
-    return count_operators(filter(_works_on_data, model.nodes.values()))
+    return count_operators(filter(works_on_data, model.nodes.values()))
 
 
 @dataclass(frozen=True)

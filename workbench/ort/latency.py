@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import statistics
 from dataclasses import dataclass, replace
 
 from workbench.check.checker import Checker
+from workbench.check.feeds.variations import Feed
 from workbench.errors import WorkbenchError
 from workbench.graph.model import Model
-from workbench.ort import optimizer
+from workbench.ort import optimizer, timers
 from workbench.ort.model_files import ModelFiles, obstacle_to_running
 from workbench.session.engine import Engine
 from workbench.session.session import Session, engine_of
 from workbench.worker.execute import cause
 from workbench.worker.process import RunError
+
+_SECONDS = 1.5
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,21 +35,33 @@ def latency(session: Session) -> Latency:
     return latency_with(engine_of(session), optimizer.Settings())
 
 
+def timing_feed(engine: Engine, what: str) -> Feed:
+    """Return the feed to time the model on, or raise with the reason why `what` cannot be measured."""
+    engine.require_open()
+    if obstacle := obstacle_to_running(engine.model):
+        raise WorkbenchError(f"The {what} cannot be measured: {obstacle}.")
+    checker = engine.checker or Checker(engine.model, engine.runtime, engine.given)
+    try:
+        if not checker.feeds:
+            raise WorkbenchError(f"The {what} cannot be measured: {checker.why_no_feeds}")
+        return checker.feeds[0]
+    finally:
+        if checker is not engine.checker:
+            checker.release()
+
+
 def latency_with(engine: Engine, settings: optimizer.Settings) -> Latency:
     engine.require_open()
     runtime, model = engine.runtime, engine.model
-    if obstacle := obstacle_to_running(model):
-        raise WorkbenchError(f"The latency cannot be measured: {obstacle}.")
     files = ModelFiles(runtime)
     settings = replace(settings, libraries=runtime.programs.libraries)
     try:
         with engine.lock:
-            checker = engine.checker or Checker(model, runtime, engine.given)
-            if not (feeds := checker.feeds):
-                raise WorkbenchError(f"The latency cannot be measured: {checker.why_no_feeds}")
+            feed = timing_feed(engine, "latency")
             # The loaded proto is never changed, so it gives the original without moving the history.
             paths = [str(files.put(each)) for each in (Model(model.proto, model.folder), model)]
-        return Latency(*runtime.call(optimizer.time_models, paths, settings, feeds[0]))
+        times = runtime.call(timers.time_models, paths, settings, feed, _SECONDS)
+        return Latency(*map(statistics.median, times))
     except RunError as error:
         raise WorkbenchError(f"The latency cannot be measured: {cause(error)}") from None
     finally:

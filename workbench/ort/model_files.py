@@ -5,15 +5,16 @@ from __future__ import annotations
 import itertools
 import tempfile
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 
-from onnx import TensorProto
+from onnx import GraphProto, TensorProto
 
 from workbench.graph.data import external
 from workbench.graph.data.dtypes import NATIVE
 from workbench.graph.data.tensors import Tensor
 from workbench.graph.model import Model
+from workbench.graph.nodes import Graph
 from workbench.graph.to_proto import inline, write_model
 from workbench.worker.client import Runtime
 from workbench.worker.programs import name_apart, temporary_space
@@ -32,6 +33,13 @@ def obstacle_to_running(model: Model) -> str:
     return ""
 
 
+def _name_by_label(graph: Graph, proto: GraphProto) -> None:
+    labels = {node.output.name: node.label for node in graph.nodes.values() if node.results}
+    for node in proto.node:
+        node.name = node.name or next((labels[name] for name in node.output if name in labels), "")
+    name_apart(proto)
+
+
 class ModelFiles:
     """A temporary folder of model files that share one data file, to which each weight is written once."""
 
@@ -47,15 +55,12 @@ class ModelFiles:
     def fresh_path(self) -> Path:
         return self.folder / f"{next(self._numbers)}.onnx"
 
-    def put(self, model: Model) -> Path:
-        """Write the current model. An unnamed node is named by its label, so that it can be found in the result."""
+    def put(self, model: Model, rename: Callable[[Graph, GraphProto], None] = _name_by_label) -> Path:
+        """Write the current model. `rename` gives its nodes the names by which they are found in the result."""
         path = self.fresh_path()
-        labels = {node.output.name: node.label for node in model.main.nodes.values() if node.results}
         with temporary_space():
             proto = write_model(model, self._store)
-            for node in proto.graph.node:
-                node.name = node.name or next((labels[name] for name in node.output if name in labels), "")
-            name_apart(proto.graph)
+            rename(model.main, proto.graph)
             path.write_bytes(proto.SerializeToString())
         return path
 

@@ -1,4 +1,4 @@
-"""The calls that the worker makes to onnxruntime with its optimizer on: optimise a file, read the log, time a run.
+"""The calls that the worker makes to onnxruntime with its optimizer on: optimise a file, and read the log.
 
 This code runs in the worker, so it imports neither onnx nor the graph.
 """
@@ -7,10 +7,8 @@ from __future__ import annotations
 
 import os
 import re
-import statistics
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -19,9 +17,6 @@ from workbench.worker.execute import cause, options_at, runner
 
 LEVELS = {"basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "all": "ORT_ENABLE_ALL"}
 CPU = "CPUExecutionProvider"
-
-_TIMING_SECONDS = 1.5
-_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 300
 
 
 @dataclass(frozen=True)
@@ -47,11 +42,19 @@ def kernels() -> set[str]:
     return {kernel.op_name for kernel in _pybind_state.get_all_opkernel_def()}
 
 
-def _options(settings: Settings) -> Any:
+def float16_kernels() -> set[str]:
+    """The names of the operators that have a CPU kernel for float16."""
+    from onnxruntime.capi import _pybind_state
+
+    on_cpu = (kernel for kernel in _pybind_state.get_all_opkernel_def() if kernel.provider == CPU)
+    return {k.op_name for k in on_cpu if any("tensor(float16)" in types for types in k.type_constraints.values())}
+
+
+def options_for(settings: Settings) -> Any:
     return options_at(LEVELS[settings.level], settings.libraries)
 
 
-def _session(model: str | bytes, settings: Settings, options: Any) -> Any:
+def open_session(model: str | bytes, settings: Settings, options: Any) -> Any:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(
@@ -72,7 +75,7 @@ def provider_failure(model: bytes, settings: Settings) -> str:
         # The provider's library is loaded before there is a session, so its error goes to the default logger.
         onnxruntime.set_default_logger_severity(2)
         try:
-            _session(model, settings, _options(settings))
+            open_session(model, settings, options_for(settings))
             return ""
         except Exception as error:
             failure = cause(error)
@@ -90,7 +93,7 @@ class Optimized:
     settings: Settings
 
     def compiled(self) -> Callable[[Mapping[str, Any]], list[Any]]:
-        return runner(_session(self.path, self.settings, _options(self.settings)))
+        return runner(open_session(self.path, self.settings, options_for(self.settings)))
 
 
 @contextmanager
@@ -118,33 +121,15 @@ def optimize(path: str, settings: Settings, result: str) -> tuple[list[tuple[str
 
     Return each transformer that ran with whether it changed anything, and the error message if it failed.
     """
-    options = _options(settings)
+    options = options_for(settings)
     options.optimized_model_filepath, options.log_severity_level = result, 1
     options.add_session_config_entry("session.disable_prepacking", "1")
     lines: list[str] = []
     failure = ""
     with _capturing_log(lines):
         try:
-            _session(path, settings, options)
+            open_session(path, settings, options)
         except Exception as error:
             failure = cause(error)
     found = (re.search(r"GraphTransformer (\S+) modified: (\d)", line) for line in lines)
     return [(match[1], match[2] != "0") for match in found if match], failure
-
-
-def time_models(paths: Sequence[str], settings: Settings, feed: Mapping[str, Any]) -> list[float]:
-    """Return each model's median seconds for one inference.
-
-    The models take turns, so that a busy machine slows all alike.
-    """
-    runs = [Optimized(path, settings).compiled() for path in paths]
-    for run in runs:
-        run(feed)
-    times: list[list[float]] = [[] for _ in runs]
-    end = time.monotonic() + _TIMING_SECONDS
-    while len(times[0]) < _FEWEST_ROUNDS or (time.monotonic() < end and len(times[0]) < _MOST_ROUNDS):
-        for run, taken in list(zip(runs, times))[:: -1 if len(times[0]) % 2 else 1]:
-            start = time.perf_counter()
-            run(feed)
-            taken.append(time.perf_counter() - start)
-    return [statistics.median(taken) for taken in times]

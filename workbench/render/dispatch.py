@@ -2,9 +2,11 @@
 
 import workbench.render.html.attempts
 import workbench.render.html.comparisons
+import workbench.render.html.profiles
 import workbench.render.html.refutations
 import workbench.render.text.attempts
-import workbench.render.text.comparisons  # noqa: F401
+import workbench.render.text.comparisons
+import workbench.render.text.profiles  # noqa: F401
 from workbench.render.html.static import to_html
 from workbench.render.text.records import to_text
 

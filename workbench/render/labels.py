@@ -56,3 +56,14 @@ def input_name(node: Node, index: int) -> str:
     """Return the name that the ONNX specification gives to a node's input, or else its position."""
     names = node.signature.inputs if node.signature else ()
     return names[index] if len(node.inputs) <= len(names) else f"#{index}"
+
+
+def duration(seconds: float) -> str:
+    for unit, name in ((1e-6, "µs"), (1e-3, "ms")):
+        if seconds < 999.5 * unit:
+            return f"{seconds / unit:.3g} {name}"
+    return f"{seconds:,.2f} s"
+
+
+def share(part: float, whole: float) -> str:
+    return "<1%" if 0 < part < whole / 100 else f"{part / (whole or 1):.0%}"

@@ -13,14 +13,14 @@ from workbench.widgets.commands.asking import Asking
 from workbench.widgets.commands.base import pick_of
 from workbench.widgets.commands.deciding import Deciding
 from workbench.widgets.commands.files import Files
-from workbench.widgets.commands.navigating import Navigating
+from workbench.widgets.commands.profiling import Profiling
 from workbench.widgets.view import Pick, SideTab, Tab
 
 #: The commands that decide about the site on screen. They are dropped if another has taken its place meanwhile.
 ON_SCREEN = frozenset({"accept", "reject", "apply_remedy", "waive"})
 
 
-class Actions(Deciding, Navigating, Asking, Files):
+class Actions(Deciding, Profiling, Asking, Files):
     """Each public method is one command. Its arguments arrive from the browser as JSON."""
 
     # The queue

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from workbench.errors import WorkbenchError
+from workbench.ort.profiling.measuring import known_costs
 from workbench.render.markup import Markup
 from workbench.session.session import Session, engine_of
 from workbench.widgets.actions import ON_SCREEN, Actions
@@ -50,10 +51,10 @@ class Desk:
 
     @property
     def progress_key(self) -> object:
-        """A key that changes with the history, its verdicts and the passes. It is None once the session is closed."""
+        """A key that changes with the history, its verdicts, the passes and the costs. None once it is closed."""
         engine = self._engine
         with engine.lock:
-            return (tuple(engine.history.steps), engine.passes) if engine.is_open else None
+            return (tuple(engine.history.steps), engine.passes, known_costs(engine)) if engine.is_open else None
 
     def forget(self, observer: Callable[[], None]) -> None:
         self._engine.observers.remove(observer)

@@ -4,20 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from workbench.graph.data.facts import COUNTING
 from workbench.graph.nodes import Node
 from workbench.graph.succession import heirs
+from workbench.ort.importance import importance
 from workbench.session.history import Step
-
-#: Operators that only move data about.
-_MOVING = frozenset({"Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"})
-_ARITHMETIC = frozenset({"Add", "Div", "Mul", "Sub", "Sum"})
-
-
-def _importance(node: Node) -> tuple[bool, bool, int]:
-    """Sort the nodes that compute before those that move data or work out sizes, and plain arithmetic in between."""
-    is_about_sizes = all(value.raw_fact.element in COUNTING for value in node.results)
-    return node.op in _MOVING or is_about_sizes, node.op in _ARITHMETIC, node.id
 
 
 def ancestry(node: Node, steps: Sequence[Step]) -> tuple[list[Node], list[Step]]:
@@ -36,7 +26,7 @@ def ancestry(node: Node, steps: Sequence[Step]) -> tuple[list[Node], list[Step]]
             makers.append(step)
             if first is None and all(old.op != node.op for old in sources):
                 first = step
-    return sorted(ancestors.values(), key=_importance), sorted(makers, key=lambda s: (s is not first, s.number))
+    return sorted(ancestors.values(), key=importance), sorted(makers, key=lambda s: (s is not first, s.number))
 
 
 def successor(node: Node, steps: Sequence[Step]) -> Node | None:
@@ -46,7 +36,7 @@ def successor(node: Node, steps: Sequence[Step]) -> Node | None:
     for step in steps:
         patch = step.proposal.patch
         if step.applied and (old := next((old for old in patch.deleted if old.memo is node.memo), None)):
-            node = min(heirs(patch).get(old, ()), key=_importance, default=node)
+            node = min(heirs(patch).get(old, ()), key=importance, default=node)
     nodes = node.graph.model.nodes
     # After an undo, the id may belong to another node.
     candidates = [nodes[node.id], *nodes.values()] if node.id in nodes else nodes.values()

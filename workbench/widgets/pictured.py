@@ -10,6 +10,7 @@ from itertools import islice
 
 from workbench.render.names import node_name
 from workbench.render.pictures.figures import Figure, figure
+from workbench.render.pictures.heat import coloured
 from workbench.render.pictures.neighbourhood import Wiring, neighbourhood
 from workbench.render.pictures.overview import overview
 from workbench.render.pictures.patterns import comparison_scenes
@@ -43,6 +44,11 @@ def change_scenes(view: View, proposal: Proposal) -> tuple[Scene, Scene]:
 
 def graph_scene(view: View, counted: bool = True) -> Scene:
     """Return the scene of the open scope, or of a node's neighbourhood. `counted` adds the numbers of pending sites."""
+    scene, costs = _plain_scene(view, counted), view.costs
+    return coloured(scene, costs) if costs else scene
+
+
+def _plain_scene(view: View, counted: bool) -> Scene:
     pending = Counter(proposal.anchor.id for proposal in (view.pending() if counted else ()) if proposal.anchor)
     centre = view.place.centre
     if centre is None:

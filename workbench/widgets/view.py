@@ -11,6 +11,8 @@ from typing import Any, Generic, TypeAlias, TypeVar
 from workbench.check.verdict import Check
 from workbench.graph.nodes import Graph, Node, Value
 from workbench.ort.latency import Latency
+from workbench.ort.profiling.costs import Costs, Measure
+from workbench.ort.profiling.measuring import costs_of, known_costs
 from workbench.passes import catalogue
 from workbench.render.names import node_name
 from workbench.render.pictures.scopes import Scope, descend
@@ -42,6 +44,7 @@ class Tab(enum.StrEnum):
     WHY_NOT = "Why not?"
     CHECK = "Check"
     TIMELINE = "Timeline"
+    PROFILE = "Profile"
     EXPORT = "Export"
 
 
@@ -141,7 +144,7 @@ class View:
     picture_tab: Tab = Tab.PROPOSAL
     side: SideTab = SideTab.QUEUE
     #: The tabs that have the whole width, without the side panel.
-    wide: set[Tab] = field(default_factory=lambda: {Tab.WHY_NOT})
+    wide: set[Tab] = field(default_factory=lambda: {Tab.WHY_NOT, Tab.PROFILE})
     #: The width in pixels that is left beside the side panel, as of the last command, or 0 if that is not known.
     room: int = 0
     #: The tabs on which the user has hidden or shown the side panel.
@@ -171,6 +174,8 @@ class View:
     limits: dict[str, int] = field(default_factory=dict)
 
     place: Place = Place()
+    #: What the Graph panel is coloured by.
+    colour: Measure | None = None
     visited: deque[tuple[Place, Inspected]] = field(default_factory=lambda: deque(maxlen=200))
 
     question: Question = Question()
@@ -270,6 +275,13 @@ class View:
         model, place = self.engine.model, self.place
         key = (model.state, place.body, place.scopes)
         return self.remembered("scope", key, lambda: descend(place.body or model.main, place.scopes))
+
+    @property
+    def costs(self) -> Costs | None:
+        """The costs to colour the graph by. Bytes follow each step, and the others wait to be measured again."""
+        if self.colour is Measure.BYTES:
+            return costs_of(self.engine, self.colour)
+        return known_costs(self.engine).get(self.colour) if self.colour else None
 
     @property
     def latest(self) -> Step | None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from workbench.render.markup import Markup, tag
-from workbench.render.pictures.scene import Mark
+from workbench.render.markup import Child, Markup, tag
+from workbench.render.pictures.scene import Mark, Scale
 
 
 def legend(*marks: Mark) -> Markup:
@@ -13,3 +13,11 @@ def legend(*marks: Mark) -> Markup:
 
 def change_legend() -> Markup:
     return legend(Mark.REMOVED, Mark.ADDED, Mark.CHANGED, Mark.CONTEXT)
+
+
+def scale_legend(scale: Scale, *more: Child) -> Markup:
+    keys = (
+        tag("span", tag("i", style=f"background:var(--heat-{heat});border-color:var(--wire)"), label)
+        for heat, label in enumerate(scale.labels)
+    )
+    return tag("div.wb-legend.wb-scale", tag("b", scale.title), keys, more)

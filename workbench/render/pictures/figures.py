@@ -8,12 +8,16 @@ from functools import singledispatch
 
 import graphviz
 
-from workbench.errors import WorkbenchError
+from workbench.errors import StaleError, WorkbenchError
+from workbench.graph.model import Model
+from workbench.ort.profiling.costs import Costs
+from workbench.ort.profiling.profiler import Profile
 from workbench.render.markup import Markup, palette, visible
+from workbench.render.pictures.heat import coloured
 from workbench.render.pictures.overview import overview
 from workbench.render.pictures.patterns import SiteScenes, pattern_scene, site_scenes
 from workbench.render.pictures.proposals import proposal_scenes
-from workbench.render.pictures.scene import Box, Form, Mark, Scene
+from workbench.render.pictures.scene import Box, Form, Mark, Scale, Scene
 from workbench.render.pictures.scopes import every_node, whole
 from workbench.render.pictures.svg import aligned_svg, to_svg
 from workbench.rules.findings import Proposal
@@ -66,6 +70,8 @@ class Figure:
                 side.node(names[box.key], _label(head, *box.lines), **_style(box))
             for link in scene.links:
                 side.edge(names[link.source], names[link.target], _label(f" {link.label}") if link.label else None)
+            if scene.scale:
+                side.subgraph(_key(scene.scale))
             if side is not graph:
                 graph.subgraph(side)
         return graph
@@ -80,14 +86,24 @@ def _label(*lines: str) -> str:
     return label
 
 
+def _key(scale: Scale) -> graphviz.Digraph:
+    key = graphviz.Digraph("cluster_key", graph_attr={"label": _label(scale.title)})
+    for heat, label in enumerate(scale.labels):
+        key.node(f"heat{heat}", _label(label), **_style(Box("", label, heat=heat)))
+        if heat:
+            key.edge(f"heat{heat}", f"heat{heat - 1}", style="invis")
+    return key
+
+
 def _style(box: Box) -> dict[str, str]:
     colours = palette(False)
     hue = _HUES.get(box.mark, "blue" if box.form is Form.SCOPE or box.mark is Mark.CHOSEN else "")
     style = ["filled", *["rounded"] * (box.form is Form.VALUE), *["dashed"] * (box.mark is Mark.REMOVED)]
+    fill = f"{hue}-fill" if hue else "paper" if box.mark is Mark.CONTEXT else "panel"
     return {
         "style": ",".join(style),
         "color": colours[hue or "wire"],
-        "fillcolor": colours[f"{hue}-fill" if hue else "paper" if box.mark is Mark.CONTEXT else "panel"],
+        "fillcolor": colours[fill if box.heat is None else f"heat-{box.heat}"],
         "fontcolor": colours["faint" if box.mark is Mark.CONTEXT else "ink"],
     }
 
@@ -97,12 +113,28 @@ def figure(subject: object) -> Figure:
     raise WorkbenchError(f"A {type(subject).__name__} has no picture.")
 
 
+def _model_scene(model: Model) -> Scene:
+    scope = whole(model.main)
+    return overview(scope, {}, drawn=every_node(scope) if len(scope.nodes) <= _NODE_BY_NODE else None)
+
+
 @figure.register
 def _session(session: Session) -> Figure:
     engine = engine_of(session)
     with engine.lock:
-        scope = whole(engine.model.main)
-        return Figure({"": overview(scope, {}, drawn=every_node(scope) if len(scope.nodes) <= _NODE_BY_NODE else None)})
+        return Figure({"": _model_scene(engine.model)})
+
+
+@figure.register
+def _costs(costs: Costs) -> Figure:
+    if not costs.is_current:
+        raise StaleError(f"The model has changed since its {costs.measure.noun} was measured. Measure it again.")
+    return Figure({"": coloured(_model_scene(costs.model), costs)})
+
+
+@figure.register
+def _profile(profile: Profile) -> Figure:
+    return _costs(profile.costs)
 
 
 @figure.register

@@ -98,7 +98,7 @@ def node_box(node: Node, mark: Mark, lines: tuple[str, ...], badge: str = "", cu
     name = short_name(re.sub(rf"^(node_)?{re.escape(node.proto.op_type[:64])}(?=_\d+$|$)", "", name), 18)
     tooltip = clip(f"{node.label}\n{node!r}", 400)
     title = clip(node.proto.op_type, 32)
-    return Box(node_key(node), title, name, lines, mark, Form.NODE, tooltip, badge, *cut)
+    return Box(node_key(node), title, name, lines, mark, Form.NODE, tooltip, badge, *cut, nodes=(node,))
 
 
 def value_box(value: Value, role: str, mark: Mark = Mark.CONTEXT, lines: tuple[str, ...] = ()) -> Box:

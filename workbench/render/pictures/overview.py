@@ -52,7 +52,8 @@ def _part_box(part: Scope, siblings: Sequence[str], mark: Mark, badge: str) -> B
         count(size(part.nodes), "node"),
         f"{part.name}\nClick to open",
     )
-    return Box(scope_key(part.name), title, total, (clip(common, 28),), mark, Form.SCOPE, tooltip, badge)
+    lines = (clip(common, 28),)
+    return Box(scope_key(part.name), title, total, lines, mark, Form.SCOPE, tooltip, badge, nodes=part.nodes)
 
 
 def overview(

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from workbench.graph.nodes import Node
 
 #: Graphviz takes 0.1 s for this many boxes, and half a minute for ten times as many.
 MAX_BOXES = 300
+#: How many colours picture.css has for costs.
+HEATS = 5
 
 
 class Mark(enum.StrEnum):
@@ -50,6 +55,10 @@ class Box:
     #: How many producers and readers the picture leaves out.
     cut_above: int = 0
     cut_below: int = 0
+    #: The nodes that it stands for.
+    nodes: Sequence[Node] = field(default=(), compare=False)
+    #: In a scene that is coloured by costs: from 1 to HEATS, or 0 for nodes without a cost.
+    heat: int | None = None
 
 
 @dataclass(frozen=True)
@@ -63,9 +72,19 @@ class Link:
 
 
 @dataclass(frozen=True)
+class Scale:
+    """The legend of a scene that is coloured by costs."""
+
+    title: str
+    #: What each heat stands for, from 0 up.
+    labels: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Scene:
     boxes: tuple[Box, ...] = ()
     #: There is at most one link from one box to another.
     links: tuple[Link, ...] = ()
     #: A caption that says what the picture leaves out.
     note: str = ""
+    scale: Scale | None = None

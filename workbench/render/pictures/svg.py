@@ -18,9 +18,10 @@ from workbench.render.pictures.layout import (
     lay_out,
     small_width,
 )
-from workbench.render.pictures.scene import Box, Form, Scene
+from workbench.render.pictures.scene import Box, Form, Scale, Scene
 
 _MARGIN, _GUTTER, _CAPTION = 22, 56, 26
+_KEY_HEIGHT, _KEY_WIDTH = 18, 28
 
 
 @cache
@@ -68,7 +69,7 @@ def _box(box: Box, frame: Frame) -> Markup:
     left = PADDING + (SIGN_WIDTH if box.mark.sign else 0)
     size = {"width": frame.width, "height": frame.height, "rx": 12 if box.form is Form.VALUE else 5}
     return tag(
-        f"g.wb-box.wb-{box.mark}.wb-{box.form}",
+        f"g.wb-box.wb-{box.mark}.wb-{box.form}{'' if box.heat is None else f'.wb-heat.wb-heat-{box.heat}'}",
         box.tooltip and tag("title", box.tooltip),
         box.form is Form.SCOPE and tag("rect.wb-body", x=3, y=3, **size),
         tag("rect.wb-body", **size),
@@ -106,11 +107,28 @@ def _document(content: Child, width: float, height: float, note: str, standalone
     )
 
 
+def _key(scale: Scale) -> tuple[Markup, float, float]:
+    """Draw the legend of a scale as a column, the deepest colour first. Return it with its width and its height."""
+    rows = (
+        tag(
+            f"g.wb-heat.wb-heat-{heat}",
+            tag("rect.wb-body", width=22, height=13, rx=3),
+            tag("text", label, x=_KEY_WIDTH, y=10),
+            transform=f"translate(0,{_KEY_HEIGHT * (len(scale.labels) - heat)})",
+        )
+        for heat, label in enumerate(scale.labels)
+    )
+    key = tag("g.wb-key", tag("text.wb-title", scale.title, y=10), rows, transform=f"translate({_MARGIN},{_MARGIN})")
+    return key, _KEY_WIDTH + max(map(small_width, scale.labels)) + _MARGIN, _KEY_HEIGHT * (len(scale.labels) + 1)
+
+
 def to_svg(scene: Scene, standalone: bool = True) -> Markup:
-    """Draw a scene. A standalone picture carries its styles and background; any other needs picture.css in the page."""
+    """Draw a scene. A standalone picture carries its styles, background and scale; any other needs them in the page."""
     layout = lay_out(scene)
-    left = _MARGIN + max(small_width(scene.note) - layout.width, 0) / 2
-    return _document(_drawing(layout, left, _MARGIN), layout.width, layout.height, scene.note, standalone)
+    key, beside, height = _key(scene.scale) if standalone and scene.scale else (None, 0, 0)
+    left = _MARGIN + beside + max(small_width(scene.note) - layout.width - beside, 0) / 2
+    content = [key, _drawing(layout, left, _MARGIN)]
+    return _document(content, layout.width + beside, max(layout.height, height), scene.note, standalone)
 
 
 def aligned_svg(

@@ -7,7 +7,18 @@ from collections.abc import Callable, Iterable
 from workbench.render.markup import Child, Markup, join, tag
 from workbench.render.names import node_name
 from workbench.widgets.aim import aim
-from workbench.widgets.panels import check, export, graph, history, inspector, proposal, queue, timeline, why_not
+from workbench.widgets.panels import (
+    check,
+    export,
+    graph,
+    history,
+    inspector,
+    profile,
+    proposal,
+    queue,
+    timeline,
+    why_not,
+)
 from workbench.widgets.panels.controls import alert, button, error_text, link
 from workbench.widgets.view import SideTab, Tab, View
 
@@ -17,6 +28,7 @@ _PANELS: dict[Tab | SideTab, Callable[[View], Markup]] = {
     Tab.WHY_NOT: why_not.panel,
     Tab.CHECK: check.panel,
     Tab.TIMELINE: timeline.panel,
+    Tab.PROFILE: profile.panel,
     Tab.EXPORT: export.panel,
     SideTab.QUEUE: queue.panel,
     SideTab.HISTORY: history.panel,

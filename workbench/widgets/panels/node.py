@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from workbench.graph.data.tensors import Tensor
 from workbench.graph.nodes import Node, Value
+from workbench.ort.profiling.measuring import known_costs
 from workbench.render.labels import INLINE, attribute_text, input_name, literal
 from workbench.render.markup import Child, tag
+from workbench.render.pictures.heat import cost_text
 from workbench.render.pictures.scopes import size
 from workbench.session.history import Step
 from workbench.widgets.lineage import ancestry
@@ -68,6 +70,11 @@ def _weights(view: View, node: Node) -> Child:
     ]
 
 
+def _costs(view: View, node: Node) -> Child:
+    amounts = ((costs, costs.of([node])) for costs in known_costs(view.engine).values())
+    return pairs("Cost", ((c.measure.noun, cost_text(c, amount)) for c, amount in amounts if amount is not None))
+
+
 def node_details(view: View, node: Node) -> Iterator[Child]:
     current = view.engine.model.nodes.get(node.id)
     node = current if current and current.memo is node.memo else node
@@ -85,6 +92,7 @@ def node_details(view: View, node: Node) -> Iterator[Child]:
         yield (tag("div.wb-group.wb-small.wb-faint", body) for body in bodies)
     else:
         yield tag("p.wb-faint", "This node is not in the current graph.")
+    yield node.alive and _costs(view, node)
     yield pairs("Attributes", ((name, _attribute(view, node, name)) for name in node.attributes))
     yield _inputs(view, node)
     if node.alive:

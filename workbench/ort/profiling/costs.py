@@ -1,0 +1,80 @@
+"""Defines what the nodes of a model cost, in time, in added error or in bytes. Pictures are coloured by that."""
+
+from __future__ import annotations
+
+import enum
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from workbench.errors import WorkbenchError
+from workbench.graph.model import Model
+from workbench.graph.nodes import Node
+
+
+class Measure(enum.StrEnum):
+    TIME = "time"
+    ERROR = "error"
+    BYTES = "bytes"
+
+    @classmethod
+    def named(cls, name: object) -> Measure:
+        if name not in list(cls):
+            raise WorkbenchError(f"The graph is coloured by 'time', 'error' or 'bytes', not by {name!r}.")
+        return cls(str(name))
+
+    @property
+    def noun(self) -> str:
+        return "added error" if self is Measure.ERROR else str(self)
+
+    @property
+    def adds_up(self) -> bool:
+        """Errors at different values do not add up, so a group of nodes has the largest of theirs."""
+        return self is not Measure.ERROR
+
+
+@dataclass(frozen=True, eq=False)
+class Costs:
+    """One measure of a model's nodes, as they are when this is made."""
+
+    measure: Measure
+    model: Model
+    #: By the node's id, without the nodes in its bodies. A node that was not measured is left out.
+    amounts: Mapping[int, float]
+    #: A sentence that says how they were measured.
+    basis: str
+    _state: object = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_state", self.model.state)
+
+    @property
+    def is_current(self) -> bool:
+        return self._state is self.model.state
+
+    @cached_property
+    def total(self) -> float:
+        return sum(self.amounts.values())
+
+    def of(self, nodes: Iterable[Node]) -> float | None:
+        """Return the cost of some nodes with their bodies, or None if none of them was measured."""
+        found = [self.amounts[inner.id] for node in nodes for inner in node.walk() if inner.id in self.amounts]
+        return (sum(found) if self.measure.adds_up else max(found)) if found else None
+
+    def largest(self, limit: int) -> list[Node]:
+        keys = sorted((key for key, amount in self.amounts.items() if amount), key=lambda key: -self.amounts[key])
+        return [self.model.nodes[key] for key in keys[:limit]]
+
+
+def byte_costs(model: Model) -> Costs:
+    amounts = Counter[int]()
+    for value in (value for graph in model.graphs.values() for value in graph.values.values()):
+        producer = value.raw_producer
+        stored = value.initializer and value.initializer.tensor
+        tensor = value.raw_fact.tensor if producer and producer.op == "Constant" else stored
+        if tensor and value.raw_readers:
+            amounts[min(value.raw_readers.values(), key=lambda node: node.order).id] += tensor.nbytes
+    return Costs(
+        Measure.BYTES, model, amounts, "The constants that a node reads. A shared one counts at its first reader."
+    )

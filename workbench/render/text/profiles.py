@@ -1,0 +1,102 @@
+"""Words a profile, and shows it as aligned text."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from workbench.compare.operator_counts import exchange, listed
+from workbench.ort.profiling.comparison import Comparison, Speed
+from workbench.ort.profiling.profiler import Profile
+from workbench.ort.profiling.records import NodeTime, PassTime
+from workbench.render.labels import duration, share
+from workbench.render.text.records import printable, table, to_text
+from workbench.words import count, some
+
+LISTED_NODES = 10
+PASS_COLUMNS = ("pass", "steps", "time with / without", "noise", "verdict")
+NODE_COLUMNS = ("node", "operator", "time", "share", "runs as")
+NOISE_NOTE = "A difference within the noise is called the same: this measurement could not have told it from none."
+NOTHING_FIRED = "No pass has fired, so there is none to compare."
+
+
+def _noise(timing: Comparison) -> str:
+    return f"±{timing.noise:.0%}"
+
+
+def headline(profile: Profile) -> str:
+    overall = profile.overall
+    if overall is None:
+        return f"The nodes take {duration(profile.node_seconds)} a run."
+    verdict = "the same" if overall.verdict is Speed.SAME else overall.verdict
+    times = f"{duration(overall.before)} as loaded, {duration(overall.after)} now"
+    return f"{times}: {verdict}, at {overall.ratio:.2f} of the time with a noise of {_noise(overall)}."
+
+
+def basis(profile: Profile) -> str:
+    advice = " Times depend on the sizes, so give a feed like those that you deploy with."
+    return profile.costs.basis + advice * (profile.is_feed_made_up and bool(profile.shapes))
+
+
+def pass_cells(entry: PassTime) -> tuple[str, ...]:
+    return entry.pass_name, f"{entry.steps:,}", f"{entry.ratio:.2f}", _noise(entry.timing), entry.verdict
+
+
+def pass_notes(entry: PassTime) -> Iterator[str]:
+    """Yield sentences on what onnxruntime does without the pass, and on the steps that depend on it."""
+    if fused := Counter(entry.fused_anyway):
+        how_many = "all" if fused.total() == entry.steps else f"{fused.total():,}"
+        sites = f"{how_many} of its {entry.steps:,} sites" if entry.steps > 1 else "its site"
+        yield f"onnxruntime fuses {sites} by itself, into {some(list(fused))}."
+    if entry.same_graph:
+        yield "onnxruntime's optimizer arrives at the same graph without it."
+    elif change := exchange(Counter(entry.runs_without), Counter(entry.runs_with)):
+        yield f"In what onnxruntime runs: {change}."
+    if entry.dependents:
+        steps = some([f"{count(number, 'step')} of {name}" for name, number in entry.dependents.items()])
+        yield f"Left out with it, for want of a site: {steps}."
+
+
+def node_cells(profile: Profile, entry: NodeTime) -> tuple[str, ...]:
+    others = len(entry.covers) - 1
+    runs_as = listed(Counter(entry.kernels)) + (f", with {count(others, 'other node')}" if others > 0 else "")
+    part = share(entry.seconds, profile.node_seconds)
+    return entry.node, entry.op, duration(entry.seconds), part, "" if runs_as == entry.op else runs_as
+
+
+def by_operator(profile: Profile) -> str:
+    totals: dict[str, float] = {}
+    for entry in profile.nodes:
+        totals[entry.op] = totals.get(entry.op, 0) + entry.seconds
+    largest = sorted(totals, key=lambda op: -totals[op])
+    return f"By operator: {some([f'{op} {share(totals[op], profile.node_seconds)}' for op in largest], 5)}."
+
+
+def insertions(profile: Profile) -> Iterator[str]:
+    for entry in profile.inserted:
+        cost = f"{duration(entry.seconds)}, {share(entry.seconds, profile.node_seconds)} of the time"
+        yield f"onnxruntime inserts {listed(Counter(entry.operators))} ({cost}) {entry.reason}."
+
+
+def unmeasured(profile: Profile) -> list[str]:
+    return [f"{name} was not measured: {reason}." for name, reason in profile.unmeasured.items()]
+
+
+def slower(profile: Profile) -> list[str]:
+    return [entry.pass_name for entry in profile.passes if entry.verdict is Speed.SLOWER]
+
+
+@to_text.register
+def _profile(profile: Profile) -> str:
+    lines = [f"{profile.name}: {headline(profile)}", basis(profile), ""]
+    if profile.passes:
+        head, *rows = table([PASS_COLUMNS, *map(pass_cells, profile.passes)], "  ")
+        lines.append(head)
+        for entry, row in zip(profile.passes, rows):
+            lines += [row, *(f"      {note}" for note in pass_notes(entry))]
+        lines.append(NOISE_NOTE)
+    lines += unmeasured(profile) if profile.overall else [NOTHING_FIRED]
+    if profile.nodes:
+        lines += ["", *table([NODE_COLUMNS, *(node_cells(profile, e) for e in profile.nodes[:LISTED_NODES])], "  ")]
+        lines += [by_operator(profile), *insertions(profile)]
+    return printable("\n".join(lines))
