@@ -2,7 +2,8 @@
 
 Two loads of one model differ in speed for as long as they live, by where their memory happens to lie. More runs do
 not average that out. So the unit of evidence is a trial: both models are loaded afresh and take turns, and the trial
-yields one ratio. The noise comes from how much the trials disagree.
+yields one ratio. In every other trial they are loaded in the opposite order, since the first gets other memory. The
+noise comes from how much the trials of one order disagree, as in a crossover study.
 """
 
 from __future__ import annotations
@@ -14,8 +15,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 #: The numbers of trials after which a comparison may end, each with Student's t for 99% confidence.
-_STUDENT = {6: 4.032, 12: 3.106, 24: 2.807}
-#: Models that differ in nothing but the order of their nodes can differ by this much in every trial.
+#: The two orders take two degrees of freedom.
+_STUDENT = {6: 4.604, 12: 3.169, 24: 2.819}
+#: Any change to a graph moves its tensors in memory, alike in every trial. A smaller difference says nothing of it.
 _LEAST_NOISE = 0.02
 
 
@@ -51,7 +53,8 @@ class Comparison:
     @classmethod
     def of(cls, trials: Sequence[Trial]) -> Comparison:
         logs = [trial.log_ratio for trial in trials]
-        margin = _STUDENT[len(logs)] * statistics.stdev(logs) / math.sqrt(len(logs))
+        variance = (statistics.variance(logs[::2]) + statistics.variance(logs[1::2])) / 2
+        margin = _STUDENT[len(logs)] * math.sqrt(variance / len(logs))
         return cls(
             statistics.median(seconds for trial in trials for seconds in trial.before),
             statistics.median(seconds for trial in trials for seconds in trial.after),

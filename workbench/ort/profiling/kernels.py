@@ -15,7 +15,7 @@ from onnx import GraphProto
 
 from workbench.graph.from_proto import body_protos
 from workbench.graph.model import Model
-from workbench.graph.nodes import Graph, Node
+from workbench.graph.nodes import Graph, Node, Value
 from workbench.ort.importance import importance
 
 _TAG = re.compile(r"<wb(\d+)>")
@@ -78,7 +78,9 @@ def trace(model: Model, optimised: Model) -> dict[Node, Origin]:
     """Return the origin of each kernel. `optimised` is what onnxruntime made of `model` with its tags."""
     kernels = [kernel for kernel in optimised.ordered() if kernel.op != "Constant"]
     named = {k: _tagged(model, [k.proto.name, *(value.name for value in k.results)]) for k in kernels}
-    insertions = {k: kind for k in kernels if (kind := _insertion(k, named[k]))}
+    # The optimizer also moves Transposes, and gives those new names too.
+    adds_transposes = len(optimised.by_op["Transpose"]) > len(model.by_op["Transpose"])
+    insertions = {k: kind for k in kernels if (kind := _insertion(k, named[k], adds_transposes))}
     claimed = {node for kernel in kernels if kernel not in insertions for node in named[kernel]}
     origins: dict[Node, Origin] = {}
     for kernel in kernels:
@@ -106,39 +108,43 @@ def _tagged(model: Model, names: Iterable[str]) -> list[Node]:
     return list(dict.fromkeys(filter(None, found)))
 
 
-def _insertion(kernel: Node, named: Sequence[Node]) -> Insertion | None:
+def _insertion(kernel: Node, named: Sequence[Node], adds_transposes: bool) -> Insertion | None:
     op, name = kernel.proto.op_type, kernel.proto.name
     if op == "Cast" and name.startswith(_CAST_PREFIX):
         return Insertion.CAST
-    is_new_transpose = op == "Transpose" and name.startswith(op) and all(node.op != op for node in named)
-    return Insertion.LAYOUT if is_new_transpose or op in ("ReorderInput", "ReorderOutput") else None
+    if op == "Transpose" and adds_transposes and name.startswith(op) and all(node.op != op for node in named):
+        return Insertion.LAYOUT
+    return Insertion.LAYOUT if op in ("ReorderInput", "ReorderOutput") else None
+
+
+def _varying(node: Node) -> list[Value]:
+    return [value for value in node.operands if not value.raw_fact.fixed]
+
+
+def _is_known(value: Value) -> bool:
+    """Return True if a value of the optimised graph can be traced to one of the given model."""
+    return value.raw_producer is None or bool(_TAG.search(value.name)) or value.name.startswith(_CAST_PREFIX)
 
 
 def _computed(kernel: Node, named: Sequence[Node], claimed: set[Node], model: Model) -> tuple[Node, ...]:
-    """Return the nodes that a kernel is named after, with those before them that it has absorbed."""
-    variables = [value for value in kernel.operands if not value.is_constant]
-    sources = set(_tagged(model, (value.name for value in variables)))
-    knows_sources = all(
-        value.raw_producer is None or _TAG.search(value.name) or _is_cast(value.raw_producer) for value in variables
-    )
+    """Return the nodes that a kernel is named after, and those before them that no kernel is named after."""
+    sources = set(_tagged(model, (value.name for value in _varying(kernel))))
+    has_known_inputs = all(map(_is_known, _varying(kernel)))
     found = dict.fromkeys(named)
     for node in (todo := list(named)):
-        if knows_sources or node.proto.op_type not in kernel.proto.op_type:
-            above = (value.raw_producer for value in node.operands if not value.is_constant)
-            for other in dict.fromkeys(filter(None, above)):
+        # Where the inputs do not say how far back the kernel reaches, it is taken to start at its own operator.
+        if has_known_inputs or node.proto.op_type not in kernel.proto.op_type:
+            for other in filter(None, (value.raw_producer for value in _varying(node))):
                 if other.graph is node.graph and not (other in found or other in claimed or other in sources):
                     found[other] = None
                     todo.append(other)
-    if not knows_sources:
+    if not has_known_inputs:
         return tuple(found)
     # A node that does not depend on what the kernel reads was folded, or merged with a twin.
     inside: dict[Node, None] = {}
     for node in sorted(found, key=lambda node: node.order):
-        reads = (v for v in node.operands if not v.is_constant)
-        if node in named or any(v.is_input or v.raw_producer in sources or v.raw_producer in inside for v in reads):
+        if node in named or any(
+            v.is_input or v.raw_producer in sources or v.raw_producer in inside for v in _varying(node)
+        ):
             inside[node] = None
     return tuple(inside)
-
-
-def _is_cast(kernel: Node) -> bool:
-    return kernel.proto.name.startswith(_CAST_PREFIX)

@@ -18,10 +18,12 @@ Site = Sequence[set[int]]
 
 
 def sites_by_pass(history: History) -> defaultdict[str, list[Site]]:
+    """Return the sites of the steps that left fewer nodes to work on the data."""
     ancestors, sites = Ancestors(history.model), defaultdict[str, list[Site]](list)
     for step in history.steps:
-        if step.applied and not step.proposal.patch.is_global:
-            removed = filter(works_on_data, step.proposal.patch.deleted)
+        patch = step.proposal.patch
+        removed, made = (list(filter(works_on_data, nodes)) for nodes in (patch.deleted, patch.created))
+        if step.applied and not patch.is_global and len(made) < len(removed):
             sites[step.pass_name].append([ancestors.ids([node]) for node in removed])
     return sites
 

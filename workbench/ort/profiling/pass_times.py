@@ -35,7 +35,6 @@ class Stopwatch:
     def compare(self, what: str, before: Path, after: Path) -> Comparison:
         def make_trial(number: int, seconds: float) -> Trial:
             self.tick(what)
-            # The model that is loaded first gets other memory, so they swap places.
             order = -1 if number % 2 else 1
             paths, settings = [str(before), str(after)][::order], self.experiments.settings
             times = self.experiments.runtime.call(timers.time_models, paths, settings, self.feed, seconds)
