@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 from workbench import display
@@ -14,6 +15,8 @@ from workbench.check.allowances import model_tolerance
 from workbench.check.feeds.given import FeedSource, read_feeds
 from workbench.check.verdict import Check, Verdict
 from workbench.compare.interfaces import InterfaceChange, interface_changes
+from workbench.compare.numerics.errors import AddedError, ErrorSurvey, survey_errors
+from workbench.compare.numerics.subject import Subject
 from workbench.compare.outputs import Divergence, OutputComparison
 from workbench.compare.pairing import Pairing
 from workbench.compare.regions import Region, changed_regions, correspondence
@@ -35,6 +38,17 @@ class Diff(display.Shown):
     #: The second model's outputs against the first's. A failure has the feed as its `counterexample`.
     check: Check
     first_difference: Divergence | None
+    _survey_errors: Callable[[], ErrorSurvey]
+
+    @cached_property
+    def error_survey(self) -> ErrorSurvey:
+        """What `errors` rests on: the feeds, every value that was measured, and the nodes that could not be."""
+        return self._survey_errors()
+
+    @property
+    def errors(self) -> list[AddedError]:
+        """The second model's nodes by the error that each adds, the largest first. It is measured on first use."""
+        return self.error_survey.ranked
 
     @property
     def differs(self) -> bool:
@@ -49,6 +63,7 @@ class Diff(display.Shown):
             "reason": self.check.reason,
             "runs": self.check.runs,
             "first_difference": first and {"value": first.value, "nodes": first.nodes, "message": str(first)},
+            "errors": [entry.to_json() for entry in self.errors],
             "interface": [{"text": change.text, "breaking": change.breaking} for change in self.interface],
             "nodes_before": self.nodes_before,
             "nodes_after": self.nodes_after,
@@ -78,7 +93,8 @@ def diff(
     """
     if tolerance is not None and not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):
         raise WorkbenchError(f"The tolerance is a number from 0 up, such as 1e-3, not {tolerance!r}.")
-    with closing(Runtime(custom_ops, time_limit, python)) as runtime:
+    open_runtime = partial(Runtime, custom_ops, time_limit, python)
+    with closing(open_runtime()) as runtime:
         runtime.worker.start()
         first, second = load(a), load(b)
         given, pairing = read_feeds(feeds, first), Pairing(first, second)
@@ -92,4 +108,7 @@ def diff(
             check = Check(Verdict.UNCHECKED, "the graphs are the same, and their outputs differ from run to run")
         divergence = outputs.divergence(check, relative)
         check = replace(check, reason=runtime.signed(check.reason))
-        return Diff(first.node_count, second.node_count, interface, regions, check, divergence)
+        samples, why_none = outputs.samples()
+        subject = Subject(first, second, pairing.backward, samples, bool(given), why_none, open_runtime)
+        errors = partial(survey_errors, subject, check.counterexample, relative)
+        return Diff(first.node_count, second.node_count, interface, regions, check, divergence, errors)

@@ -24,6 +24,8 @@ from workbench.worker.client import Runtime
 from workbench.worker.process import RunError
 from workbench.worker.programs import fed_name
 
+_NO_FIT = "no feed fits the inputs of both models"
+
 
 @dataclass(frozen=True)
 class Divergence:
@@ -51,7 +53,7 @@ class OutputComparison:
         axes = (pair for a, b in self._inputs.items() if a.rank == b.rank for pair in zip(a.shape or (), b.shape or ()))
         pinned = {mine.text: theirs for mine, theirs in axes if isinstance(mine, Size) and isinstance(theirs, int)}
         self._given = given
-        self._fitting = [feed for feed in given if all(fits(feed.get(a.name), b) for a, b in self._inputs.items())]
+        self._fitting = list(filter(self._fits, given))
         maker = FeedMaker(first, self._fitting, self._second, pinned, only_given=True)
         names = Names("the first model", "the second model")
         self._reference = Reference(first, runtime, lambda: maker, names, list(self._outputs))
@@ -66,9 +68,8 @@ class OutputComparison:
             return Check(Verdict.UNCHECKED, "the models have no output in common")
         try:
             samples = reference.activations.feeds
-            fitting = all(fits(feed.get(a.name), b) for feed in samples for a, b in self._inputs.items())
-            if not fitting or (self._given and not self._fitting):
-                return Check(Verdict.UNCHECKED, "no feed fits the inputs of both models")
+            if not all(map(self._fits, samples)) or (self._given and not self._fitting):
+                return Check(Verdict.UNCHECKED, _NO_FIT)
             if not samples:
                 return Check(Verdict.UNCHECKED, reference.activations.why_no_feeds)
             if too_new:
@@ -86,6 +87,18 @@ class OutputComparison:
             return search.run_as_saved(reference.original.saved_program, second)
         finally:
             reference.release()
+
+    def samples(self) -> tuple[Sequence[Feed], str]:
+        """Return the ordinary feeds that the first model runs on and that fit the second, and why there are none."""
+        activations = self._reference.activations
+        try:
+            feeds = [feed for feed in activations.feeds if self._fits(feed)] if self._fitting or not self._given else []
+        finally:
+            self._reference.release()
+        return feeds, activations.why_no_feeds or _NO_FIT
+
+    def _fits(self, feed: Feed) -> bool:
+        return all(fits(feed.get(a.name), b) for a, b in self._inputs.items())
 
     def divergence(self, failure: Check, relative: float) -> Divergence | None:
         """Walk back from the outputs that differ, as far as the values differ too."""

@@ -1,0 +1,129 @@
+"""Holds what the first model computes on one feed, and finds the values that a node of the second may stand for."""
+
+from __future__ import annotations
+
+from collections import ChainMap, defaultdict
+from collections.abc import Container, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from workbench.compare.numerics.distance import Neighbours, distance, form, scores_and_masks
+from workbench.compare.numerics.encodings import decoded, encoded, family, is_conversion
+from workbench.compare.numerics.runner import Data, NodeRunner, is_random
+from workbench.graph.data.dtypes import Array
+from workbench.graph.nodes import Node, Value
+from workbench.worker.process import RunError
+
+
+class Steps:
+    """The nodes of a model that depend on its feed. Those that prepare a weight count as part of its reader."""
+
+    def __init__(self, runner: NodeRunner, fed: Iterable[Value]) -> None:
+        self._runner = runner
+        #: For each value that depends on the feed: the most nodes on a path to it, without conversions.
+        self.depths = dict.fromkeys(fed, 0)
+        self.nodes: list[Node] = []
+        for node in runner.nodes:
+            depths = [self.depths[value] for value in node.reads if value in self.depths]
+            if depths or node.bodies or is_random(node) or any(value.is_output for value in node.results):
+                self.nodes.append(node)
+                self.depths |= dict.fromkeys(node.results, max(depths, default=0) + (not is_conversion(node)))
+
+    def variables(self, node: Node) -> list[Value]:
+        return [value for value in node.reads if value in self.depths]
+
+    def run(self, node: Node, data: Mapping[Value, Any]) -> Data:
+        before: dict[Node, None] = {}
+        for reader in (todo := [node]):
+            for value in reader.reads:
+                producer = value.raw_producer
+                if producer and value not in self.depths and not value.raw_fact.tensor and producer not in before:
+                    before[producer] = None
+                    todo.append(producer)
+        return self._runner.run(node, data, sorted(before, key=lambda each: each.position))
+
+    def run_all(self, feed: Data) -> Data:
+        """Return every value that can be computed from a feed."""
+        data = dict(feed)
+        for node in self.nodes:
+            with suppress(RunError):
+                data |= self.run(node, data)
+        return data
+
+    def between(self, starts: Container[Value], end: Value) -> tuple[list[Node], list[Value]]:
+        """Return the nodes that compute `end` from the nearest of the `starts`, in order, and the starts they read."""
+        nodes, reached = [end.raw_producer] if end.raw_producer else [], dict[Value, None]()
+        met = set(nodes)
+        for node in nodes:
+            for value in self.variables(node):
+                if value in starts:
+                    reached[value] = None
+                elif (producer := value.raw_producer) and producer not in met:
+                    met.add(producer)
+                    nodes.append(producer)
+        return sorted(nodes, key=lambda node: node.position), list(reached)
+
+
+class Reference:
+    def __init__(self, runner: NodeRunner, feed: Data) -> None:
+        self.steps = Steps(runner, feed)
+        self._data = self.steps.run_all(feed)
+        #: What each value stands for, which for a quantised one is floats.
+        self.numbers = {value: decoded(value, data) for value, data in self._data.items()}
+        self.neighbours = Neighbours(self.numbers)
+        self._masks = scores_and_masks(runner.model)
+        self._sources: dict[Value, Value] = {}
+        self._copies: defaultdict[Value, list[Value]] = defaultdict(list)
+        self._readers: defaultdict[frozenset[Value], list[Node]] = defaultdict(list)
+        for node in self.steps.nodes:
+            operands = [value for value in self.steps.variables(node) if value in self.numbers]
+            self._readers[self._place(operands)].append(node)
+            if original := next((value for value in operands if self._passes_on(node, value)), None):
+                self._sources[node.output] = self.source(original)
+                self._copies[self.source(original)].append(node.output)
+
+    def _passes_on(self, node: Node, operand: Value) -> bool:
+        before, after = self.numbers[operand], self.numbers.get(node.output)
+        if form(before) is None or form(before) != form(after):
+            return False
+        return is_conversion(node) or np.array_equal(before, after)
+
+    def source(self, value: Value) -> Value:
+        """Look through conversions, and through nodes that change nothing on this feed."""
+        return self._sources.get(value, value)
+
+    def copies(self, value: Value) -> list[Value]:
+        """Return the values that have the same source, this one first."""
+        return [value, self.source(value), *self._copies[self.source(value)]]
+
+    def _place(self, operands: list[Value]) -> frozenset[Value]:
+        # Tools compute shapes and indices in many ways, so floats say more about where a node is.
+        floats = [value for value in operands if np.asarray(self.numbers[value]).dtype.kind == "f"]
+        return frozenset(map(self.source, floats or operands))
+
+    def readers(self, operands: list[Value]) -> list[Node]:
+        """Return the nodes that read just these values."""
+        return self._readers.get(self._place(operands), [])
+
+    def clamped(self, value: Value) -> list[Value]:
+        """Return the results of the Relu and Clip nodes that read a value. A quantiser's range may replace them."""
+        return [node.output for node in self.readers([value]) if family(node) in ("Relu", "Clip")]
+
+    def distance(self, value: Value, got: Array, want: Array | None = None) -> float:
+        return distance(self.numbers[value] if want is None else want, got, value in self._masks)
+
+    def recomputed(self, value: Value, given: Mapping[Value, Array], known: Container[Value]) -> Array:
+        """Return what a value would be if these earlier ones held the given numbers, and the `known` stayed."""
+        if value in given:
+            return given[value]
+        changed: Data = {}
+        for operand, numbers in given.items():
+            if not np.array_equal(numbers, self.numbers[operand]):
+                changed[operand] = encoded(operand, numbers, self._data[operand].dtype)
+        for node in self.steps.between(known, value)[0] if changed else ():
+            if any(operand in changed for operand in node.reads):
+                changed |= self.steps.run(node, ChainMap(changed, self._data))
+        result: Array = decoded(value, changed[value]) if value in changed else self.numbers[value]
+        return result
