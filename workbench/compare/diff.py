@@ -16,6 +16,7 @@ from workbench.check.feeds.given import FeedSource, read_feeds
 from workbench.check.verdict import Check, Verdict
 from workbench.compare.interfaces import InterfaceChange, interface_changes
 from workbench.compare.numerics.errors import AddedError, ErrorSurvey, survey_errors
+from workbench.compare.numerics.overflows import Overflow, OverflowSurvey, survey_overflows
 from workbench.compare.numerics.subject import Subject
 from workbench.compare.outputs import Divergence, OutputComparison
 from workbench.compare.pairing import Pairing
@@ -23,6 +24,7 @@ from workbench.compare.regions import Region, changed_regions, correspondence
 from workbench.errors import WorkbenchError
 from workbench.graph import operators
 from workbench.graph.io.load import ModelSource, load
+from workbench.words import some
 from workbench.worker.client import Runtime
 from workbench.worker.process import TIME_LIMIT
 
@@ -38,6 +40,8 @@ class Diff(display.Shown):
     #: The second model's outputs against the first's. A failure has the feed as its `counterexample`.
     check: Check
     first_difference: Divergence | None
+    #: What `overflows` rests on, and the nodes to keep in float32.
+    overflow_survey: OverflowSurvey
     _survey_errors: Callable[[], ErrorSurvey]
 
     @cached_property
@@ -49,6 +53,11 @@ class Diff(display.Shown):
     def errors(self) -> list[AddedError]:
         """The second model's nodes by the error that each adds, the largest first. It is measured on first use."""
         return self.error_survey.ranked
+
+    @property
+    def overflows(self) -> list[Overflow]:
+        """The second model's values that leave the range of float16, the earliest first."""
+        return list(self.overflow_survey.overflows)
 
     @property
     def differs(self) -> bool:
@@ -64,6 +73,9 @@ class Diff(display.Shown):
             "runs": self.check.runs,
             "first_difference": first and {"value": first.value, "nodes": first.nodes, "message": str(first)},
             "errors": [entry.to_json() for entry in self.errors],
+            "error_survey": self.error_survey.to_json(),
+            "overflows": [entry.to_json() for entry in self.overflows],
+            "overflow_survey": self.overflow_survey.to_json(),
             "interface": [{"text": change.text, "breaking": change.breaking} for change in self.interface],
             "nodes_before": self.nodes_before,
             "nodes_after": self.nodes_after,
@@ -84,7 +96,7 @@ def diff(
     time_limit: float = TIME_LIMIT,
     python: str | os.PathLike[str] | None = None,
 ) -> Diff:
-    """Compare two models: what changed, whether the outputs agree, and the first value that differs.
+    """Compare two models: what changed, whether the outputs agree, which node adds an error, and what overflows.
 
     feeds: as for `Session`. By default they are made up to look for trouble: negative, zero, tiny and huge values,
         other sizes, each branch of an If, and overridden initializers.
@@ -107,8 +119,18 @@ def diff(
             # An output that only sometimes depends on a random number can look deterministic when it is run again.
             check = Check(Verdict.UNCHECKED, "the graphs are the same, and their outputs differ from run to run")
         divergence = outputs.divergence(check, relative)
-        check = replace(check, reason=runtime.signed(check.reason))
         samples, why_none = outputs.samples()
         subject = Subject(first, second, pairing.backward, samples, bool(given), why_none, open_runtime)
+        overflows = survey_overflows(subject, runtime)
         errors = partial(survey_errors, subject, check.counterexample, relative)
-        return Diff(first.node_count, second.node_count, interface, regions, check, divergence, errors)
+        check = replace(check, reason=runtime.signed(_qualified(check, overflows)))
+        return Diff(first.node_count, second.node_count, interface, regions, check, divergence, overflows, errors)
+
+
+def _qualified(check: Check, survey: OverflowSurvey) -> str:
+    """Return the check's reason, without the claim that an overflow takes away."""
+    if not survey.overflows or check.verdict is Verdict.FAIL:
+        return check.reason
+    names = some([repr(entry.value) for entry in survey.overflows])
+    reason = check.reason.replace(" are identical ", " agree ")
+    return f"{reason}, but that is on the CPU, which computes float16 in float32: float16 cannot hold {names}"

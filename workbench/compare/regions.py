@@ -12,6 +12,7 @@ from workbench.compare.fingerprints import settings_of, stored
 from workbench.compare.operator_counts import count_operators, exchange, listed
 from workbench.compare.pairing import Pairing
 from workbench.graph.correspondence import Correspondence
+from workbench.graph.data.dtypes import FLOATS, type_name
 from workbench.graph.nodes import Node
 
 
@@ -72,6 +73,15 @@ def correspondence(pairing: Pairing, regions: Sequence[Region]) -> Correspondenc
 
 
 def _summary(before: tuple[Node, ...], after: tuple[Node, ...]) -> str:
+    old, new = (
+        {value.raw_fact.element for node in side for value in node.results} & FLOATS for side in (before, after)
+    )
+    if not old or not (types := new - old):
+        return _change(before, after)
+    return f"{_change(before, after)}; now in {' and '.join(map(type_name, sorted(types)))}"
+
+
+def _change(before: tuple[Node, ...], after: tuple[Node, ...]) -> str:
     if changed := exchange(count_operators(before), count_operators(after)):
         return changed
     if len(before) != 1 or len(after) != 1 or before[0].op == "Constant":

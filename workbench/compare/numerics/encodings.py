@@ -1,4 +1,4 @@
-"""Translates between the numbers that a value stands for and the array that holds them: floats or quantised integers."""
+"""Translates between the numbers that a value stands for and the floats or quantised integers that hold them."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def decoded(value: Value, data: Any) -> Any:
     """Return the numbers that the data stands for. Only quantised data changes."""
     if isinstance(data, np.ndarray) and data.dtype.kind in "iu" and (found := quantisation_of(value)):
         scale, zero = found.along(data)
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             return np.asarray((data - zero) * scale, np.float32)
     return data
 

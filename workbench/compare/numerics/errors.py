@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
@@ -17,7 +18,7 @@ from workbench.compare.numerics.gaps import Gap, gaps_of
 from workbench.compare.numerics.reference import Reference
 from workbench.compare.numerics.runner import NodeRunner
 from workbench.compare.numerics.subject import Subject
-from workbench.compare.numerics.walk import Walk
+from workbench.compare.numerics.walk import Walk, walk
 from workbench.graph.data.dtypes import NATIVE, numpy_type
 from workbench.graph.nodes import Node, Value
 
@@ -48,10 +49,8 @@ class AddedError:
     factor: float | None
 
     def to_json(self) -> dict[str, Any]:
-        return {key: None if item == math.inf and key in _ERRORS else item for key, item in asdict(self).items()}
-
-
-_ERRORS = ("error", "accumulated")
+        # JSON has no infinity.
+        return {key: sys.float_info.max if item == math.inf else item for key, item in asdict(self).items()}
 
 
 @dataclass(frozen=True)
@@ -69,6 +68,9 @@ class ErrorSurvey:
         for entry in sorted(self.measured, key=lambda entry: -entry.error):
             worst.setdefault(entry.node, entry)
         return [entry for entry in worst.values() if entry.error]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"feeds": self.feeds, "measured": len(self.measured), "gaps": [asdict(gap) for gap in self.gaps]}
 
 
 def survey_errors(subject: Subject, failed_on: Feed | None, tolerance: float) -> ErrorSurvey:
@@ -97,11 +99,11 @@ def _survey(subject: Subject, feeds: list[Feed], description: str) -> ErrorSurve
             for value, data in inputs.items():
                 if form(data) and value.element in NATIVE:
                     inputs[value] = encoded(value, data, numpy_type(value.element))
-            walk = Walk(reference, second, inputs, hints)
-            for value, entry in _entries(walk, reference, walk.steps.run_all(inputs)):
+            walked = walk(reference, second, inputs, hints)
+            for value, entry in _entries(walked, reference, walked.steps.run_all(inputs)):
                 if value not in worst or entry.error > worst[value].error:
                     worst[value] = entry
-            obstacles = dict(_unmeasured(walk)) | obstacles
+            obstacles = dict(_unmeasured(walked)) | obstacles
     in_order = (worst[value] for node in second.nodes for value in node.results if value in worst)
     return ErrorSurvey(tuple(in_order), gaps_of(obstacles), description)
 
@@ -111,13 +113,18 @@ def _hints(subject: Subject) -> dict[Value, list[Value]]:
     hints: defaultdict[Value, list[Value]] = defaultdict(list)
     for name, value in b.values.items():
         hints[value] += filter(None, (a.values.get(name), subject.paired.get(value)))
+    named = {node.proto.name: node for node in a.nodes.values() if node.proto.name}
+    for node in b.nodes.values():
+        if (namesake := named.get(node.proto.name)) and namesake.op == node.op:
+            for value, original in zip(node.results, namesake.results):
+                hints[value].append(original)
     for mine, theirs in ((a.outputs, b.outputs), (a.inputs, b.inputs)):
         hints |= {value: [original] for original, value in counterparts(mine, theirs).items()}
     return dict(hints)
 
 
-def _entries(walk: Walk, reference: Reference, alone: dict[Value, Any]) -> Iterator[tuple[Value, AddedError]]:
-    for value, found in walk.measured.items():
+def _entries(walked: Walk, reference: Reference, alone: dict[Value, Any]) -> Iterator[tuple[Value, AddedError]]:
+    for value, found in walked.measured.items():
         node = max(reversed(found.nodes), key=lambda each: (family(each) in _WEIGHTY, not is_conversion(each)))
         numbers = decoded(value, alone.get(value))
         fits = form(numbers) == form(reference.numbers[found.original])
@@ -128,15 +135,15 @@ def _entries(walk: Walk, reference: Reference, alone: dict[Value, Any]) -> Itera
             original=found.original.name,
             error=found.error,
             accumulated=reference.distance(found.original, numbers) if fits else None,
-            depth=walk.steps.depths[value],
+            depth=walked.steps.depths[value],
             nodes=tuple(each.label for each in found.nodes),
             factor=found.factor,
         )
         yield value, entry
 
 
-def _unmeasured(walk: Walk) -> Iterator[tuple[Node, str]]:
-    covered = {node for found in walk.measured.values() for node in found.nodes}
-    for node in walk.steps.nodes:
-        if node in walk.obstacles or node not in covered:
-            yield node, walk.obstacles.get(node, "no value from there on lines up with a tensor of the first model")
+def _unmeasured(walked: Walk) -> Iterator[tuple[Node, str]]:
+    covered = {node for found in walked.measured.values() for node in found.nodes}
+    for node in walked.steps.nodes:
+        if node in walked.obstacles or node not in covered:
+            yield node, walked.obstacles.get(node, "no value from there on lines up with a tensor of the first model")

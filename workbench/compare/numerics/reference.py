@@ -9,12 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from workbench.check.flow import MEASURING
 from workbench.compare.numerics.distance import Neighbours, distance, form, scores_and_masks
 from workbench.compare.numerics.encodings import decoded, encoded, family, is_conversion
 from workbench.compare.numerics.runner import Data, NodeRunner, is_random
 from workbench.graph.data.dtypes import Array
 from workbench.graph.nodes import Node, Value
 from workbench.worker.process import RunError
+
+#: How many nodes count as a few. They reach from a square through a mean to the sum with an epsilon.
+_AHEAD = 4
 
 
 class Steps:
@@ -73,7 +77,7 @@ class Reference:
         #: What each value stands for, which for a quantised one is floats.
         self.numbers = {value: decoded(value, data) for value, data in self._data.items()}
         self.neighbours = Neighbours(self.numbers)
-        self._masks = scores_and_masks(runner.model)
+        self.masks = scores_and_masks(runner.model)
         self._sources: dict[Value, Value] = {}
         self._copies: defaultdict[Value, list[Value]] = defaultdict(list)
         self._readers: defaultdict[frozenset[Value], list[Node]] = defaultdict(list)
@@ -88,7 +92,7 @@ class Reference:
         before, after = self.numbers[operand], self.numbers.get(node.output)
         if form(before) is None or form(before) != form(after):
             return False
-        return is_conversion(node) or np.array_equal(before, after)
+        return is_conversion(node) or np.array_equal(before, self.numbers[node.output])
 
     def source(self, value: Value) -> Value:
         """Look through conversions, and through nodes that change nothing on this feed."""
@@ -111,8 +115,35 @@ class Reference:
         """Return the results of the Relu and Clip nodes that read a value. A quantiser's range may replace them."""
         return [node.output for node in self.readers([value]) if family(node) in ("Relu", "Clip")]
 
+    def follows(self, later: Value, earlier: Value) -> bool:
+        """Return True if a few nodes lead from one value to the other, so that a tool may have merged them."""
+        values = {later}
+        for _ in range(_AHEAD):
+            values |= {read for value in values if value.raw_producer for read in value.raw_producer.operands}
+        return earlier in values
+
     def distance(self, value: Value, got: Array, want: Array | None = None) -> float:
-        return distance(self.numbers[value] if want is None else want, got, value in self._masks)
+        return distance(self.numbers[value] if want is None else want, got, value in self.masks)
+
+    def remainder(self, value: Value, want: Array, got: Array) -> float:
+        """Return the least that is left of a difference in the next few values that all of it has to go through."""
+        sides = [ChainMap({value: encoded(value, each, self._data[value].dtype)}, self._data) for each in (want, got)]
+        least = self.distance(value, got, want)
+        with suppress(RunError):
+            for _ in range(_AHEAD):
+                readers = [node for node in value.raw_readers.values() if node.op not in MEASURING]
+                if value.is_output or len(readers) != 1 or readers[0].graph.parent or len(readers[0].results) != 1:
+                    break
+                value = readers[0].output
+                want, got = (decoded(value, self._advance(readers[0], side)) for side in sides)
+                if not form(want) or form(want) != form(got):
+                    break
+                least = min(least, self.distance(value, got, want))
+        return least
+
+    def _advance(self, node: Node, data: ChainMap[Value, Any]) -> Any:
+        data.update(self.steps.run(node, data))
+        return data[node.output]
 
     def recomputed(self, value: Value, given: Mapping[Value, Array], known: Container[Value]) -> Array:
         """Return what a value would be if these earlier ones held the given numbers, and the `known` stayed."""

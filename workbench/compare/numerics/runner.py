@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from workbench.graph import operators
 from workbench.graph.data.dtypes import element_type
@@ -22,8 +22,15 @@ from workbench.worker.programs import fed_name
 Data: TypeAlias = dict[Value, Any]
 
 
-class NoInputError(RunError):
+class _NoInputError(RunError):
     """A node cannot run because an earlier one did not."""
+
+
+def obstacle(error: RunError) -> str:
+    """Say why a node did not run."""
+    if isinstance(error, _NoInputError):
+        return "an input could not be computed"
+    return f"onnxruntime cannot run it: {execute.cause(error)}"
 
 
 def is_random(node: Node) -> bool:
@@ -68,9 +75,13 @@ def _fact(value: Value, data: Mapping[Value, Any]) -> Fact:
     if value not in data:
         if tensor := fact.tensor or (value.initializer and value.initializer.tensor):
             return constant_fact(tensor)
-        raise NoInputError(f"its input {value.name!r} was not computed")
+        raise _NoInputError(f"its input {value.name!r} was not computed")
     if fact.container or fact.element == TensorProto.BFLOAT16:
         return Fact(fact.element, container=fact.container)
-    if not isinstance(data[value], np.ndarray):
-        raise RunError(f"the type of its input {value.name!r} is not known")
-    return Fact(element_type(data[value].dtype))
+    held = data[value]
+    if isinstance(held, np.ndarray):
+        return Fact(element_type(held.dtype))
+    if isinstance(held, list) and held and isinstance(held[0], np.ndarray):
+        item = helper.make_tensor_type_proto(element_type(held[0].dtype), None)
+        return Fact(container=helper.make_sequence_type_proto(item).SerializeToString())
+    raise RunError(f"the type of its input {value.name!r} is not known")

@@ -7,8 +7,8 @@ are only hints: a quantiser that drops a Relu gives its name to the value before
 from __future__ import annotations
 
 import math
-from collections import ChainMap, Counter
-from collections.abc import Iterator, Mapping
+from collections import ChainMap, Counter, defaultdict
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,10 +18,9 @@ import numpy as np
 from workbench.compare.numerics.distance import factor_between, form
 from workbench.compare.numerics.encodings import decoded, encoded, family, is_conversion, quantisation_of
 from workbench.compare.numerics.reference import Reference, Steps
-from workbench.compare.numerics.runner import Data, NodeRunner, NoInputError, is_random
+from workbench.compare.numerics.runner import Data, NodeRunner, is_random, obstacle
 from workbench.graph.data.dtypes import Array
 from workbench.graph.nodes import Node, Value
-from workbench.worker.execute import cause
 from workbench.worker.process import RunError
 
 #: The error up to which two arrays are the same but for rounding, by the bytes of the second one's elements.
@@ -31,6 +30,10 @@ _FINE_ROUNDING = 1e-5
 _ALIKE = 0.5
 #: One explanation replaces another only if it leaves at most this share of the error.
 _CLEARLY = 0.5
+#: A smaller error needs no explanation.
+_NOTABLE = 1e-2
+#: How many walks are made at most, each with what the last has shown.
+_WALKS = 3
 #: How many values a difference is followed through, to see whether a later node takes it back.
 _FOLLOWED = 12
 
@@ -52,11 +55,33 @@ class Measurement:
     factor: float | None
 
 
-class Walk:
-    """`hints` has for values of the second model those of the first that their names or places suggest."""
+def walk(reference: Reference, runner: NodeRunner, feed: Data, hints: Mapping[Value, list[Value]]) -> Walk:
+    """`hints` has for values of the second model those of the first that their names or places suggest.
 
-    def __init__(self, reference: Reference, runner: NodeRunner, feed: Data, hints: Mapping[Value, list[Value]]):
-        self._reference, self._hints = reference, hints
+    A value that is far off may be taken for its sibling, such as a query for a key. That shows once the sibling is
+    reached, and the walk is then made again.
+    """
+    mistaken: set[tuple[Value, Value]] = set()
+    for _ in range(_WALKS):
+        result = Walk(reference, runner, feed, hints, mistaken)
+        if not (found := set(result.mistaken()) - mistaken):
+            break
+        mistaken |= found
+    return result
+
+
+class Walk:
+    """`mistaken` has pairs of values that an earlier walk lined up wrongly."""
+
+    def __init__(
+        self,
+        reference: Reference,
+        runner: NodeRunner,
+        feed: Data,
+        hints: Mapping[Value, list[Value]],
+        mistaken: Container[tuple[Value, Value]],
+    ) -> None:
+        self._reference, self._hints, self._mistaken = reference, hints, mistaken
         self.steps = Steps(runner, feed)
         self._data = dict(feed)
         #: The first model's value for each one that is lined up, and how many values are lined up with each.
@@ -75,13 +100,27 @@ class Walk:
         for node in self.steps.nodes:
             self._visit(node)
 
+    def mistaken(self) -> Iterator[tuple[Value, Value]]:
+        """Yield the pairs whose original is also taken by a value that is closer to it, and no mere copy."""
+        claims: defaultdict[Value, list[Value]] = defaultdict(list)
+        for value, found in self.measured.items():
+            if not all(map(is_conversion, found.nodes)):
+                claims[found.original].append(value)
+        for original, values in claims.items():
+            for value in (value for value in values if self.measured[value].error > _NOTABLE):
+                rivals = (each for each in values if self.measured[each].error < self.measured[value].error)
+                if any(not self._is_copy(rival) for rival in rivals):
+                    yield value, original
+
+    def _is_copy(self, value: Value) -> bool:
+        found, starts = self.measured[value], self.steps.between(self._originals, value)[1]
+        return found.error <= _rounding(self._data[value]) and found.original in map(self._originals.get, starts)
+
     def _visit(self, node: Node) -> None:
         try:
             results = self.steps.run(node, self._data)
         except RunError as error:
-            is_inherited = isinstance(error, NoInputError)
-            reason = "an input could not be computed" if is_inherited else f"onnxruntime cannot run it: {cause(error)}"
-            self._skip(node, reason)
+            self._skip(node, obstacle(error))
             return
         self._data |= results
         if is_random(node):
@@ -147,15 +186,21 @@ class Walk:
         reference, numbers = self._reference, decoded(value, data)
         fitting = (each for each in self._candidates(node, value) if form(reference.numbers.get(each)) == form(numbers))
         matches = [_Match(each, reference.distance(each, numbers), True) for each in dict.fromkeys(fitting)]
-        best = min(matches, key=lambda match: match.error, default=None)
-        if (best and best.error <= _rounding(data)) or not (nearest := reference.neighbours.nearest(numbers)):
+        matches = [match for match in matches if (value, match.original) not in self._mistaken] or matches
+        # Among values that are all far off, the nearest is no more likely than the others.
+        best = min(matches, key=lambda match: min(match.error, _ALIKE), default=None)
+        if best and best.error <= _rounding(data):
+            return best
+        nearest = reference.neighbours.nearest(numbers)
+        if nearest is None or (value, nearest) in self._mistaken:
             return best
         error = reference.distance(nearest, numbers)
         if best is None:
             is_close = error < _ALIKE if numbers.dtype.kind == "f" else not error
             return _Match(nearest, error, False) if is_close else None
         is_better = error < min(_CLEARLY * best.error, _ALIKE) and numbers.dtype.kind == "f" and not value.is_output
-        return _Match(nearest, error, False) if is_better and not self._repeats(value, nearest) else best
+        is_likely = is_better and (error <= _rounding(data) or reference.follows(nearest, best.original))
+        return _Match(nearest, error, False) if is_likely and not self._repeats(value, nearest) else best
 
     def _candidates(self, node: Node, value: Value) -> Iterator[Value]:
         """Yield the first model's values that the graph or a name suggests, the most likely first."""
@@ -174,6 +219,7 @@ class Walk:
             alike = [peer for peer in peers if family(peer) == family(node)]
             if not alike and len(known) == len(operands):
                 alike = [peer for peer in peers if _read_by(peer.output) == _read_by(value)]
+            alike.sort(key=lambda peer: peer.output in self._taken)
             found = [result for peer in alike if (result := peer.outputs[position]) in reference.numbers and result]
         yield from found
         if quantisation_of(value):
@@ -188,8 +234,23 @@ class Walk:
             again = reference.recomputed(original, given, self._taken)
             want = again if form(again) == form(got) else want
         error = reference.distance(original, got, want)
-        self.measured[value] = Measurement(original, nodes, error, factor_between(want, got) if error > 0.01 else None)
+        factor = factor_between(want, got) if error > _NOTABLE else None
+        if error > _NOTABLE and self._is_below_resolution(value, original, want):
+            error, factor = reference.remainder(original, want, got), None
+        self.measured[value] = Measurement(original, nodes, error, factor)
         return error
+
+    def _is_below_resolution(self, value: Value, original: Value, want: Array) -> bool:
+        """Return True if the error comes of numbers too small for their type: in float16, or quantised with a mask.
+
+        Such a value may be lost entirely and to no effect, as a tiny variance is beside its epsilon.
+        """
+        data = self._data[value]
+        if data.dtype != np.float16 and not (original in self._reference.masks and quantisation_of(value)):
+            return False
+        nearest = decoded(value, encoded(value, want, data.dtype))
+        is_held = data.dtype != np.float16 or np.abs(want).max() < 1
+        return bool(is_held) and self._reference.distance(original, decoded(value, data), nearest) < _NOTABLE
 
     def _line_up(self, value: Value, original: Value) -> None:
         self._originals[value] = original

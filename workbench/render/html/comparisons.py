@@ -13,11 +13,13 @@ from workbench.ort.results import Repair, RuntimeReport
 from workbench.ort.transformers import Transformation
 from workbench.ort.unfused import Unfused
 from workbench.render.html.inline import badge_and_reason, beside, faint, fold, image, line, table
+from workbench.render.html.numerics import error_section, overflow_section
 from workbench.render.html.static import to_html
 from workbench.render.markup import Child, Markup, join, tag
 from workbench.render.pictures.records import nodes_svg, proposal_svgs
 from workbench.render.pictures.scene import Mark
 from workbench.render.text import comparisons as wording
+from workbench.render.text.numerics import shows_errors
 from workbench.words import count
 
 #: How many kinds of region are drawn, and how many more are listed.
@@ -89,7 +91,7 @@ def _transformation(change: Transformation) -> str:
 
 @to_html.register
 def _diff(diff: Diff) -> str:
-    first = diff.first_difference
+    first, is_ranked = diff.first_difference, shows_errors(diff)
     # List the region with the first differing value first.
     regions = sorted(diff.regions, key=lambda r: not (first and any(node.label == first.nodes[0] for node in r.before)))
     changes = [
@@ -102,7 +104,9 @@ def _diff(diff: Diff) -> str:
         line(badge_and_reason(diff.check)),
         first is not None and line("First value that differs: ", str(first)),
         changes or line(faint("The interface is the same.")),
-        _regions(regions, _DRAWN, 2),
+        overflow_section(diff.overflow_survey),
+        is_ranked and error_section(diff.error_survey),
+        _regions(regions, _DRAWN, 0 if is_ranked and sum(len(region.after) for region in regions) > _NODES else 2),
     )
 
 

@@ -12,6 +12,7 @@ from workbench.compare.regions import Region
 from workbench.ort.results import Cause, Repair, RuntimeReport
 from workbench.ort.transformers import LOADING
 from workbench.ort.unfused import ATTENTION_OPSET, Unfused
+from workbench.render.text import numerics
 from workbench.render.text.records import printable, table, to_text
 from workbench.words import count
 
@@ -119,6 +120,9 @@ def _diff(diff: Diff) -> str:
     lines.append(f"Outputs: {diff.check!r}")
     if diff.first_difference:
         lines.append(f"First value that differs: {diff.first_difference}")
+    lines += numerics.overflow_lines(diff.overflow_survey)
+    if numerics.shows_errors(diff):
+        lines += numerics.error_lines(diff.error_survey)
     return printable("\n".join(lines))
 
 
