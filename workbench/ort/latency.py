@@ -35,19 +35,23 @@ def latency(session: Session) -> Latency:
     return latency_with(engine_of(session), optimizer.Settings())
 
 
-def timing_feed(engine: Engine, what: str) -> Feed:
-    """Return the feed to time the model on, or raise with the reason why `what` cannot be measured."""
+def samples(engine: Engine, what: str) -> list[Feed]:
+    """Return the feeds that the session's model runs on, or raise with the reason why `what` cannot be measured."""
     engine.require_open()
-    if obstacle := obstacle_to_running(engine.model):
-        raise WorkbenchError(f"The {what} cannot be measured: {obstacle}.")
     checker = engine.checker or Checker(engine.model, engine.runtime, engine.given)
     try:
         if not checker.feeds:
             raise WorkbenchError(f"The {what} cannot be measured: {checker.why_no_feeds}")
-        return checker.feeds[0]
+        return checker.feeds
     finally:
         if checker is not engine.checker:
             checker.release()
+
+
+def timing_feed(engine: Engine, what: str) -> Feed:
+    if obstacle := obstacle_to_running(engine.model):
+        raise WorkbenchError(f"The {what} cannot be measured: {obstacle}.")
+    return samples(engine, what)[0]
 
 
 def latency_with(engine: Engine, settings: optimizer.Settings) -> Latency:

@@ -25,9 +25,9 @@ _CPU_CLOCK: Clock = time.perf_counter if os.name == "nt" else time.thread_time
 #: The first run allocates, and the second lays out memory by what the first needed.
 _WARM_UPS = 2
 _FEWEST_TURNS, _MOST_TURNS = 4, 1000
-_FEWEST_RUNS, _MOST_RUNS = 3, 40
+_FEWEST_RUNS, _MOST_RUNS = 3, 24
 #: The profiler writes about 700 bytes each time that a node runs.
-_MOST_EVENTS = 30_000
+_MOST_EVENTS = 10_000
 
 
 def take_turns(runs: Sequence[Callable[[], object]], seconds: float, clock: Clock) -> list[list[float]]:

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from workbench.compare.numerics.errors import AddedError, ErrorSurvey
 from workbench.errors import WorkbenchError
 from workbench.graph.model import Model
-from workbench.graph.nodes import Node
+from workbench.graph.nodes import Node, Value
 
 
 class Measure(enum.StrEnum):
@@ -44,6 +45,8 @@ class Costs:
     amounts: Mapping[int, float]
     #: A sentence that says how they were measured.
     basis: str
+    #: For errors: all that was measured, and what could not be.
+    survey: ErrorSurvey | None = None
     _state: object = field(init=False)
 
     def __post_init__(self) -> None:
@@ -78,3 +81,25 @@ def byte_costs(model: Model) -> Costs:
     return Costs(
         Measure.BYTES, model, amounts, "The constants that a node reads. A shared one counts at its first reader."
     )
+
+
+def error_costs(model: Model, survey: ErrorSurvey, against: str = "the first model") -> Costs:
+    """Return the added errors of a survey whose second model this is."""
+    amounts: dict[int, float] = {}
+    for entry in survey.measured:
+        if node := _named_above(model.main.values[entry.value], entry):
+            amounts[node.id] = max(amounts.get(node.id, 0.0), entry.error)
+    basis = f"The relative error that a node adds to the values of {against}, on {survey.feeds or 'no feed'}."
+    return Costs(Measure.ERROR, model, amounts, basis, survey)
+
+
+def _named_above(value: Value, entry: AddedError) -> Node | None:
+    """Return the node that an entry blames. It is looked for from the value, since two nodes may have one name."""
+    todo, seen = [value], {value}
+    for node in (each.raw_producer for each in todo):
+        if node and node.label == entry.node:
+            return node
+        if node and node.label in entry.nodes:
+            todo += (above := [each for each in node.reads if each not in seen])
+            seen.update(above)
+    return None

@@ -5,19 +5,26 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
+from workbench.check.allowances import model_tolerance
 from workbench.check.feeds.variations import Feed
+from workbench.compare.numerics.errors import survey_errors
+from workbench.compare.numerics.subject import Subject
+from workbench.compare.pairing import Pairing
 from workbench.errors import ModelError, WorkbenchError
+from workbench.graph.model import Model
 from workbench.ort.experiments import Experiments
-from workbench.ort.latency import timing_feed
+from workbench.ort.latency import samples, timing_feed
 from workbench.ort.optimizer import CPU
-from workbench.ort.profiling.costs import Costs, Measure, byte_costs
+from workbench.ort.profiling.costs import Costs, Measure, byte_costs, error_costs
 from workbench.ort.profiling.kernels import untagged
 from workbench.ort.profiling.node_times import NodeTimes, time_nodes
 from workbench.session.engine import Engine
 from workbench.words import some
+from workbench.worker.client import Runtime
 from workbench.worker.execute import cause
 from workbench.worker.process import RunError
 
@@ -42,8 +49,21 @@ def costs_of(engine: Engine, measure: Measure) -> Costs:
             return costs
         if measure is Measure.BYTES:
             return _remembered(engine, byte_costs(engine.model))
+        if measure is Measure.ERROR:
+            return _remembered(engine, _added_errors(engine))
         with timing(engine) as (experiments, feed):
             return measure_nodes(engine, experiments, feed)[1]
+
+
+def _added_errors(engine: Engine) -> Costs:
+    model, runtime, feeds = engine.model, engine.runtime, samples(engine, "added error")
+    loaded, python = Model(model.proto, model.folder), runtime.interpreter.path if runtime.interpreter else None
+    open_runtime = partial(Runtime, runtime.programs.libraries, runtime.seconds, python)
+    subject = Subject(loaded, model, Pairing(loaded, model).backward, feeds, bool(engine.given), "", open_runtime)
+    # A step that was forced may show its fault only on the feed that failed its check.
+    checks = (step.check.model for step in reversed(engine.history.steps) if step.forced and step.check.model)
+    failed_on = next((check.counterexample for check in checks if check.counterexample), None)
+    return error_costs(model, survey_errors(subject, failed_on, model_tolerance(model)), "the model as loaded")
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from workbench.ort.profiling.kernels import Insertion, Origin, computes_in_float
 from workbench.ort.profiling.records import Inserted, NodeTime
 from workbench.ort.timers import Event
 
-_SECONDS = 0.7
+_SECONDS = 0.4
 
 
 @dataclass(frozen=True)

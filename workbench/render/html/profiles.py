@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 
 from workbench.ort.profiling.comparison import Speed
 from workbench.ort.profiling.profiler import Profile
 from workbench.ort.profiling.records import NodeTime, PassTime
-from workbench.render.html.costs import coloured_graph
+from workbench.render.html.costs import MakeTable, coloured_graph
 from workbench.render.html.inline import faint, fold, line, table
 from workbench.render.html.static import to_html
 from workbench.render.markup import Child, Markup, join, prose, tag
@@ -22,7 +22,7 @@ def _badge(speed: Speed) -> Markup:
 
 def profile_tables(
     profile: Profile,
-    make_table: Callable[[Sequence[str], Iterable[Iterable[Child]]], Markup],
+    make_table: MakeTable,
     action: Callable[[PassTime], Child] = lambda entry: None,
     name: Callable[[NodeTime], Child] = lambda entry: entry.node,
 ) -> Markup:

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 
+from workbench.errors import WorkbenchError
+from workbench.ort.profiling.costs import Measure
+from workbench.ort.profiling.measuring import costs_of, known_costs
+from workbench.ort.profiling.profiler import known_profile
+from workbench.render.html.costs import cost_details
 from workbench.render.html.held_back import in_python
-from workbench.render.html.legend import change_legend, legend
+from workbench.render.html.legend import change_legend, legend, scale_legend
 from workbench.render.html.plots import error_plot, node_plot, operator_table
+from workbench.render.html.profiles import profile_tables
 from workbench.render.html.site_details import site_details
 from workbench.render.html.verdicts import baseline_of, check_section, step_pill, step_sections
 from workbench.render.markup import Child, Markup, asset, grid, join, prose, tag
+from workbench.render.pictures.heat import cost_scenes
 from workbench.render.pictures.records import proposal_svgs, site_svg
 from workbench.render.pictures.scene import Mark
+from workbench.render.pictures.svg import to_svg
 from workbench.render.text.attempts import closing_lines, comparison_text
 from workbench.session.engine import Engine
 from workbench.session.explain.attempt import attempt_at
@@ -26,6 +34,8 @@ _LISTED = 200
 #: Finding near misses takes milliseconds per node. Above this many nodes, the report lists only the blocked sites that
 #: match a pattern in full.
 _SEARCHED = 5000
+#: Above that many nodes or this many bytes of weights, it shows time and error only if they were measured before.
+_MEASURED_BYTES = 500_000_000
 
 
 def _group_similar(steps: Sequence[Step]) -> list[list[Step]]:
@@ -113,6 +123,30 @@ def _blocked_pages(engine: Engine) -> Iterator[tuple[Markup, Markup]]:
         )
 
 
+def _cost_page(engine: Engine, measure: Measure) -> tuple[Markup, Markup]:
+    title, content = f"The graph by {measure.noun}", list[Child]()
+    is_quick = engine.model.node_count <= _SEARCHED and costs_of(engine, Measure.BYTES).total <= _MEASURED_BYTES
+    try:
+        if not (measure in known_costs(engine) or measure is Measure.BYTES or (engine.checker and is_quick)):
+            why = "the model is large" if engine.checker else "the check is off"
+            raise WorkbenchError(f"It was not measured, as {why}. Call `to_svg({str(measure)!r})` before saving.")
+        costs = costs_of(engine, measure)
+    except WorkbenchError as error:
+        content.append(tag("p", prose(str(error))))
+    else:
+        for caption, scene in cost_scenes(costs).items():
+            key = scale_legend(scene.scale) if scene.scale else None
+            content.append(tag("figure", tag("figcaption", caption), key, to_svg(scene, standalone=False)))
+        content = [tag("div.wb-sides", content), cost_details(costs, grid)]
+    return _page(f"by-{measure}", tag("b.wb-grow", measure.noun.capitalize()), tag("h2", title), content)
+
+
+def _cost_pages(session: Session) -> Iterator[tuple[Markup, Markup]]:
+    if profile := known_profile(session):
+        yield _page("profile", tag("b.wb-grow", "Profile"), tag("h2", "Profile"), profile_tables(profile, grid))
+    yield from (_cost_page(engine_of(session), measure) for measure in Measure)
+
+
 def to_report(session: Session) -> str:
     engine = engine_of(session)
     with engine.lock:
@@ -131,6 +165,7 @@ def to_report(session: Session) -> str:
             and tag("p.wb-faint", prose("In a model this large, near misses are left out. Use `workbench explain`.")),
         )
         sections = {"": [summary], "Steps": _step_pages(engine), "Blocked sites": list(_blocked_pages(engine))}
+        sections["Costs"] = list(_cost_pages(session))
     entries = ([name and tag("h4", name), [entry for entry, _ in pages]] for name, pages in sections.items() if pages)
     head = tag(
         "head",

@@ -12,6 +12,7 @@ from workbench.render.labels import duration, share
 from workbench.render.pictures.overview import overview
 from workbench.render.pictures.scene import HEATS, Box, Scale, Scene
 from workbench.render.pictures.scopes import descend, path_to, whole
+from workbench.render.text import numerics
 
 #: An error gets the deepest colour only above 10 to this power, so that rounding alone never looks alarming.
 _LEAST_DECADE = -3
@@ -19,7 +20,7 @@ _LEAST_DECADE = -3
 
 def amount_text(measure: Measure, amount: float) -> str:
     if measure is Measure.ERROR:
-        return "inf or NaN" if amount == math.inf else f"{amount:.1e}" if amount else "0"
+        return numerics.share(amount)
     return duration(amount) if measure is Measure.TIME else f"{round(amount):,} bytes"
 
 
@@ -49,8 +50,8 @@ def coloured(scene: Scene, costs: Costs) -> Scene:
         heat, text = bisect.bisect_left(bounds, amounts[box.key]) + 1, cost_text(costs, amounts[box.key])
         return replace(box, heat=heat, lines=(text, *box.lines))
 
-    texts = [amount_text(costs.measure, bound) if costs.measure.adds_up else f"{bound:.0e}" for bound in bounds]
-    none = "not measured" if costs.measure is Measure.ERROR else "none of its own"
+    texts = [amount_text(costs.measure, bound) for bound in bounds]
+    none = "not measured alone" if costs.measure is Measure.ERROR else "none of its own"
     steps = [*(f"≤ {text}" for text in texts), f"> {texts[-1]}"] if amounts and any(bounds) else ["0"] * bool(amounts)
     return replace(
         scene, boxes=tuple(map(painted, scene.boxes)), scale=Scale(costs.measure.noun.capitalize(), (none, *steps))
