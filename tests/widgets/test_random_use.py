@@ -17,7 +17,7 @@ from workbench.widgets.panels import frame, status, toolbar
 
 CLICKS = int(os.environ.get("WORKBENCH_CLICKS", 150))
 #: Commands that need a file name, or that only measure and take long.
-LEFT_OUT = {"save", "load", "measure", "refute"}
+LEFT_OUT = {"save", "load", "measure", "profile", "refute"}
 DECIDING = {"accept", "reject", "undo", "redo", "goto", "go_before", "run", "accept_all", "reject_all", "answer"}
 DECIDING |= {"apply_remedy", "waive", "keep_anyway"}
 

@@ -35,14 +35,26 @@ def latency(session: Session) -> Latency:
     return latency_with(engine_of(session), optimizer.Settings())
 
 
+def _set_inputs(model: Model) -> Feed:
+    """Return the data of the inputs that a step has replaced by constants. The model as loaded still needs them."""
+    loaded = {info.name for info in model.proto.graph.input} - {tensor.name for tensor in model.proto.graph.initializer}
+    gone, found = loaded - {value.name for value in model.main.inputs}, {}
+    for patch in (patch for patch in model.patches if gone and patch.header):
+        # A patch stores no constant whose only readers it removes, but it has the fact.
+        tensors = {value: fact.tensor for value, fact in patch.facts.items()}
+        tensors |= {item.value: item.tensor for item in patch.added_initializers}
+        found |= {value.name: tensor.array for value, tensor in tensors.items() if tensor and value.name in gone}
+    return found
+
+
 def samples(engine: Engine, what: str) -> list[Feed]:
-    """Return the feeds that the session's model runs on, or raise with the reason why `what` cannot be measured."""
+    """Return the feeds for the model as loaded and as it is, or raise with the reason why `what` cannot be measured."""
     engine.require_open()
     checker = engine.checker or Checker(engine.model, engine.runtime, engine.given)
     try:
         if not checker.feeds:
             raise WorkbenchError(f"The {what} cannot be measured: {checker.why_no_feeds}")
-        return checker.feeds
+        return [{**feed, **_set_inputs(engine.model)} for feed in checker.feeds]
     finally:
         if checker is not engine.checker:
             checker.release()

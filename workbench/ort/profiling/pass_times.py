@@ -10,6 +10,7 @@ from pathlib import Path
 
 from workbench.check.feeds.variations import Feed
 from workbench.compare.operator_counts import count_operators
+from workbench.errors import RuleError
 from workbench.graph.model import Model
 from workbench.ort import timers
 from workbench.ort.experiments import Experiments
@@ -46,23 +47,24 @@ class Stopwatch:
 def time_passes(engine: Engine, watch: Stopwatch) -> tuple[list[PassTime], dict[str, str]]:
     """Return the time of each pass, in the order in which they fired, and why the others could not be measured."""
     steps, replica, experiments = fired(engine.history.steps), Replica(engine), watch.experiments
-    unmeasured = dict.fromkeys(replica.catch_up(), "its steps cannot be made again as they were")
+    unmeasured = dict.fromkeys(replica.unfaithful, "its steps cannot be made again as they were")
     sites, whole = sites_by_pass(replica.history), experiments.files.put(replica.model, tag)
     with_all, found = experiments.optimize(whole), {}
     if with_all.model is None:
         return [], dict.fromkeys(steps, f"onnxruntime's optimizer fails: {untagged(with_all.failure, replica.model)}")
-    for name, dependents in replica.without_each(steps.keys() - unmeasured):
-        path = experiments.files.put(replica.model, tag)
+    for name in (name for name in reversed(replica.steps) if name not in replica.unfaithful):
         try:
+            dependents = replica.leave_out(name)
+            path = experiments.files.put(replica.model, tag)
             without = experiments.optimize(path)
             if without.model is None:
                 raise RunError(without.failure)
             timing = watch.compare(name, path, whole)
-        except RunError as error:
-            unmeasured[name] = f"without it, onnxruntime fails: {untagged(cause(error), replica.model)}"
+        except (RuleError, RunError) as error:
+            who = "another pass" if isinstance(error, RuleError) else "onnxruntime"
+            unmeasured[name] = f"without it, {who} fails: {untagged(cause(error), replica.model).rstrip('.')}"
             continue
-        finally:
-            path.unlink()
+        path.unlink()
         old, new = _operators(without.model), _operators(with_all.model)
         found[name] = PassTime(
             name,

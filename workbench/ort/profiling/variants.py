@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from workbench.graph.model import Model
@@ -12,7 +12,7 @@ from workbench.session.engine import Engine
 from workbench.session.follower import OPTION_STEPS, Follower
 from workbench.session.history import Decision, History, Step
 from workbench.session.stepper import CheckMode, Stepper
-from workbench.session.trace.decisions import Recorded
+from workbench.session.trace.decisions import EDIT, Recorded
 from workbench.session.trace.replacement import Replacement
 
 
@@ -44,7 +44,7 @@ def rejecting(decisions: Sequence[Recorded], names: Collection[str]) -> tuple[in
 
 
 class Replica:
-    """A second model, on which the session's decisions are made again without checks. It starts as loaded."""
+    """A second model, on which the session's decisions are made again without checks."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -53,6 +53,18 @@ class Replica:
             self.model.separate_axes(engine.model.unrelated_axes)
         self.history = History(self.model, engine.history.first_target)
         self._agenda = Agenda(self.history, engine.runtime, ())
+        decisions = decisions_of(engine, engine.history.steps)
+        self._follow(decisions)
+        # The engine knows the functions of its own edits, and not those of their copies.
+        functions = {(each.origin, each.summary): each.owner for each in decisions if each.owner}
+        self._decisions = [
+            replace(each, owner=functions.get((each.origin, each.summary)) if each.pass_name == EDIT else None)
+            for each in decisions_of(engine, self.history.steps)
+        ]
+        #: How often each pass has fired here.
+        self.steps = fired(self.history.steps)
+        #: The passes whose steps did not come out as they did in the session.
+        self.unfaithful = {name for name, _ in _changes(engine.history.steps) - _changes(self.history.steps)}
 
     def _follow(self, decisions: Sequence[Recorded]) -> None:
         stepper = Stepper(self.history, None, CheckMode.OFF)
@@ -60,24 +72,19 @@ class Replica:
         while proposal := follower.next():
             stepper.accept(proposal, whole=False)
 
-    def catch_up(self) -> set[str]:
-        """Make all of the session's decisions. Return the passes whose steps did not come out as they did there."""
+    def leave_out(self, name: str) -> Counter[str]:
+        """Put the model in the state without a pass, and return the steps of other passes that go with it.
 
-        def changes(steps: Iterable[Step]) -> Counter[tuple[str, str]]:
-            return Counter((step.pass_name, step.proposal.summary) for step in steps if step.applied)
+        Passes must be left out in the reverse of the order in `steps`, so that the steps before each are in place.
+        """
+        first, later = rejecting(self._decisions, [name])
+        self.history.drop_to(first)
+        self._follow(later)
+        lost = self.steps - fired(self.history.steps)
+        del lost[name]
+        return lost
 
-        steps = self._engine.history.steps
-        self._follow(decisions_of(self._engine, steps))
-        return {name for name, _ in changes(steps) - changes(self.history.steps)}
 
-    def without_each(self, names: Collection[str]) -> Iterator[tuple[str, Counter[str]]]:
-        """Put the model in the state without each pass in turn. Yield its name, and the other steps that go with it."""
-        decisions, everything = decisions_of(self._engine, self.history.steps), fired(self.history.steps)
-        # The last pass goes first, so that the steps before each pass are still in place.
-        for name in (name for name in reversed(everything) if name in names):
-            first, later = rejecting(decisions, [name])
-            self.history.drop_to(first)
-            self._follow(later)
-            lost = everything - fired(self.history.steps)
-            del lost[name]
-            yield name, lost
+def _changes(steps: Iterable[Step]) -> Counter[tuple[str, str]]:
+    # An option's step is made again from the header that it left, and may then be worded otherwise.
+    return Counter((s.pass_name, "" if s.pass_name in OPTION_STEPS else s.proposal.summary) for s in steps if s.applied)

@@ -42,8 +42,9 @@ def profile_tables(
             line(faint(wording.NOISE_NOTE)),
         ],
         map(line, wording.unmeasured(profile) if profile.overall else [wording.NOTHING_FIRED]),
-        bool(profile.nodes) and [make_table(wording.NODE_COLUMNS, slowest), line(wording.by_operator(profile))],
+        bool(profile.nodes) and line(tag("b", wording.by_operator(profile))),
         map(line, wording.insertions(profile)),
+        bool(profile.nodes) and make_table(wording.NODE_COLUMNS, slowest),
     )
 
 

@@ -15,7 +15,7 @@ from workbench.render.pictures.scopes import descend, path_to, whole
 from workbench.render.text import numerics
 
 #: An error gets the deepest colour only above 10 to this power, so that rounding alone never looks alarming.
-_LEAST_DECADE = -3
+_LEAST_DECADE = -2
 
 
 def amount_text(measure: Measure, amount: float) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from workbench.compare.operator_counts import exchange, listed
+from workbench.compare.operator_counts import listed
 from workbench.ort.profiling.comparison import Comparison, Speed
 from workbench.ort.profiling.profiler import Profile
 from workbench.ort.profiling.records import NodeTime, PassTime
@@ -44,17 +44,23 @@ def pass_cells(entry: PassTime) -> tuple[str, ...]:
 
 def pass_notes(entry: PassTime) -> Iterator[str]:
     """Yield sentences on what onnxruntime does without the pass, and on the steps that depend on it."""
+    old, new = listed(Counter(entry.runs_without)), listed(Counter(entry.runs_with))
     if fused := Counter(entry.fused_anyway):
         how_many = "all" if fused.total() == entry.steps else f"{fused.total():,}"
         sites = f"{how_many} of its {entry.steps:,} sites" if entry.steps > 1 else "its site"
         yield f"onnxruntime fuses {sites} by itself, into {some(list(fused))}."
     if entry.same_graph:
         yield "onnxruntime's optimizer arrives at the same graph without it."
-    elif change := exchange(Counter(entry.runs_without), Counter(entry.runs_with)):
-        yield f"In what onnxruntime runs: {change}."
+    elif old and new:
+        yield f"With it, onnxruntime runs {new} in place of {old}."
+    elif old or new:
+        yield f"With it, onnxruntime {'no longer' if old else 'also'} runs {old or new}."
     if entry.dependents:
-        steps = some([f"{count(number, 'step')} of {name}" for name, number in entry.dependents.items()])
-        yield f"Left out with it, for want of a site: {steps}."
+        yield f"These depend on it, and are left out with it: {dependents(entry)}."
+
+
+def dependents(entry: PassTime) -> str:
+    return some([f"{count(number, 'step')} of {name}" for name, number in entry.dependents.items()], 6)
 
 
 def node_cells(profile: Profile, entry: NodeTime) -> tuple[str, ...]:
@@ -69,7 +75,7 @@ def by_operator(profile: Profile) -> str:
     for entry in profile.nodes:
         totals[entry.op] = totals.get(entry.op, 0) + entry.seconds
     largest = sorted(totals, key=lambda op: -totals[op])
-    return f"By operator: {some([f'{op} {share(totals[op], profile.node_seconds)}' for op in largest], 5)}."
+    return f"Time by operator: {some([f'{op} {share(totals[op], profile.node_seconds)}' for op in largest], 5)}."
 
 
 def insertions(profile: Profile) -> Iterator[str]:
@@ -97,6 +103,6 @@ def _profile(profile: Profile) -> str:
         lines.append(NOISE_NOTE)
     lines += unmeasured(profile) if profile.overall else [NOTHING_FIRED]
     if profile.nodes:
-        lines += ["", *table([NODE_COLUMNS, *(node_cells(profile, e) for e in profile.nodes[:LISTED_NODES])], "  ")]
-        lines += [by_operator(profile), *insertions(profile)]
+        lines += ["", by_operator(profile), *insertions(profile)]
+        lines += table([NODE_COLUMNS, *(node_cells(profile, entry) for entry in profile.nodes[:LISTED_NODES])], "  ")
     return printable("\n".join(lines))

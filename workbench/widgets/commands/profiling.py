@@ -9,10 +9,11 @@ from workbench.ort.profiling.costs import Measure
 from workbench.ort.profiling.measuring import costs_of
 from workbench.ort.profiling.profiler import SECONDS, known_profile, profile_reporting
 from workbench.ort.profiling.rejection import reject_passes
+from workbench.render.text.profiles import dependents
 from workbench.session.trace.decisions import Recorded
 from workbench.widgets.commands.navigating import Navigating
 from workbench.widgets.prompts import Choice, Prompt
-from workbench.words import count, some
+from workbench.words import count
 
 
 class Profiling(Navigating):
@@ -42,18 +43,16 @@ class Profiling(Navigating):
             self.show_node(key)
 
     def reject_pass(self, name: str) -> None:
-        """Turn a pass's steps into rejections. If other decisions would be lost by that, ask first."""
+        """Ask whether to turn a pass's steps into rejections, and say what would be lost."""
         found = known_profile(self._session)
         entry = next((entry for entry in (found.passes if found else ()) if entry.pass_name == name), None)
         if entry is None:
             raise StaleError("The model has changed since it was profiled. Profile it again.")
-        lost = [f"{count(number, 'step')} of {other}" for other, number in entry.dependents.items()]
-        lost += [count(len(undone), "undone step")] if (undone := self._engine.history.undone) else []
-        if not lost:
-            self._reject_pass(name)
-            return
-        choice = Choice("Reject it and drop them", lambda: self._reject_pass(name), destroys=True)
-        self._view.prompt = Prompt(f"Rejecting {name} also drops {some(lost, 6)}.", [choice])
+        undone = self._engine.history.undone
+        lost = [dependents(entry), count(len(undone), "undone step") if undone else ""]
+        text = f"This turns {count(entry.steps, 'step')} of {name} into rejections, and Undo does not take that back."
+        text += f" It also drops {' and '.join(filter(None, lost))}." if any(lost) else " The other decisions stay."
+        self._view.prompt = Prompt(text, [Choice("Reject the pass", lambda: self._reject_pass(name), destroys=True)])
 
     def _reject_pass(self, name: str) -> None:
         view = self._view

@@ -16,7 +16,7 @@ def _reject(entry: PassTime) -> Child:
     label, name = f"Reject {entry.pass_name}", entry.pass_name
     title = "Turn its steps into rejections, and make the later decisions again"
     look = "wb-button.wb-danger" if entry.verdict is Speed.SLOWER else "wb-link"
-    return button("Reject", "reject_pass", name, look=look, title=title, aria_label=label)
+    return button("Reject…", "reject_pass", name, look=look, title=title, aria_label=label)
 
 
 def _node(entry: NodeTime) -> Child:
