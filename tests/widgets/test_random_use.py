@@ -60,7 +60,9 @@ def click_about(desk, seed, clicks):
         page = "".join(part(desk.view) for part in (frame.stage, toolbar.head, status.status, frame.side))
         assert "wb-error" not in page, (made[-8:], words(page[page.find("wb-error") :])[:300])
         offered = Controls(page).offered
-        weights = [{"click": 4, "tab": 4, "side": 2, "answer": 20, "run": 0.2}.get(name, 1) for name in offered]
+        weights = [
+            {"click": 4, "tab": 4, "side": 2, "answer": 20, "run": 0.2, "colour": 0.3}.get(name, 1) for name in offered
+        ]
         (command,) = chance.choices(list(offered), weights)
         made.append((command, *chance.choice(offered[command])))
         desk.view.clear_messages()

@@ -78,6 +78,14 @@ def test_verdicts_traces_and_reports_name_its_version(old, tmp_path):
     assert OLDEST in replayed.history[-1].check.reason and OLDEST not in replayed.check().reason
 
 
+def test_the_profile_is_taken_there(old):
+    session = wb.Session(GELU, opset=20, python=old)
+    session.run()
+    found = wb.profile(session, seconds=0.01)
+    assert found.version == OLDEST and [entry.pass_name for entry in found.passes] == ["raise_opset", "gelu_erf"]
+    assert [(entry.op, entry.kernels, len(entry.covers)) for entry in found.nodes] == [("Erf", ("Gelu",), 5)]
+
+
 def test_its_highest_opset_and_ir_version_count(old):
     text = "g (float[N] x) => (float[N] y) { s = Sigmoid(x) y = Mul(x, s) }"
     there, here = (wb.Session(oracle.parse(text), opset=24, python=python) for python in (old, None))

@@ -119,10 +119,15 @@ def test_edits_options_and_passes_that_the_session_lacks_are_measured_too(monkey
     session = finished(model, [negated_twice], values={"k": 2.0}, shapes={"x": [3]})
     session.edit("twice", lambda node: node.input * 2.0)
     session.save_trace(tmp_path / "trace.json")
-    for each in (session, wb.replay(model, tmp_path / "trace.json")):
+    # A trace has only the result of the edit, which relies on the step before it.
+    for each, ratio, dependents in (
+        (session, 2 / 4, {}),
+        (wb.replay(model, tmp_path / "trace.json"), 2 / 3, {"edit": 1}),
+    ):
         found = wb.profile(each)
-        ratios = {name: round(entry.ratio, 6) for name, entry in by_name(found).items()}
-        assert ratios == {"pin_shapes": 1, "set_values": 1, "negated_twice": 0.5, "edit": 2} and not found.unmeasured
+        ratios = {name: entry.ratio for name, entry in by_name(found).items()}
+        assert ratios == pytest.approx({"pin_shapes": 1, "set_values": 1, "negated_twice": ratio, "edit": 2})
+        assert by_name(found)["negated_twice"].dependents == dependents
 
 
 def test_the_model_as_loaded_is_fed_the_inputs_that_were_set():

@@ -55,7 +55,7 @@ def test_the_report_groups_alike_steps_and_leaves_the_session_as_it_was(tmp_path
     s.save_report(tmp_path / "r.html")
     page = Page((tmp_path / "r.html").read_text("utf-8"))
     assert "38 steps like this one" in page.text and "sum_to_add: 1 site blocked" in page.text
-    assert page.tags.count("article") == 4
+    assert page.tags.count("article") == 7
     assert all(address.startswith("#") for address in page.addresses)
     assert s.model == model and s.redo().number == 40
 

@@ -48,9 +48,9 @@ def pass_notes(entry: PassTime) -> Iterator[str]:
     if fused := Counter(entry.fused_anyway):
         how_many = "all" if fused.total() == entry.steps else f"{fused.total():,}"
         sites = f"{how_many} of its {entry.steps:,} sites" if entry.steps > 1 else "its site"
-        yield f"onnxruntime fuses {sites} by itself, into {some(list(fused))}."
+        yield f"Without it, onnxruntime fuses {sites} by itself, into {some(list(fused))}."
     if entry.same_graph:
-        yield "onnxruntime's optimizer arrives at the same graph without it."
+        yield "onnxruntime's optimizer arrives at the same graph either way."
     elif old and new:
         yield f"With it, onnxruntime runs {new} in place of {old}."
     elif old or new:
@@ -64,8 +64,7 @@ def dependents(entry: PassTime) -> str:
 
 
 def node_cells(profile: Profile, entry: NodeTime) -> tuple[str, ...]:
-    others = len(entry.covers) - 1
-    runs_as = listed(Counter(entry.kernels)) + (f", with {count(others, 'other node')}" if others > 0 else "")
+    runs_as = listed(Counter(entry.kernels)) + (f" (for {len(entry.covers):,} nodes)" if entry.covers[1:] else "")
     part = share(entry.seconds, profile.node_seconds)
     return entry.node, entry.op, duration(entry.seconds), part, "" if runs_as == entry.op else runs_as
 
