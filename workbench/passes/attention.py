@@ -12,10 +12,10 @@ from workbench.graph.data.dtypes import holds_all, type_name
 from workbench.graph.data.facts import show
 from workbench.graph.data.sizes import Shape
 from workbench.graph.nodes import Node, Value
-from workbench.passes.attention_nodes import for_onnxruntime, standard
+from workbench.passes.attention_nodes import for_onnxruntime, standard, suits_contributed
 from workbench.passes.masks import DOMINANT_FILL, Masks, scores_shape
 from workbench.rules.blockers import Blocker, Kind
-from workbench.rules.protocol import Context
+from workbench.rules.protocol import Context, Target
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Scalar, Term, either, number, op
 
@@ -64,7 +64,8 @@ def masks_fit(q: Value, kt: Value, v: Value, **rest: Any) -> Blocker | bool:
 def windows_split_the_batch(q: Value, kt: Value, v: Value, shift: Value | None, **rest: Any) -> Blocker | bool:
     if shift is None or heads_line_up(q, kt, v) is not True:
         return True
-    scores, windows, own = scores_shape(q, kt), rest["windows"].shape or (), sizes.padded(shift.shape or (), 5)
+    scores, own = scores_shape(q, kt), sizes.padded(shift.shape or (), 5)
+    windows: Shape = rest["windows"].shape or ()
     is_split = len(scores) == 4 and windows[2:] == scores[1:] and rest["soft"].shape == scores
     if is_split and isinstance(own[1], int) and own[:2] == (1, windows[1]) and sizes.fits(own[2:], scores[1:]):
         return (shift.rank or 0) > 3 or Blocker(Kind.SHAPE, None, "an axis for the windows", show(shift.shape), shift)
@@ -96,7 +97,12 @@ def scale_is_positive(q_scale: float, k_scale: float, scale: float, cap: float, 
 
 def masked_rows_become_zeros(q: Value, nan: Node, context: Context, **rest: Any) -> Blocker | bool:
     """Where the nodes turn the NaN of a wholly masked row into zeros, require that this runtime's Attention does."""
-    is_wrong = nan and Masks.among(rest).may_hide_a_row(q.element) and context.runtime.masked_row_gives_nan
+    is_own = context.target is Target.ONNXRUNTIME and suits_contributed(
+        q, rest["kt"], rest["v"], rest["capped"], context
+    )
+    is_wrong = (
+        nan and not is_own and Masks.among(rest).may_hide_a_row(q.element) and context.runtime.masked_row_gives_nan
+    )
     expected = "an onnxruntime whose Attention gives zeros on a wholly masked row, as 1.28 and later do"
     return not is_wrong or Blocker(Kind.GUARD, nan, expected, "one that gives NaN there")
 
@@ -122,10 +128,11 @@ def attention(
     """Fuse `Softmax(Q @ Kᵀ * scale + mask) @ V` into the standard Attention operator.
 
     The scale may be on Q, on K, on the scores, or absent, and a Tanh may cap the scores. Masks and position biases may
-    be added, also window by window, or applied with Where. The mask is adjusted so that wholly masked rows keep their results. The rule holds back if the Softmax is
-    not over the keys, another node reads the probabilities, a Where fills in a number that real scores may reach, or
-    the data is float64. Before onnxruntime 1.28 it also holds back where the nodes set a masked row's NaN to 0.
-    Below opset 23, `target="onnxruntime"` uses that runtime's MultiHeadAttention where it can.
+    be added, also window by window, or applied with Where. The mask is adjusted so that wholly masked rows keep their
+    results. The rule holds back if the Softmax is not over the keys, another node reads the probabilities, a Where
+    fills in a number that real scores may reach, or the data is float64. Before onnxruntime 1.28 it also holds back
+    where the nodes set a masked row's NaN to 0. Below opset 23, `target="onnxruntime"` uses that runtime's
+    MultiHeadAttention, which has no cap and needs a key head for each query head.
     """
     textbook = op.Softmax(q @ kt * scale + mask, axis=-1).named("soft") @ v
 

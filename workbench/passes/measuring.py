@@ -16,11 +16,17 @@ from workbench.rules.visit import Answer, visit
 
 ATTENTIONS = ("Attention", "com.microsoft.MultiHeadAttention")
 ROTARIES = ("RotaryEmbedding", "com.microsoft.RotaryEmbedding")
+_REPEATING = ("Expand", "Tile", *operators.RESHAPES)
 #: The operators that split, join, repeat or rotate attention heads.
-_LAYOUT = ("Concat", "Expand", "Gather", "Slice", "Split", "Tile", "Transpose", *ROTARIES, *operators.RESHAPES)
+_LAYOUT = ("Concat", "Gather", "Slice", "Split", "Transpose", *ROTARIES, *_REPEATING)
 #: The operators that may stand between the two MatMuls of an attention block.
 _SCORING = ("Add", "Cast", "Div", "Max", "Mul", "Reshape", "Softmax", "Tanh", "Where")
 _MAX_SCORING = 10
+
+
+def has_attention(context: Context) -> bool:
+    """Return True if the opset or the target has an attention operator."""
+    return context.model.opset >= 23 or context.target is Target.ONNXRUNTIME
 
 
 def sizes_of(wanted: Sequence[Dim], *values: Value) -> Operand:
@@ -36,20 +42,28 @@ def _size(size: Dim, values: Sequence[Value]) -> Operand:
     while (node := value.producer) and node.op in _LAYOUT and size in (node.input.shape or ()):
         value = node.input
     axis = (value.shape or ()).index(size)
-    if node and node.op == "Concat" and len(node.operands) == 2 and node.attribute("axis") == axis:
-        if all(part.rank == value.rank for part in node.operands):
-            return op.Add(*(sizes_of((part.shape or ())[axis : axis + 1], part) for part in node.operands))
+    parts = node.operands if node and node.op == "Concat" and node.attribute("axis") == axis else []
+    if len(parts) == 2 and all(part.rank == value.rank for part in parts):
+        return op.Add(*(sizes_of((part.shape or ())[axis : axis + 1], part) for part in parts))
     if value.graph.model.opset >= 15:
         return op.Shape(value, start=axis, end=axis + 1)
     return op.Gather(op.Shape(value), np.array([axis], np.int64))
+
+
+def _is_attended(value: Value, depth: int = 3) -> bool:
+    """Return True if an attention operator reads the value as K or V, perhaps after its heads are repeated."""
+    return any(
+        (node.op in ATTENTIONS and value in node.inputs[1:3])
+        or (depth > 0 and node.op in _REPEATING and _is_attended(node.output, depth - 1))
+        for node in value.readers
+    )
 
 
 def _cache_operands(value: Value) -> list[Value]:
     """Return the value itself if it is the Concat of a cache that an attention operator reads."""
     joined = value.producer
     is_cache = joined and joined.op == "Concat" and len(joined.operands) == 2 and joined.attribute("axis") == 2
-    is_read = any(node.op in ATTENTIONS and value in node.inputs[1:3] for node in value.readers)
-    if not (joined and is_cache and is_read and all(part.rank == 4 for part in joined.operands)):
+    if not (joined and is_cache and _is_attended(value) and all(part.rank == 4 for part in joined.operands)):
         return []
     others = ((part.shape or ())[:2] + (part.shape or ())[3:] for part in (value, joined.input))
     return [value] if len(set(others)) == 1 else []
@@ -92,13 +106,10 @@ def attention_sizes(node: Node, context: Context) -> Answer:
     computed either, and inference shows which earlier tensors have the same sizes. The pass does nothing unless an
     attention operator is available. It is a visitor because it searches the nodes around the Shape, to any depth.
     """
-    wanted, value = node.output.fact.content, node.input
-    if context.model.opset < 23 and context.target is Target.ONNX:
+    wanted = node.output.fact.content
+    if not wanted or not has_attention(context):
         return None
-    sources = _cache_operands(value) or _score_operands(value)
-    known = [size for size in wanted or () if isinstance(size, int) or any(size in (v.shape or ()) for v in sources)]
-    return (
-        sizes_of([size for size in known if size is not None], *sources)
-        if sources and known and len(known) == len(wanted or ())
-        else None
-    )
+    sources = _cache_operands(node.input) or _score_operands(node.input)
+    known = {size for value in sources for size in value.shape or ()}
+    found = [size for size in wanted if isinstance(size, int) or (size is not None and size in known)]
+    return sizes_of(found, *sources) if sources and len(found) == len(wanted) else None
