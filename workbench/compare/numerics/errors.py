@@ -13,10 +13,12 @@ from typing import Any
 from workbench.check.feeds.variations import Feed
 from workbench.compare.interfaces import counterparts
 from workbench.compare.numerics.distance import form
-from workbench.compare.numerics.encodings import decoded, encoded, family, is_conversion
+from workbench.compare.numerics.encodings import encoded, family, is_conversion
 from workbench.compare.numerics.gaps import Gap, gaps_of
+from workbench.compare.numerics.lineup import Runs
 from workbench.compare.numerics.reference import Reference
 from workbench.compare.numerics.runner import NodeRunner
+from workbench.compare.numerics.steps import Steps
 from workbench.compare.numerics.subject import Subject
 from workbench.compare.numerics.walk import Walk, walk
 from workbench.graph.data.dtypes import NATIVE, numpy_type
@@ -99,11 +101,12 @@ def _survey(subject: Subject, feeds: list[Feed], description: str) -> ErrorSurve
             for value, data in inputs.items():
                 if form(data) and value.element in NATIVE:
                     inputs[value] = encoded(value, data, numpy_type(value.element))
-            walked = walk(reference, second, inputs, hints)
-            for value, entry in _entries(walked, reference, walked.steps.run_all(inputs)):
+            runs = Runs(reference, Steps(second, inputs), inputs, hints)
+            walked = walk(runs)
+            for value, entry in _entries(walked, runs):
                 if value not in worst or entry.error > worst[value].error:
                     worst[value] = entry
-            obstacles = dict(_unmeasured(walked)) | obstacles
+            obstacles = dict(_unmeasured(walked, runs.steps)) | obstacles
     in_order = (worst[value] for node in second.nodes for value in node.results if value in worst)
     return ErrorSurvey(tuple(in_order), gaps_of(obstacles), description)
 
@@ -123,27 +126,25 @@ def _hints(subject: Subject) -> dict[Value, list[Value]]:
     return dict(hints)
 
 
-def _entries(walked: Walk, reference: Reference, alone: dict[Value, Any]) -> Iterator[tuple[Value, AddedError]]:
+def _entries(walked: Walk, runs: Runs) -> Iterator[tuple[Value, AddedError]]:
     for value, found in walked.measured.items():
         node = max(reversed(found.nodes), key=lambda each: (family(each) in _WEIGHTY, not is_conversion(each)))
-        numbers = decoded(value, alone.get(value))
-        fits = form(numbers) == form(reference.numbers[found.original])
         entry = AddedError(
             node=node.label,
             op=node.proto.op_type,
             value=value.name,
             original=found.original.name,
             error=found.error,
-            accumulated=reference.distance(found.original, numbers) if fits else None,
-            depth=walked.steps.depths[value],
+            accumulated=runs.accumulated(value, found.original),
+            depth=runs.steps.depths[value],
             nodes=tuple(each.label for each in found.nodes),
             factor=found.factor,
         )
         yield value, entry
 
 
-def _unmeasured(walked: Walk) -> Iterator[tuple[Node, str]]:
+def _unmeasured(walked: Walk, steps: Steps) -> Iterator[tuple[Node, str]]:
     covered = {node for found in walked.measured.values() for node in found.nodes}
-    for node in walked.steps.nodes:
+    for node in steps.nodes:
         if node in walked.obstacles or node not in covered:
             yield node, walked.obstacles.get(node, "no value from there on lines up with a tensor of the first model")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap, defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -12,62 +12,16 @@ import numpy as np
 from workbench.check.flow import MEASURING
 from workbench.compare.numerics.distance import Neighbours, distance, form, scores_and_masks
 from workbench.compare.numerics.encodings import decoded, encoded, family, is_conversion
-from workbench.compare.numerics.runner import Data, NodeRunner, is_random
+from workbench.compare.numerics.runner import Data, NodeRunner
+from workbench.compare.numerics.steps import Steps
 from workbench.graph.data.dtypes import Array
 from workbench.graph.nodes import Node, Value
 from workbench.worker.process import RunError
 
 #: How many nodes count as a few. They reach from a square through a mean to the sum with an epsilon.
 _AHEAD = 4
-
-
-class Steps:
-    """The nodes of a model that depend on its feed. Those that prepare a weight count as part of its reader."""
-
-    def __init__(self, runner: NodeRunner, fed: Iterable[Value]) -> None:
-        self._runner = runner
-        #: For each value that depends on the feed: the most nodes on a path to it, without conversions.
-        self.depths = dict.fromkeys(fed, 0)
-        self.nodes: list[Node] = []
-        for node in runner.nodes:
-            depths = [self.depths[value] for value in node.reads if value in self.depths]
-            if depths or node.bodies or is_random(node) or any(value.is_output for value in node.results):
-                self.nodes.append(node)
-                self.depths |= dict.fromkeys(node.results, max(depths, default=0) + (not is_conversion(node)))
-
-    def variables(self, node: Node) -> list[Value]:
-        return [value for value in node.reads if value in self.depths]
-
-    def run(self, node: Node, data: Mapping[Value, Any]) -> Data:
-        before: dict[Node, None] = {}
-        for reader in (todo := [node]):
-            for value in reader.reads:
-                producer = value.raw_producer
-                if producer and value not in self.depths and not value.raw_fact.tensor and producer not in before:
-                    before[producer] = None
-                    todo.append(producer)
-        return self._runner.run(node, data, sorted(before, key=lambda each: each.position))
-
-    def run_all(self, feed: Data) -> Data:
-        """Return every value that can be computed from a feed."""
-        data = dict(feed)
-        for node in self.nodes:
-            with suppress(RunError):
-                data |= self.run(node, data)
-        return data
-
-    def between(self, starts: Container[Value], end: Value) -> tuple[list[Node], list[Value]]:
-        """Return the nodes that compute `end` from the nearest of the `starts`, in order, and the starts they read."""
-        nodes, reached = [end.raw_producer] if end.raw_producer else [], dict[Value, None]()
-        met = set(nodes)
-        for node in nodes:
-            for value in self.variables(node):
-                if value in starts:
-                    reached[value] = None
-                elif (producer := value.raw_producer) and producer not in met:
-                    met.add(producer)
-                    nodes.append(producer)
-        return sorted(nodes, key=lambda node: node.position), list(reached)
+#: A node is compared with this many earlier readers of its operands, to see whether it repeats one.
+_SIBLINGS = 16
 
 
 class Reference:
@@ -83,8 +37,10 @@ class Reference:
         self._readers: defaultdict[frozenset[Value], list[Node]] = defaultdict(list)
         for node in self.steps.nodes:
             operands = [value for value in self.steps.variables(node) if value in self.numbers]
-            self._readers[self._place(operands)].append(node)
-            if original := next((value for value in operands if self._passes_on(node, value)), None):
+            peers = self._readers[self._place(operands)]
+            twins = [peer.output for peer in peers[-_SIBLINGS:] if peer.op == node.op and peer.output in self.numbers]
+            peers.append(node)
+            if original := next((value for value in (*operands, *twins) if self._passes_on(node, value)), None):
                 self._sources[node.output] = self.source(original)
                 self._copies[self.source(original)].append(node.output)
 
@@ -92,10 +48,10 @@ class Reference:
         before, after = self.numbers[operand], self.numbers.get(node.output)
         if form(before) is None or form(before) != form(after):
             return False
-        return is_conversion(node) or np.array_equal(before, self.numbers[node.output])
+        return (is_conversion(node) and operand is node.input) or np.array_equal(before, self.numbers[node.output])
 
     def source(self, value: Value) -> Value:
-        """Look through conversions, and through nodes that change nothing on this feed."""
+        """Look through conversions, and through nodes that change nothing or repeat another on this feed."""
         return self._sources.get(value, value)
 
     def copies(self, value: Value) -> list[Value]:
