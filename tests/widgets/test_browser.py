@@ -208,6 +208,11 @@ def test_a_run_stops_at_a_breakpoint_and_the_history_goes_back(lab):
     click(lab, stage(lab).locator(".wb-plot").first)
     expect(latest(lab)).not_to_contain_text("Step 2 ")
 
+    lab.tab("Graph")
+    stage(lab).get_by_label("Colour by").select_option("bytes")
+    key = stage(lab).locator(".wb-scale i").last.evaluate("key => getComputedStyle(key).backgroundColor")
+    expect(stage(lab).locator(".wb-heat-5 .wb-body").first).to_have_css("fill", key)
+
 
 def test_stop_and_the_interrupt_end_a_run_and_input_meanwhile_is_dropped(lab):
     lab.show(SLOW)
@@ -426,7 +431,7 @@ def test_controls_keep_their_identity(lab):
     stage(lab).get_by_label("File for the model").fill("mine.onnx")
     lab.tab("Export")
     lab.press("ArrowLeft")
-    expect(stage(lab).get_by_role("tab", selected=True)).to_have_text("Timeline")
+    expect(stage(lab).get_by_role("tab", selected=True)).to_have_text("Profile")
     expect(latest(lab)).to_contain_text("Step 1 accepted")
     lab.press("ArrowRight")
     expect(stage(lab).get_by_label("File for the model")).to_have_value("mine.onnx")

@@ -5,12 +5,13 @@ from __future__ import annotations
 import statistics
 from dataclasses import dataclass, replace
 
-from workbench.check.checker import Checker
 from workbench.check.feeds.variations import Feed
 from workbench.errors import WorkbenchError
+from workbench.graph.data.dtypes import Array
 from workbench.graph.model import Model
 from workbench.ort import optimizer, timers
 from workbench.ort.model_files import ModelFiles, obstacle_to_running
+from workbench.session.activations import samples
 from workbench.session.engine import Engine
 from workbench.session.session import Session, engine_of
 from workbench.worker.execute import cause
@@ -38,7 +39,7 @@ def latency(session: Session) -> Latency:
 def _set_inputs(model: Model) -> Feed:
     """Return the data of the inputs that a step has replaced by constants. The model as loaded still needs them."""
     loaded = {info.name for info in model.proto.graph.input} - {tensor.name for tensor in model.proto.graph.initializer}
-    gone, found = loaded - {value.name for value in model.main.inputs}, {}
+    gone, found = loaded - {value.name for value in model.main.inputs}, dict[str, Array]()
     for patch in (patch for patch in model.patches if gone and patch.header):
         # A patch stores no constant whose only readers it removes, but it has the fact.
         tensors = {value: fact.tensor for value, fact in patch.facts.items()}
@@ -47,23 +48,16 @@ def _set_inputs(model: Model) -> Feed:
     return found
 
 
-def samples(engine: Engine, what: str) -> list[Feed]:
+def common_feeds(engine: Engine, what: str) -> list[Feed]:
     """Return the feeds for the model as loaded and as it is, or raise with the reason why `what` cannot be measured."""
     engine.require_open()
-    checker = engine.checker or Checker(engine.model, engine.runtime, engine.given)
-    try:
-        if not checker.feeds:
-            raise WorkbenchError(f"The {what} cannot be measured: {checker.why_no_feeds}")
-        return [{**feed, **_set_inputs(engine.model)} for feed in checker.feeds]
-    finally:
-        if checker is not engine.checker:
-            checker.release()
+    return [{**feed, **_set_inputs(engine.model)} for feed in samples(engine, f"The {what} cannot be measured")]
 
 
 def timing_feed(engine: Engine, what: str) -> Feed:
     if obstacle := obstacle_to_running(engine.model):
         raise WorkbenchError(f"The {what} cannot be measured: {obstacle}.")
-    return samples(engine, what)[0]
+    return common_feeds(engine, what)[0]
 
 
 def latency_with(engine: Engine, settings: optimizer.Settings) -> Latency:

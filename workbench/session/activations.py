@@ -9,6 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from workbench.check.checker import Checker
+from workbench.check.feeds.variations import Feed
 from workbench.errors import WorkbenchError
 from workbench.graph.data.dtypes import numpy_type
 from workbench.graph.nodes import Value
@@ -31,12 +32,13 @@ def value_named(engine: Engine, name: str) -> Value:
     raise WorkbenchError(f"The model has no value {name!r}.{did_you_mean(name, list(known)[:20_000])}")
 
 
-def _first_feed(engine: Engine) -> dict[str, Any]:
+def samples(engine: Engine, failure: str) -> list[Feed]:
+    """Return the feeds that the model runs on, also with the check off. If there are none, say `failure` and why."""
     checker = engine.checker or Checker(engine.model, engine.runtime, engine.given)
     try:
         if not checker.feeds:
-            raise WorkbenchError(f"There are no activations: {checker.why_no_feeds}")
-        return dict(checker.feeds[0])
+            raise WorkbenchError(f"{failure}: {checker.why_no_feeds}")
+        return checker.feeds
     finally:
         if checker is not engine.checker:
             checker.release()
@@ -53,7 +55,10 @@ def activations(engine: Engine, values: Sequence[Value]) -> list[Any]:
     found: dict[Value, Any] = {}
     if wanted:
         engine.require_open()
-        feed, program = _first_feed(engine), engine.runtime.programs.whole(engine.model, wanted)
+        feed, program = (
+            samples(engine, "There are no activations")[0],
+            engine.runtime.programs.whole(engine.model, wanted),
+        )
         try:
             found = dict(zip(wanted, engine.runtime.call(execute.run, program, feed)))
         except RunError as error:

@@ -8,7 +8,7 @@ import os
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -82,7 +82,7 @@ def _name_of(at: str | Node | Value) -> str:
     return at.label if isinstance(at, Node) else at.name if isinstance(at, Value) else at
 
 
-class Session(display.Drawable):
+class Session:
     """Steps through the optimisation of one model. As the last line of a notebook cell, it shows the widget.
 
     model: a path, an onnx.ModelProto, bytes or ONNX text. The caller's object is never changed.
@@ -255,6 +255,14 @@ class Session(display.Drawable):
     def widget(self) -> Any:
         """Return the session's widget, an `ipywidgets.Widget` that can go into a layout of your own."""
         return display.widget(self)
+
+    def to_graphviz(self, colour: str | None = None) -> Any:
+        """Return the model as a `graphviz.Digraph`. `colour` is as for `to_svg`."""
+        return Picture(self, colour).to_graphviz()
+
+    def to_svg(self, colour: str | None = None) -> str:
+        """Return the model as the text of an SVG file. `colour` may be "time", "error" or "bytes"."""
+        return Picture(self, colour).to_svg()
 
     # Deciding
 
@@ -483,6 +491,14 @@ class Session(display.Drawable):
 
     def _ipython_display_(self) -> None:
         display.show(self)
+
+
+@dataclass(frozen=True)
+class Picture(display.Drawable):
+    """A session's model, plain or coloured by a cost of its nodes."""
+
+    session: Session
+    colour: str | None
 
 
 def engine_of(session: Session) -> Engine:

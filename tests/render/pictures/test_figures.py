@@ -8,7 +8,6 @@ import pytest
 
 import workbench as wb
 from tests.widgets import models
-from workbench.display import Drawable
 
 
 def texts(svg):
@@ -30,7 +29,7 @@ def test_each_kind_of_record_has_a_labelled_graph_and_a_picture():
         (session.passes[0], ["Find", "Tanh", "Replace", "Gelu"]),
         (session.accept(), ["Tanh", "After", "Gelu"]),
     ]:
-        for drawn in (rendered(Drawable.to_graphviz(subject)), texts(Drawable.to_svg(subject))):
+        for drawn in (rendered(subject.to_graphviz()), texts(subject.to_svg())):
             assert [word for word in words if word not in " ".join(drawn)] == []
 
 

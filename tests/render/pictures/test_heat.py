@@ -11,6 +11,7 @@ from workbench import display
 from workbench.graph.io.load import load
 from workbench.ort.profiling.costs import Costs, Measure, byte_costs, error_costs
 from workbench.ort.profiling.measuring import costs_of
+from workbench.render.dispatch import to_html
 from workbench.render.pictures.heat import coloured, cost_scenes
 from workbench.render.pictures.overview import overview
 from workbench.render.pictures.scopes import whole
@@ -97,3 +98,14 @@ def test_the_second_model_of_a_diff_is_coloured_even_if_its_nodes_share_a_name()
 def test_with_the_check_off_a_report_runs_nothing_and_says_so():
     page = words(display.report(wb.Session(scaled(1.0), [], check="off")))
     assert page.count("It was not measured, as the check is off") == 2 and "4 bytes, 100%" in page
+
+
+def test_a_session_is_drawn_by_a_cost_and_its_static_view_shows_what_was_measured():
+    session = wb.Session(scaled(1.0), [])
+    assert "4 bytes" not in session.to_svg() and "The graph by" not in to_html(session)
+    assert "4 bytes, 100%" in session.to_svg("bytes") and "cluster_key" in session.to_graphviz("bytes").source
+    assert "The graph by bytes" in to_html(session)
+    session.edit("scale", lambda node: node.input)
+    assert "The graph by" not in to_html(session)
+    with pytest.raises(wb.WorkbenchError, match="'time', 'error' or 'bytes'"):
+        session.to_svg("speed")

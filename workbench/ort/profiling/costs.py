@@ -12,6 +12,7 @@ from workbench.compare.numerics.errors import AddedError, ErrorSurvey
 from workbench.errors import WorkbenchError
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node, Value
+from workbench.graph.patch import constant_node_bytes, initializer_bytes
 
 
 class Measure(enum.StrEnum):
@@ -73,11 +74,10 @@ class Costs:
 def byte_costs(model: Model) -> Costs:
     amounts = Counter[int]()
     for value in (value for graph in model.graphs.values() for value in graph.values.values()):
-        producer = value.raw_producer
-        stored = value.initializer and value.initializer.tensor
-        tensor = value.raw_fact.tensor if producer and producer.op == "Constant" else stored
-        if tensor and value.raw_readers:
-            amounts[min(value.raw_readers.values(), key=lambda node: node.order).id] += tensor.nbytes
+        item, producer = value.initializer, value.raw_producer
+        stored = initializer_bytes(item) if item else constant_node_bytes([producer] if producer else [])
+        if stored and value.raw_readers:
+            amounts[min(value.raw_readers.values(), key=lambda node: node.order).id] += stored
     return Costs(
         Measure.BYTES, model, amounts, "The constants that a node reads. A shared one counts at its first reader."
     )

@@ -17,7 +17,7 @@ from workbench.compare.pairing import Pairing
 from workbench.errors import ModelError, WorkbenchError
 from workbench.graph.model import Model
 from workbench.ort.experiments import Experiments
-from workbench.ort.latency import samples, timing_feed
+from workbench.ort.latency import common_feeds, timing_feed
 from workbench.ort.optimizer import CPU
 from workbench.ort.profiling.costs import Costs, Measure, byte_costs, error_costs
 from workbench.ort.profiling.kernels import untagged
@@ -56,7 +56,7 @@ def costs_of(engine: Engine, measure: Measure) -> Costs:
 
 
 def _added_errors(engine: Engine) -> Costs:
-    model, runtime, feeds = engine.model, engine.runtime, samples(engine, "added error")
+    model, runtime, feeds = engine.model, engine.runtime, common_feeds(engine, "added error")
     loaded, python = Model(model.proto, model.folder), runtime.interpreter.path if runtime.interpreter else None
     open_runtime = partial(Runtime, runtime.programs.libraries, runtime.seconds, python)
     subject = Subject(loaded, model, Pairing(loaded, model).backward, feeds, bool(engine.given), "", open_runtime)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from functools import singledispatch
 
+from workbench.ort.profiling.measuring import known_costs
+from workbench.render.html.costs import costs_fold
 from workbench.render.html.held_back import in_python
 from workbench.render.html.inline import badge_and_reason, beside, faint, image, line, table
 from workbench.render.markup import Child, Markup, join, prose, tag
@@ -62,13 +64,14 @@ def _session(session: Session) -> str:
         nodes = f": {session.nodes_before:,} → {session.node_count:,} nodes in {count(len(steps), 'step')}"
         constants = faint(f" Constants: {sizes(session.bytes_before, session.byte_count)}")
         held = [] if proposal else in_python(engine_of(session).explainer.held_back())
+        measured = [costs_fold(costs) for costs in known_costs(engine_of(session)).values()]
     tally = Counter(
         (step.pass_name, step.outcome, step.check.verdict if step.decision is Decision.ACCEPT else "") for step in steps
     )
     summary = bool(steps) and table(("pass", "decision", "check", "steps"), ((*key, n) for key, n in tally.items()))
     head = line(tag("b", session.name), nodes, ".", constants)
     choices = [line("Held back: ", tag("b", row.pass_name), ", ", prose(row.text)) for row in held if row.can_be_freed]
-    return tag("div", head, summary, pictures or line("No proposal is pending."), choices)
+    return tag("div", head, summary, pictures or line("No proposal is pending."), choices, measured)
 
 
 def _site_picture(site: Site) -> Child:

@@ -10,7 +10,8 @@ import graphviz
 
 from workbench.errors import StaleError, WorkbenchError
 from workbench.graph.model import Model
-from workbench.ort.profiling.costs import Costs
+from workbench.ort.profiling.costs import Costs, Measure
+from workbench.ort.profiling.measuring import costs_of
 from workbench.ort.profiling.profiler import Profile
 from workbench.render.markup import Markup, palette, visible
 from workbench.render.pictures.heat import coloured
@@ -26,7 +27,7 @@ from workbench.rules.rewrite import Rule
 from workbench.rules.terms import Term
 from workbench.session.explain.explanation import Site
 from workbench.session.history import Step
-from workbench.session.session import Session, engine_of
+from workbench.session.session import Picture, engine_of
 
 #: A model of up to this many nodes is drawn node by node, and a larger one by its scopes.
 _NODE_BY_NODE = 200
@@ -119,13 +120,14 @@ def _model_scene(model: Model) -> Scene:
 
 
 @figure.register
-def _session(session: Session) -> Figure:
-    engine = engine_of(session)
+def _picture(picture: Picture) -> Figure:
+    engine = engine_of(picture.session)
     with engine.lock:
+        if picture.colour is not None:
+            return _costs(costs_of(engine, Measure.named(picture.colour)))
         return Figure({"": _model_scene(engine.model)})
 
 
-@figure.register
 def _costs(costs: Costs) -> Figure:
     if not costs.is_current:
         raise StaleError(f"The model has changed since its {costs.measure.noun} was measured. Measure it again.")

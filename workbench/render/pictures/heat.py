@@ -13,6 +13,7 @@ from workbench.render.pictures.overview import overview
 from workbench.render.pictures.scene import HEATS, Box, Scale, Scene
 from workbench.render.pictures.scopes import descend, path_to, whole
 from workbench.render.text import numerics
+from workbench.words import size
 
 #: An error gets the deepest colour only above 10 to this power, so that rounding alone never looks alarming.
 _LEAST_DECADE = -2
@@ -21,7 +22,7 @@ _LEAST_DECADE = -2
 def amount_text(measure: Measure, amount: float) -> str:
     if measure is Measure.ERROR:
         return numerics.share(amount)
-    return duration(amount) if measure is Measure.TIME else f"{round(amount):,} bytes"
+    return duration(amount) if measure is Measure.TIME else size(round(amount))
 
 
 def cost_text(costs: Costs, amount: float) -> str:
