@@ -67,6 +67,7 @@ def test_a_fusion_is_traced_to_the_loaded_nodes_whoever_made_it(timed, is_run):
     found = timed(session, Gelu=50)
     assert rows(found) == [("e", "Erf", 50, ("Gelu",)), ("last", "Neg", 1, ("Neg",))]
     assert [entry.covers for entry in found.nodes] == [tuple("desmh"), ("last",)]
+    assert "add up to" not in repr(found)
 
 
 def test_nodes_without_names_or_with_odd_or_equal_names_are_told_apart(timed):
@@ -102,6 +103,12 @@ def test_casts_around_an_operator_without_a_float16_kernel_are_named_and_charged
     assert rows(found) == [("wave", "Sin", 10, ("Cast", "Sin", "Cast"))]
     assert "inserts 2 Cast (4 µs, 40% of the time) to compute float16 nodes in float32" in repr(found)
     assert found.inserted[0].reason.endswith("it has no float16 kernel for Sin")
+
+
+def test_a_profile_warns_where_the_nodes_add_up_to_much_more_than_a_run(timed):
+    session = wb.Session(GELU, ["gelu_erf"])
+    session.run()
+    assert "the nodes add up to 2.00 s" in repr(timed(session, Gelu=2_000_000))
 
 
 def test_a_cast_of_the_model_is_no_insertion(timed):

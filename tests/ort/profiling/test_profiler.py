@@ -11,6 +11,7 @@ from tests.graphs import gelu
 from tests.ort.profiling.timings import GELU, SWISH, inject
 from workbench.ort.profiling.costs import Measure
 from workbench.ort.profiling.measuring import costs_of
+from workbench.render.text.profiles import slower
 from workbench.session.session import engine_of
 
 PASSES = ["remove_identity", "swish"]
@@ -74,9 +75,10 @@ def test_loads_that_disagree_hide_a_small_difference(monkeypatch):
 
 def test_steps_that_depend_on_a_pass_are_named(monkeypatch):
     inject(monkeypatch, {"Gelu": 1})
-    found = by_name(wb.profile(finished(gelu(opset=18), ["gelu_tanh"], opset=20)))
+    found = by_name(profile := wb.profile(finished(gelu(opset=18), ["gelu_tanh"], opset=20)))
     assert (found["raise_opset"].dependents, found["gelu_tanh"].dependents) == ({"gelu_tanh": 1}, {})
     assert found["raise_opset"].ratio == found["gelu_tanh"].ratio == pytest.approx(2)
+    assert slower(profile) == ["gelu_tanh"]
 
 
 def test_profiling_changes_nothing(monkeypatch, tmp_path):

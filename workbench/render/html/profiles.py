@@ -43,6 +43,7 @@ def profile_tables(
         ],
         map(line, wording.unmeasured(profile) if profile.overall else [wording.NOTHING_FIRED]),
         bool(profile.nodes) and line(tag("b", wording.by_operator(profile))),
+        (line(faint(text)) for text in wording.overhead(profile)),
         map(line, wording.insertions(profile)),
         bool(profile.nodes) and make_table(wording.NODE_COLUMNS, slowest),
     )

@@ -14,6 +14,8 @@ from workbench.render.text.records import printable, table, to_text
 from workbench.words import count, some
 
 LISTED_NODES = 10
+#: Up to this multiple of a run's time, the sum of the nodes' times needs no remark.
+_MOSTLY_REAL = 1.3
 PASS_COLUMNS = ("pass", "steps", "time with / without", "noise", "verdict")
 NODE_COLUMNS = ("node", "operator", "time", "share", "runs as")
 NOISE_NOTE = "A difference within the noise is called the same: this measurement could not have told it from none."
@@ -27,7 +29,7 @@ def _noise(timing: Comparison) -> str:
 def headline(profile: Profile) -> str:
     overall = profile.overall
     if overall is None:
-        return f"The nodes take {duration(profile.node_seconds)} a run."
+        return f"The nodes take {duration(profile.node_seconds)} a run, with the profiler on."
     verdict = "the same" if overall.verdict is Speed.SAME else overall.verdict
     times = f"{duration(overall.before)} as loaded, {duration(overall.after)} now"
     return f"{times}: {verdict}, at {overall.ratio:.2f} of the time with a noise of {_noise(overall)}."
@@ -77,6 +79,17 @@ def by_operator(profile: Profile) -> str:
     return f"Time by operator: {some([f'{op} {share(totals[op], profile.node_seconds)}' for op in largest], 5)}."
 
 
+def overhead(profile: Profile) -> list[str]:
+    """Warn if the profiler's own cost is a good part of the nodes' times."""
+    overall = profile.overall
+    if overall is None or profile.node_seconds < _MOSTLY_REAL * overall.after:
+        return []
+    total = duration(profile.node_seconds)
+    return [
+        f"With the profiler on, the nodes add up to {total}. It adds to each, so small ones look slower than they are."
+    ]
+
+
 def insertions(profile: Profile) -> Iterator[str]:
     for entry in profile.inserted:
         cost = f"{duration(entry.seconds)}, {share(entry.seconds, profile.node_seconds)} of the time"
@@ -88,7 +101,9 @@ def unmeasured(profile: Profile) -> list[str]:
 
 
 def slower(profile: Profile) -> list[str]:
-    return [entry.pass_name for entry in profile.passes if entry.verdict is Speed.SLOWER]
+    """Return the passes worth rejecting. One that makes way for a slower pass may not be slow itself."""
+    slow = {entry.pass_name: entry for entry in profile.passes if entry.verdict is Speed.SLOWER}
+    return [name for name, entry in slow.items() if slow.keys().isdisjoint(entry.dependents)] or list(slow)
 
 
 @to_text.register
@@ -102,6 +117,6 @@ def _profile(profile: Profile) -> str:
         lines.append(NOISE_NOTE)
     lines += unmeasured(profile) if profile.overall else [NOTHING_FIRED]
     if profile.nodes:
-        lines += ["", by_operator(profile), *insertions(profile)]
+        lines += ["", by_operator(profile), *overhead(profile), *insertions(profile)]
         lines += table([NODE_COLUMNS, *(node_cells(profile, entry) for entry in profile.nodes[:LISTED_NODES])], "  ")
     return printable("\n".join(lines))
