@@ -85,6 +85,16 @@ SHOWS = {
         r"32\d → 31\d nodes in 6 steps",
         r"scale_queries: not refuted",
     ],
+    "11": [
+        r"Outputs: fail",
+        r"operator\n.*/h\.0/attn/Add_1_output_0_QuantizeLinear",
+        r"runs from -100\d\d",
+        r"Outputs: pass",
+        r"Outputs: pass.*float16 cannot hold '/h\.0/ln_1/Pow",
+        r"Keep in float32.*the model was right",
+        r"at node \S+_cast_to_fp16",
+        r"Outputs: pass.*\nRange of float16: no overflow seen",
+    ],
 }
 #: These are quick enough to be run again backwards, with each cell twice.
 SHUFFLED = ("01", "02", "03", "04", "05", "09")

@@ -97,6 +97,11 @@ class Lineup:
             # Sizes are computed in many ways, and the wrong ones would stop the nodes that use them.
             is_size = value.raw_fact.content is not None or numbers.size <= 1
             return nearest if nearest and not nearest.error else None if is_size else best
+        if best is None:
+            placed = (each for each in self._in_same_place(node, value) if form(reference.numbers.get(each)))
+            best = self._nearest_of(
+                (each for each in placed if self._is_plausible(value, each, doubted)), value, numbers
+            )
         if nearest and nearest.error <= max(rounding(data), rounding(reference.numbers[nearest.original])):
             # A node that does nothing where the first model's does something is at fault.
             return best if best and self._repeats(value, nearest.original, doubted) else nearest
@@ -105,9 +110,6 @@ class Lineup:
             is_merged = best and reference.follows(nearest.original, best.original)
             if best is None or nearest.error < best.error * (CLEARLY if is_merged else CLEARLY**4):
                 return nearest
-        if best is None:
-            best = self._nearest_of(self._in_same_place(node, value), value, numbers)
-            return best if best and self._is_plausible(value, best.original, doubted) else None
         return best
 
     def _nearest_of(self, candidates: Iterator[Value], value: Value, numbers: Array) -> Match | None:
@@ -127,8 +129,9 @@ class Lineup:
     def _repeats(self, value: Value, original: Value, doubted: Container[Value]) -> bool:
         """Return True if the original comes no later than what the value is computed from."""
         depths, source = self._reference.steps.depths, self._reference.source
-        starts = (self.originals[start] for start in self.piece(value)[1] if start not in doubted)
-        return any(depths[source(start)] >= depths[source(original)] for start in starts)
+        # The original of a doubted value may in truth belong to this one.
+        earliest = (depths[source(self.originals[start])] + (start not in doubted) for start in self.piece(value)[1])
+        return depths[source(original)] < max(earliest, default=0)
 
     def _suggested(self, node: Node, value: Value) -> Iterator[Value]:
         """Yield what a name suggests, and the results of the same operator on the same values."""

@@ -19,7 +19,7 @@ from workbench.render.markup import Child, Markup, join, tag
 from workbench.render.pictures.records import nodes_svg, proposal_svgs
 from workbench.render.pictures.scene import Mark
 from workbench.render.text import comparisons as wording
-from workbench.render.text.numerics import shows_errors
+from workbench.render.text.numerics import changes_precision, shows_errors
 from workbench.words import count
 
 #: How many kinds of region are drawn, and how many more are listed.
@@ -49,7 +49,15 @@ def _regions(regions: Sequence[Region], drawn: int, opened: int) -> Iterator[Mar
         yield fold(head, _pictures(group[0]), opened=number < opened)
     if rest := groups[drawn : drawn + _LISTED]:
         rows = ((len(group), group[0].summary, group[0].place) for group in rest)
-        yield fold(count(sum(map(len, groups[drawn:])), "other region"), table(("regions", "change", "first at"), rows))
+        head = join(count(sum(map(len, groups[drawn:])), "other region" if drawn else "changed region"))
+        yield fold(head, table(("regions", "change", "first at"), rows))
+
+
+def _worst_node(diff: Diff) -> Child:
+    labels = diff.errors[0].nodes if diff.errors else ()
+    nodes = [node for region in diff.regions for node in region.after if node.label in labels]
+    title = "The node that adds the most"
+    return bool(nodes) and fold(title, image(_side(nodes, Mark.MATCHED), title))
 
 
 def _site_picture(site: Unfused) -> Markup:
@@ -92,6 +100,8 @@ def _transformation(change: Transformation) -> str:
 @to_html.register
 def _diff(diff: Diff) -> str:
     first, is_ranked = diff.first_difference, shows_errors(diff)
+    # A conversion changes nearly every node in the same way, which is not worth a picture of each.
+    is_converted = is_ranked and changes_precision(diff) and sum(len(r.after) for r in diff.regions) > _NODES
     # List the region with the first differing value first.
     regions = sorted(diff.regions, key=lambda r: not (first and any(node.label == first.nodes[0] for node in r.before)))
     changes = [
@@ -106,7 +116,7 @@ def _diff(diff: Diff) -> str:
         changes or line(faint("The interface is the same.")),
         overflow_section(diff.overflow_survey),
         is_ranked and error_section(diff.error_survey),
-        _regions(regions, _DRAWN, 0 if is_ranked and sum(len(region.after) for region in regions) > _NODES else 2),
+        [_worst_node(diff), _regions(regions, 0, 0)] if is_converted else _regions(regions, _DRAWN, 2),
     )
 
 

@@ -17,15 +17,19 @@ from workbench.render.text.records import table
 from workbench.words import count, some
 
 #: How many entries, and how many names of nodes, are shown at first.
-SHOWN, NAMED = 5, 12
+SHOWN, _NAMED = 5, 12
+_NARROW = (TensorProto.FLOAT16, TensorProto.INT8, TensorProto.UINT8)
 ERROR_COLUMNS = ("added", "accumulated", "node", "operator", "")
+
+
+def changes_precision(diff: Diff) -> bool:
+    changed = (node for region in diff.regions for node in region.after if node.results)
+    return any(is_conversion(node) or node.output.element in _NARROW for node in changed)
 
 
 def shows_errors(diff: Diff) -> bool:
     """Return True if the ranking is worth its time: the outputs may differ, or the precision has changed."""
-    changed = [node for region in diff.regions for node in region.after]
-    is_converted = any(is_conversion(node) or node.output.element == TensorProto.FLOAT16 for node in changed)
-    return bool(changed) and (is_converted or diff.check.verdict is not Verdict.PASS)
+    return bool(diff.regions) and (diff.check.verdict is not Verdict.PASS or changes_precision(diff))
 
 
 def share(error: float | None) -> str:
@@ -75,11 +79,11 @@ def overflow_advice(survey: OverflowSurvey) -> str:
     if not survey.keep_in_float32:
         return ""
     outcome = (
-        "A run with those nodes in float32 gave the right results on these feeds."
+        "Run that way, the model was right on the same feeds."
         if survey.is_verified
-        else "A run with those nodes in float32 did not confirm it: an input, an output or a constant may need it too."
+        else "A run did not confirm that this is enough: an input, an output or a constant may need float32 too."
     )
-    return f"Keep in float32: {some(survey.keep_in_float32, NAMED)}. {outcome}"
+    return f"Keep in float32, with no Cast to float16 among them: {some(survey.keep_in_float32, _NAMED)}. {outcome}"
 
 
 def overflow_notes(survey: OverflowSurvey) -> Iterator[str]:
