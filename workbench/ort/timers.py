@@ -30,15 +30,22 @@ _FEWEST_RUNS, _MOST_RUNS = 3, 24
 _MOST_EVENTS = 10_000
 
 
+def _time(run: Callable[[], object], clock: Clock) -> float:
+    """Time a run. It is repeated until the clock has moved, since in a virtual machine that can stand still."""
+    start, elapsed, count = clock(), 0.0, 0
+    while elapsed <= 0:
+        run()
+        elapsed, count = clock() - start, count + 1
+    return elapsed / count
+
+
 def take_turns(runs: Sequence[Callable[[], object]], seconds: float, clock: Clock) -> list[list[float]]:
     """Return the time of each run in each turn. Every other turn goes backwards, so that none is always first."""
     times: list[list[float]] = [[] for _ in runs]
     turns, end = 0, clock() + seconds
     while turns < _FEWEST_TURNS or turns % 2 or (clock() < end and turns < _MOST_TURNS):
         for run, taken in list(zip(runs, times))[:: -1 if turns % 2 else 1]:
-            start = clock()
-            run()
-            taken.append(clock() - start)
+            taken.append(_time(run, clock))
         turns += 1
     return times
 

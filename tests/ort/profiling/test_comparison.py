@@ -66,3 +66,9 @@ def test_models_take_turns_and_each_goes_first_equally_often():
     times = take_turns(runs, 14, lambda: len(order))
     assert times == [[1] * 6, [2] * 6]
     assert "".join(key for key, _ in itertools.groupby(order)) == "abababa"
+
+
+def test_a_clock_that_stands_still_for_a_run_gives_no_time_of_zero():
+    done = []
+    times = take_turns([lambda: done.append(1), lambda: done.extend([1, 1])], 1, lambda: len(done) // 4 * 4)
+    assert times == [[1] * 4, [2] * 4]
