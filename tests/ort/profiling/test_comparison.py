@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from workbench.ort.profiling.comparison import Comparison, Trial, compare
+from workbench.ort.profiling.comparison import Comparison, Trial, compare, is_swapped
 from workbench.ort.timers import take_turns
 
 
@@ -12,7 +12,7 @@ def trials(chance, ratio, count=6, between_loads=0.05, first_load=1.0):
     made = []
     for number in range(count):
         loads = [chance.lognormvariate(0, between_loads) for _ in range(2)]
-        loads[number % 2] *= first_load
+        loads[is_swapped(number)] *= first_load
         drift = [chance.uniform(1, 3) for _ in range(20)]
         sides = (
             [size * speed * (5 if chance.random() < 0.1 else chance.lognormvariate(0, 0.01)) for speed in drift]
@@ -46,6 +46,15 @@ def test_the_same_difference_is_seen_on_a_quiet_machine_and_not_on_a_noisy_one()
 def test_an_advantage_of_the_model_that_is_loaded_first_is_neither_a_difference_nor_noise():
     found = Comparison.of(trials(random.Random(2), 1.0, between_loads=0.002, first_load=0.8))
     assert found.ratio == pytest.approx(1, abs=0.01) and found.noise == 0.02
+
+
+@pytest.mark.parametrize("count", [6, 12, 24])
+def test_good_memory_that_goes_to_the_first_and_the_second_load_by_turns_is_no_difference(count):
+    def trial(number):
+        loads = [[1.0], [1.07]][:: -1 if number % 2 else 1]
+        return Trial(*loads[:: -1 if is_swapped(number) else 1])
+
+    assert Comparison.of([trial(number) for number in range(count)]).verdict == "same"
 
 
 @pytest.mark.parametrize(("seconds", "expected"), [(1, 6), (15, 12), (30, 24), (1000, 24)])

@@ -2,7 +2,7 @@
 
 Two loads of one model differ in speed for as long as they live, by where their memory happens to lie. More runs do
 not average that out. So the unit of evidence is a trial: both models are loaded afresh and take turns, and the trial
-yields one ratio. In every other trial they are loaded in the opposite order, since the first gets other memory. The
+yields one ratio. In half of the trials they are loaded in the opposite order, since the first gets other memory. The
 noise comes from how much the trials of one order disagree, as in a crossover study.
 """
 
@@ -25,6 +25,15 @@ class Speed(enum.StrEnum):
     FASTER = "faster"
     SLOWER = "slower"
     SAME = "same"
+
+
+def is_swapped(number: int) -> bool:
+    """Return True if the trial of this number loads the second model first.
+
+    This is the Thue-Morse sequence, which is balanced and has no period. Memory that one trial frees goes to the next
+    in a regular pattern, so a plain alternation can give one model the better memory every time.
+    """
+    return bool(number.bit_count() % 2)
 
 
 @dataclass(frozen=True)
@@ -53,7 +62,8 @@ class Comparison:
     @classmethod
     def of(cls, trials: Sequence[Trial]) -> Comparison:
         logs = [trial.log_ratio for trial in trials]
-        variance = (statistics.variance(logs[::2]) + statistics.variance(logs[1::2])) / 2
+        orders = ([log for number, log in enumerate(logs) if is_swapped(number) is way] for way in (False, True))
+        variance = statistics.fmean(map(statistics.variance, orders))
         margin = _STUDENT[len(logs)] * math.sqrt(variance / len(logs))
         return cls(
             statistics.median(seconds for trial in trials for seconds in trial.before),

@@ -14,7 +14,7 @@ from workbench.errors import RuleError
 from workbench.graph.model import Model
 from workbench.ort import timers
 from workbench.ort.experiments import Experiments
-from workbench.ort.profiling.comparison import Comparison, Trial, compare
+from workbench.ort.profiling.comparison import Comparison, Trial, compare, is_swapped
 from workbench.ort.profiling.kernels import tag, untagged
 from workbench.ort.profiling.overlap import fused_anyway, is_same_graph, sites_by_pass
 from workbench.ort.profiling.records import PassTime
@@ -36,7 +36,7 @@ class Stopwatch:
     def compare(self, what: str, before: Path, after: Path) -> Comparison:
         def make_trial(number: int, seconds: float) -> Trial:
             self.tick(what)
-            order = -1 if number % 2 else 1
+            order = -1 if is_swapped(number) else 1
             paths, settings = [str(before), str(after)][::order], self.experiments.settings
             times = self.experiments.runtime.call(timers.time_models, paths, settings, self.feed, seconds)
             return Trial(*times[::order])
