@@ -188,12 +188,21 @@ BLOCKS = {
     "rows cut from a stored mask": """(float[N,2,S,4] q, float[N,2,4,S] k, float[M] past, float[16,16] B) => (y) {
         a = Shape(past)  h = Shape(q)  l = Gather(h, [2])  e = Add(a, l)  r = Slice(B, a, e, [0])
         b = Slice(r, [0], l, [1])  s = MatMul(q, k)  m = Add(s, b)  p = Softmax<axis=3>(m)  y = MatMul(p, q) }""",
+    "scores in a wider type": """(float16[N,2,S,4] q, float16[N,2,4,S] k, float[S,S] b) => (y) {
+        s = MatMul(q, k)  w = Cast<to=1>(s)  m = Add(w, b)  p = Softmax<axis=3>(m)  v = Cast<to=1>(q)
+        y = MatMul(p, v) }""",
+    "torch.bmm, with a mask of another name for its length": """(float[N,2,S,4] q, float[N,2,4,M] k, float[N,2,M,4] v,
+        float[N,1,S,other] wide) => (y) {
+        s = MatMul(q, k)  b = Slice(wide, [0], [1], [3])  m = Add(s, b)  a = Shape(q)  c = Shape(k)
+        n = Gather(a, [0])  h = Mul(n, [2])  l = Gather(a, [2])  t = Gather(c, [3])  flat = Concat<axis=0>(h, l, t)
+        f = Reshape(m, flat)  p = Softmax<axis=2>(f)  rows = Concat<axis=0>(h, t, [4])  w = Reshape(v, rows)
+        o = MatMul(p, w)  y = Reshape(o, a) }""",
     "Keras": """(float[N,S,2,4] q, float[N,M,2,4] k, float[N,M,2,4] v, float[N,1,S,M] b) => (y) {
         h = Mul(q, 0.5)  s = Einsum<equation="aecd,abcd->acbe">(k, h)  m = Add(s, b)  p = Softmax<axis=3>(m)
         y = Einsum<equation="acbe,aecd->abcd">(p, v) }""",
 }
 #: onnxruntime's MultiHeadAttention has neither a cap nor groups.
-ONLY_STANDARD = {"a soft cap", "an axis for the windows", "an axis for the groups"}
+ONLY_STANDARD = {"a soft cap", "scores in a wider type", "an axis for the windows", "an axis for the groups"}
 
 
 @pytest.mark.parametrize("name", BLOCKS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from workbench.graph.nodes import Node, Value
 from workbench.passes.attention_nodes import for_onnxruntime, standard, suits_contributed
 from workbench.passes.masks import DOMINANT_FILL, Masks, scores_shape
 from workbench.rules.blockers import Blocker, Kind
-from workbench.rules.protocol import Context, Target
+from workbench.rules.protocol import Context
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Scalar, Term, either, number, op
 
@@ -37,8 +38,8 @@ def heads_line_up(q: Value, kt: Value, v: Value) -> Blocker | bool:
     return Blocker(Kind.SHAPE, None, "Q, K and V of rank 3 to 5 with the same batch and heads", found, q)
 
 
-def operator_supports_inputs(q: Value, v: Value) -> Blocker | bool:
-    if q.element == TensorProto.DOUBLE:
+def operator_supports_inputs(q: Value, v: Value, widened: Value | None) -> Blocker | bool:
+    if (widened or q).element == TensorProto.DOUBLE:
         return Blocker(Kind.DTYPE, None, "at most 32 bits, because the operator's scale is float32", "float64", q)
     # Without a head axis, onnx infers a size of 0 for a dynamic one.
     if v.shape and len(v.shape) == 3 and not isinstance(v.shape[2], int):
@@ -81,12 +82,11 @@ def fill_is_low_enough(fill: float | None, floor: float | None, **rest: Any) -> 
     return True
 
 
-def casts_only_widen(q: Value, wide: Value | None, soft: Value) -> Blocker | bool:
-    for value in filter(None, (wide, soft)):
-        if not holds_all(value.element, q.element):
-            return Blocker(
-                Kind.DTYPE, value.producer, f"a type that holds {type_name(q.element)}", type_name(value.element)
-            )
+def casts_only_widen(q: Value, widened: Value | None, wide: Value | None, soft: Value) -> Blocker | bool:
+    for before, after in itertools.pairwise(filter(None, (q, widened, wide, soft))):
+        if not holds_all(after.element, before.element):
+            expected = f"a type that holds {type_name(before.element)}"
+            return Blocker(Kind.DTYPE, after.producer, expected, type_name(after.element))
     return True
 
 
@@ -97,12 +97,8 @@ def scale_is_positive(q_scale: float, k_scale: float, scale: float, cap: float, 
 
 def masked_rows_become_zeros(q: Value, nan: Node, context: Context, **rest: Any) -> Blocker | bool:
     """Where the nodes turn the NaN of a wholly masked row into zeros, require that this runtime's Attention does."""
-    is_own = context.target is Target.ONNXRUNTIME and suits_contributed(
-        q, rest["kt"], rest["v"], rest["capped"], context
-    )
-    is_wrong = (
-        nan and not is_own and Masks.among(rest).may_hide_a_row(q.element) and context.runtime.masked_row_gives_nan
-    )
+    is_own = suits_contributed(q, rest["kt"], rest["v"], context, rest)
+    is_wrong = nan and not is_own and Masks.among(rest).may_hide_a_row(q) and context.runtime.masked_row_gives_nan
     expected = "an onnxruntime whose Attention gives zeros on a wholly masked row, as 1.28 and later do"
     return not is_wrong or Blocker(Kind.GUARD, nan, expected, "one that gives NaN there")
 
@@ -137,10 +133,10 @@ def attention(
     textbook = op.Softmax(q @ kt * scale + mask, axis=-1).named("soft") @ v
 
     # What exporters add to that. PyTorch's scaled_dot_product_attention splits the scale, and clears NaN.
-    # Hugging Face models fill by Where, set a floor by Max, and widen a float16 Softmax.
+    # Hugging Face models fill by Where, set a floor by Max, and widen float16 scores.
     # Gemma 2 caps the scores softly, Swin has one mask for each window, and CodeGen scales after it has masked.
     products = op.MatMul(q * q_scale, kt * k_scale) * scale
-    scores = either(op.Tanh(products).named("capped") * cap, products)
+    scores = either(op.Tanh(products).named("capped") * cap, op.Cast(products).named("widened"), products)
     filled = either(op.Where(keep, scores + bias, fill), op.Where(hide, fill, scores + bias))
     shifted = op.Reshape(op.Reshape(scores + bias).named("windows") + shift)
     scaled_late = (products + bias) * late + mask

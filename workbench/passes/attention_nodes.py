@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from workbench.passes.heads import SPLIT_HEADS, joined_heads
 from workbench.passes.masks import Masks, for_contributed, for_standard
 from workbench.passes.measuring import sizes_of
 from workbench.passes.transposes import transposed
-from workbench.rules.protocol import Context
+from workbench.rules.protocol import Context, Target
 from workbench.rules.terms import Operand, Term, op
 
 
@@ -36,27 +37,33 @@ def standard(q: Value, kt: Value, v: Value, **matched: Any) -> Term:
     settings = {"scale": _scale(**matched), "softcap": matched["cap"] if matched["capped"] else None}
     if q.rank == 3:
         settings |= {"q_num_heads": 1, "kv_num_heads": 1}
-    # Float16 models often keep Q and K in float32, and onnxruntime wants one type for all three.
-    is_narrower = v.element in FLOATS - {q.element} and holds_all(q.element, v.element)
-    inputs: list[Operand] = [q, transposed(*_keys(kt)), op.Cast(v, to=q.element) if is_narrower else v]
+    # Float16 models often keep the scores in float32, and onnxruntime wants one type for all inputs.
+    masks = Masks.among(matched)
+    element = masks.element(q)
+    is_narrower = v.element in FLOATS - {element} and holds_all(element, v.element)
+    inputs: list[Operand] = [q, transposed(*_keys(kt))]
+    inputs = [each if q.element == element else op.Cast(each, to=element) for each in inputs]
+    inputs.append(op.Cast(v, to=element) if is_narrower else v)
     if q.rank == 5:
         matrices = q.shape[3:], kt.shape[:2:-1], v.shape[3:]
         inputs = [op.Reshape(each, sizes_of((0, -1, *last), q, kt, v)) for each, last in zip(inputs, matrices)]
-    y = op.Attention(*inputs, for_standard(q, kt, Masks.among(matched), matched["nan"] is not None), **settings)
+    y = op.Attention(*inputs, for_standard(q, kt, masks, matched["nan"] is not None), **settings)
     if q.rank == 5:
         y = op.Reshape(y, sizes_of((0, *q.shape[1:4], v.shape[4]), q, v))
     return op.Cast(y, to=v.element) if is_narrower else y
 
 
-def suits_contributed(q: Value, kt: Value, v: Value, capped: Value | None, context: Context) -> bool:
+def suits_contributed(q: Value, kt: Value, v: Value, context: Context, matched: Mapping[str, Any]) -> bool:
     """Return True if onnxruntime's MultiHeadAttention is the only operator for the block, and computes it."""
-    if context.model.opset >= 23 or capped or not (q.shape and kt.shape and v.shape) or q.element != v.element:
+    if context.model.opset >= 23 or context.target is Target.ONNX or matched["capped"] or matched["widened"]:
+        return False
+    if not (q.shape and kt.shape and v.shape) or q.element != v.element:
         return False
     return q.rank == 3 or (q.rank == 4 and q.shape[1] == v.shape[1] and bool(sizes.static(q.shape[1::2] + v.shape[3:])))
 
 
 def for_onnxruntime(q: Value, kt: Value, v: Value, context: Context, **matched: Any) -> Operand:
-    if not suits_contributed(q, kt, v, matched["capped"], context):
+    if not suits_contributed(q, kt, v, context, matched):
         return standard(q, kt, v, **matched)
     assert q.shape and v.shape
     masks, (k, perm) = Masks.among(matched), _keys(kt)
@@ -68,7 +75,7 @@ def for_onnxruntime(q: Value, kt: Value, v: Value, context: Context, **matched: 
         inputs = [queries, *(inputs[1:] if is_apart else (keys, values))]
     heads, mask = q.shape[1] if q.rank == 4 else 1, for_contributed(q, kt, masks)
     y = op["com.microsoft"].MultiHeadAttention(*inputs, None, None, mask, num_heads=heads, scale=_scale(**matched))
-    if matched["nan"] and masks.may_hide_a_row(q.element):
+    if matched["nan"] and masks.may_hide_a_row(q):
         y = op.Where(op.IsNaN(y), 0, y)
     if q.rank == 3:
         return y

@@ -25,6 +25,13 @@ def _works_per_matrix(node: Node) -> bool:
     return node.op in operators.BROADCASTING or node.op in operators.UNARY
 
 
+def _regrouped(value: Value, shape: Shape) -> Operand:
+    """Return the value in a shape of as many elements. If all its other sizes agree, so does the remaining one."""
+    differing = [own for own, size in zip(value.shape or (), shape) if own != size]
+    is_alike = value.rank == len(shape) and len(differing) == 1 and not isinstance(differing[0], int)
+    return value if is_alike else reshaped(value, value.shape, shape)
+
+
 class _Unflattener:
     """Rebuilds the nodes before a Reshape from [batch * heads, m, n] to [batch, heads, m, n] to work on four axes."""
 
@@ -37,7 +44,7 @@ class _Unflattener:
         if node is None or not shape or len(shape) != 3 or shape[0] != self.merged[0]:
             return None
         if node.op in operators.RESHAPES:
-            term = reshaped(node.input, node.input.shape, self.leading + shape[1:])
+            term = _regrouped(node.input, self.leading + shape[1:])
             return None if term is None else (term, int(value.uses == 1) - int(term is not node.input))
         if not depth or value.uses > 1 or node.graph is not self.reshape.graph or not _works_per_matrix(node):
             return None

@@ -58,6 +58,8 @@ class Masks:
     floor: float | None
     shift: Value | None
     windows: Value | None
+    #: The scores after a Cast to the type in which they are masked.
+    widened: Value | None
 
     @classmethod
     def among(cls, matched: Mapping[str, Any]) -> Masks:
@@ -79,17 +81,21 @@ class Masks:
         added = (self.bias, self.mask, self.shift)
         return self.fill == -np.inf or any(_may_be_infinite(value) for value in added if value)
 
-    def may_hide_a_row(self, element: int) -> bool:
+    def element(self, q: Value) -> int:
+        """Return the type in which the steps are made."""
+        return (self.widened or q).element
+
+    def may_hide_a_row(self, q: Value) -> bool:
         """Return True if the tensor from `added` may be -inf throughout a row."""
         if self.floor is not None and np.isfinite(self.floor):
             return False
         # A fill becomes -inf in float16, and the sum of two finite masks may overflow to it.
         parts = sum(part is not None for part in (self.bias, self.fill, self.mask, self.shift))
-        return self.may_be_infinite or parts > 1 or (self.fill is not None and element == TensorProto.FLOAT16)
+        return self.may_be_infinite or parts > 1 or (self.fill is not None and self.element(q) == TensorProto.FLOAT16)
 
     def added(self, q: Value) -> Operand:
         """Return one tensor whose addition to the scores has the effect of all the steps."""
-        element, dtype = q.element, numpy_type(q.element)
+        element, dtype = self.element(q), numpy_type(self.element(q))
         total: Operand = op.Mul(self.bias, self.late) if self.bias and self.late else self.bias
         if self.fill is not None:
             low = -np.inf if element == TensorProto.FLOAT16 else min(self.fill, DOMINANT_FILL)
@@ -122,16 +128,16 @@ def for_standard(q: Value, kt: Value, masks: Masks, nan_to_zero: bool) -> Operan
     The operator gives zeros for a row whose mask is -inf or the type's lowest number throughout. The nodes gave NaN for
     the first and the mean of V for the second.
     """
-    mask, shape = masks.added(q), masks.shape
+    mask, shape, element = masks.added(q), masks.shape, masks.element(q)
     if mask is None:
         return None
-    if q.element == TensorProto.FLOAT16:
+    if element == TensorProto.FLOAT16:
         # onnxruntime ran the nodes in float32, where a wholly masked row still has its scores. Shifting keeps them.
         # A row that is -inf throughout then gives NaN, unless it is shifted by a finite number and so stays -inf.
         peak = op.ReduceMax(mask, axes=[-1]) if shape else mask
         mask = op.Sub(mask, op.Max(peak, np.finfo(np.float16).min) if nan_to_zero else peak)
     else:
-        mask = op.Mul(mask, np.array(1 - rounding(q.element) / 2, numpy_type(q.element)))
+        mask = op.Mul(mask, np.array(1 - rounding(element) / 2, numpy_type(element)))
         if shape and not nan_to_zero and masks.may_be_infinite:
             # Zero times a row's maximum is NaN exactly where the row is -inf throughout.
             mask = op.Add(mask, op.ReduceMax(mask, axes=[-1]) * 0)
