@@ -93,7 +93,7 @@ SHOWS = {
         r"Outputs: pass.*float16 cannot hold '/h\.0/ln_1/Pow",
         r"Keep in float32.*the model was right",
         r"at node \S+_cast_to_fp16",
-        r"Outputs: pass.*\nRange of float16: no overflow seen",
+        r"Outputs: pass.*\nOverflow in float16: none seen",
     ],
 }
 #: These are quick enough to be run again backwards, with each cell twice.

@@ -122,7 +122,10 @@ def diff(
         samples, why_none = outputs.samples()
         subject = Subject(first, second, pairing.backward, samples, bool(given), why_none, open_runtime)
         overflows = survey_overflows(subject, runtime)
-        errors = partial(survey_errors, subject, check.counterexample, relative)
+        # Equal graphs compute the same from the same inputs.
+        errors = (
+            partial(survey_errors, subject, check.counterexample, relative) if regions or interface else ErrorSurvey
+        )
         check = replace(check, reason=runtime.signed(_qualified(check, overflows)))
         return Diff(first.node_count, second.node_count, interface, regions, check, divergence, overflows, errors)
 
@@ -131,6 +134,6 @@ def _qualified(check: Check, survey: OverflowSurvey) -> str:
     """Return the check's reason, without the claim that an overflow takes away."""
     if not survey.overflows or check.verdict is Verdict.FAIL:
         return check.reason
-    names = some([repr(entry.value) for entry in survey.overflows])
+    names = some([repr(entry.value) for entry in survey.overflows], 1)
     reason = check.reason.replace(" are identical ", " agree ")
     return f"{reason}, but that is on the CPU, which computes float16 in float32: float16 cannot hold {names}"

@@ -134,6 +134,13 @@ def test_an_underflow_counts_unless_the_next_nodes_absorb_it(epsilon, expected):
     assert blamed(compared(model, half(model, keep_io_types=True)), 0.01) == expected
 
 
+def test_an_overflow_counts_unless_it_is_clamped():
+    for last, expected in (("Min(t, k)", []), ("Sqrt(t)", ["big"])):
+        model = graph(f"u = Exp(x) [big] t = Mul(u, k) v = {last} y = Div(v, k)", "float k = {3e4}")
+        second = half(model, keep_io_types=True, op_block_list=[], max_finite_val=65504)
+        assert blamed(compared(model, second), 0.01) == expected
+
+
 def test_a_new_nan_is_an_infinite_error_that_json_can_hold():
     result = compared(graph("t = Abs(x) y = Sqrt(t)"), graph("t = Abs(x) [root] y = Sqrt(x)"))
     assert (result.errors[0].node, result.errors[0].error) == ("root", math.inf)
@@ -166,7 +173,14 @@ def test_nothing_is_claimed_where_nothing_lines_up_or_runs():
     )
 
 
+def test_values_that_are_sequences_are_passed_through():
+    body = "parts = SplitToSequence<axis=1>(x, widths) t = ConcatFromSequence<axis=1>(parts) [last] y = {}(t)"
+    first, second = (graph(body.format(op), "int64[2] widths = {1, 3}") for op in ("Neg", "Abs"))
+    result = compared(first, second)
+    assert blamed(result) == ["last"] and result.error_survey.gaps == ()
+
+
 def test_random_results_are_a_gap_and_no_error():
-    model = graph("[noise] t = RandomNormalLike(x) y = Add(t, x)")
-    result = compared(model, model)
+    body = "[noise] t = RandomNormalLike(x) y = {}(t, x)"
+    result = compared(graph(body.format("Add")), graph(body.format("Sum")))
     assert result.errors == [] and [str(gap) for gap in result.error_survey.gaps] == ["noise: its results are random"]

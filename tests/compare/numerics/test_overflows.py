@@ -42,7 +42,7 @@ def test_an_overflow_that_the_cpu_hides_is_found_with_the_nodes_to_keep():
 
 def test_a_model_that_stays_in_range_has_none():
     result = converted(NORM, "float k = {40}")
-    assert result.overflows == [] and "no overflow seen, on 1 given feed" in repr(result)
+    assert result.overflows == [] and "none seen, on 1 given feed" in repr(result)
 
 
 def test_a_value_that_is_too_large_because_its_operand_is_goes_with_that():

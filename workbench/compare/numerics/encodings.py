@@ -23,8 +23,10 @@ class Quantisation:
     zero: Array
     axis: int
 
-    def along(self, data: Array) -> tuple[Array, Array]:
-        """Return the scale and the zero point in a shape that broadcasts against the data."""
+    def along(self, data: Array) -> tuple[Array, Array] | None:
+        """Return the scale and the zero point in a shape that broadcasts against the data, if they fit it."""
+        if self.scale.size > 1 and (not data.ndim or data.shape[self.axis % data.ndim] != self.scale.size):
+            return None
         shape = [-1 if axis == self.axis % data.ndim else 1 for axis in range(data.ndim)]
         return self.scale.reshape(shape).astype(np.float64), self.zero.reshape(shape).astype(np.float64)
 
@@ -60,15 +62,20 @@ def _parameters(node: Node, position: int) -> Quantisation | None:
     if scale is None or scale.constant is None or scale.element not in FLOATS or scale.constant.ndim > 1:
         return None
     offset = np.zeros(1) if zero is None else zero.constant
-    if offset is None or node.attributes.get("block_size"):
+    if offset is None or offset.size not in (1, scale.constant.size) or node.attributes.get("block_size"):
         return None
     return Quantisation(scale.constant, offset, node.attributes.get("axis", 1))
 
 
+def _scale_and_zero(value: Value, data: Array) -> tuple[Array, Array] | None:
+    found = quantisation_of(value)
+    return found.along(data) if found else None
+
+
 def decoded(value: Value, data: Any) -> Any:
     """Return the numbers that the data stands for. Only quantised data changes."""
-    if isinstance(data, np.ndarray) and data.dtype.kind in "iu" and (found := quantisation_of(value)):
-        scale, zero = found.along(data)
+    if isinstance(data, np.ndarray) and data.dtype.kind in "iu" and (found := _scale_and_zero(value, data)):
+        scale, zero = found
         with np.errstate(all="ignore"):
             return np.asarray((data - zero) * scale, np.float32)
     return data
@@ -82,7 +89,7 @@ def encoded(value: Value, numbers: Array, dtype: np.dtype[Any]) -> Array:
         largest = float(min(np.finfo(dtype).max, np.finfo(numbers.dtype).max))
         return np.where(np.isinf(numbers), numbers, numbers.clip(-largest, largest)).astype(dtype)
     with np.errstate(all="ignore"):
-        if found := quantisation_of(value):
-            scale, zero = found.along(numbers)
+        if found := _scale_and_zero(value, numbers):
+            scale, zero = found
             numbers = np.nan_to_num(np.rint(numbers / scale) + zero).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
         return np.asarray(numbers).astype(dtype)

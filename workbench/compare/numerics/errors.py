@@ -40,6 +40,7 @@ class AddedError:
     value: str
     original: str
     #: The L2 norm of the difference over that of the right result, on the worst feed. It is inf for a new inf or NaN.
+    #: For numbers that the type cannot hold, it is what the next few nodes leave of that.
     error: float
     #: The same measure when the second model runs by itself, so with what the value inherits. None if it does not run.
     accumulated: float | None

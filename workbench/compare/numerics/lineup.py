@@ -56,13 +56,13 @@ class Runs:
         is_comparable = numbers is not None and form(numbers) == form(self.reference.numbers[original])
         return self.reference.distance(original, self._alone[value]) if is_comparable else None
 
-    def is_outdone(self, value: Value, original: Value) -> bool:
-        """Return True if a later value of the second model comes closer to the original."""
+    def is_outdone(self, value: Value, original: Value, within: float) -> bool:
+        """Return True if a later value of the second model comes closer to the original, and within this error."""
         rival = self._neighbours.nearest(self.reference.numbers[original])
         if rival is None or self.steps.depths[rival] <= self.steps.depths[value]:
             return False
         mine, theirs = (self.accumulated(each, original) for each in (value, rival))
-        return mine is not None and theirs is not None and theirs < min(0.95 * mine, _ALIKE)
+        return mine is not None and theirs is not None and theirs < min(0.95 * mine, within)
 
 
 class Lineup:
@@ -98,10 +98,7 @@ class Lineup:
             is_size = value.raw_fact.content is not None or numbers.size <= 1
             return nearest if nearest and not nearest.error else None if is_size else best
         if best is None:
-            placed = (each for each in self._in_same_place(node, value) if form(reference.numbers.get(each)))
-            best = self._nearest_of(
-                (each for each in placed if self._is_plausible(value, each, doubted)), value, numbers
-            )
+            best = self._nearest_of(self._in_same_place(node, value), value, numbers)
         if nearest and nearest.error <= max(rounding(data), rounding(reference.numbers[nearest.original])):
             # A node that does nothing where the first model's does something is at fault.
             return best if best and self._repeats(value, nearest.original, doubted) else nearest
@@ -124,7 +121,7 @@ class Lineup:
         """Judge a pair that only resemblance speaks for."""
         if (value, original) in self._mistaken or self._repeats(value, original, doubted):
             return False
-        return not self._runs.is_outdone(value, original)
+        return not self._runs.is_outdone(value, original, _ALIKE)
 
     def _repeats(self, value: Value, original: Value, doubted: Container[Value]) -> bool:
         """Return True if the original comes no later than what the value is computed from."""
@@ -154,7 +151,10 @@ class Lineup:
     def _in_same_place(self, node: Node, value: Value) -> Iterator[Value]:
         """Yield the results of other operators that read the same values and have the same kinds of reader."""
         if all(each in self.originals for each in self._runs.steps.variables(node)):
-            yield from (peer.output for peer in self._peers(node) if _read_by(peer.output) == _read_by(value))
+            for result in (peer.output for peer in self._peers(node) if peer.output in self._reference.numbers):
+                is_free = (value, result) not in self._mistaken and _read_by(result) == _read_by(value)
+                if is_free and not self._runs.is_outdone(value, result, CLEARLY * _ALIKE):
+                    yield result
 
     def _peers(self, node: Node) -> list[Node]:
         """Return the first model's nodes that read what this one does, first those that have no counterpart yet."""

@@ -60,7 +60,7 @@ class Reference:
 
     def _place(self, operands: list[Value]) -> frozenset[Value]:
         # Tools compute shapes and indices in many ways, so floats say more about where a node is.
-        floats = [value for value in operands if np.asarray(self.numbers[value]).dtype.kind == "f"]
+        floats = [value for value in operands if form(data := self.numbers[value]) and data.dtype.kind == "f"]
         return frozenset(map(self.source, floats or operands))
 
     def readers(self, operands: list[Value]) -> list[Node]:

@@ -179,6 +179,13 @@ class Walk:
         factor = factor_between(want, got) if error > _NOTABLE else None
         if error > _NOTABLE and self._is_below_resolution(value, original, want):
             error, factor = reference.remainder(original, want, got), None
+        elif (
+            math.isinf(error)
+            and got.dtype == np.float16
+            and (left := reference.remainder(original, want, got)) < _NOTABLE
+        ):
+            # An overflow that a clamp or a Tanh absorbs.
+            error = left
         self.measured[value] = Measurement(original, nodes, error, factor)
         return error
 

@@ -57,7 +57,7 @@ def _worst_node(diff: Diff) -> Child:
     labels = diff.errors[0].nodes if diff.errors else ()
     nodes = [node for region in diff.regions for node in region.after if node.label in labels]
     title = "The node that adds the most"
-    return bool(nodes) and fold(title, image(_side(nodes, Mark.MATCHED), title))
+    return bool(nodes) and fold(title, image(_side(nodes, Mark.CHANGED), title))
 
 
 def _site_picture(site: Unfused) -> Markup:

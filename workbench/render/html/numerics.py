@@ -35,12 +35,12 @@ def error_section(survey: ErrorSurvey) -> Markup:
 def overflow_section(survey: OverflowSurvey) -> Markup:
     headline, advice = wording.overflow_headline(survey), wording.overflow_advice(survey)
     rows = [
-        (entry.node, entry.value, f"{entry.magnitude:.3g}", entry.kind, entry.effect or "changed no result")
+        (entry.value, entry.op, f"{entry.magnitude:.3g}", entry.kind, entry.effect or "changed no result")
         for entry in survey.overflows[:_LISTED]
     ]
     return join(
         bool(headline) and line(tag("b", headline) if rows else faint(headline)),
-        bool(rows) and _table(("node", "value", "magnitude", "kind", "effect"), rows),
+        bool(rows) and _table(("value", "operator", "magnitude", "kind", "effect"), rows),
         bool(advice) and line(advice),
         (line(faint(note)) for note in wording.overflow_notes(survey)),
     )

@@ -17,7 +17,7 @@ from workbench.render.text.records import table
 from workbench.words import count, some
 
 #: How many entries, and how many names of nodes, are shown at first.
-SHOWN, _NAMED = 5, 12
+SHOWN, _NAMED = 5, 6
 _NARROW = (TensorProto.FLOAT16, TensorProto.INT8, TensorProto.UINT8)
 ERROR_COLUMNS = ("added", "accumulated", "node", "operator", "")
 
@@ -69,10 +69,10 @@ def error_notes(survey: ErrorSurvey) -> Iterator[str]:
 def overflow_headline(survey: OverflowSurvey) -> str:
     """Return "" for a model without float16."""
     if not survey.feeds:
-        return "Range of float16: not examined" if survey.gaps else ""
+        return "Overflow in float16: not examined" if survey.gaps else ""
     if survey.overflows:
-        return f"Range of float16: left by {count(len(survey.overflows), 'value')}, on {survey.feeds}"
-    return f"Range of float16: no overflow {'in the nodes examined' if survey.gaps else 'seen'}, on {survey.feeds}"
+        return f"Out of the range of float16: {count(len(survey.overflows), 'value')}, on {survey.feeds}"
+    return f"Overflow in float16: none {'in the nodes examined' if survey.gaps else 'seen'}, on {survey.feeds}"
 
 
 def overflow_advice(survey: OverflowSurvey) -> str:
@@ -83,7 +83,9 @@ def overflow_advice(survey: OverflowSurvey) -> str:
         if survey.is_verified
         else "A run did not confirm that this is enough: an input, an output or a constant may need float32 too."
     )
-    return f"Keep in float32, with no Cast to float16 among them: {some(survey.keep_in_float32, _NAMED)}. {outcome}"
+    names = some(survey.keep_in_float32, _NAMED)
+    rest = " (all are in overflow_survey.keep_in_float32)" if len(survey.keep_in_float32) > _NAMED else ""
+    return f"Keep in float32, with no Cast to float16 among them: {names}{rest}. {outcome}"
 
 
 def overflow_notes(survey: OverflowSurvey) -> Iterator[str]:
