@@ -112,5 +112,5 @@ def test_views_keep_a_model_s_names_as_text():
     a.graph.node[0].name = "<script>\x1b[2J"
     result = wb.diff(a, b)
     page = result._repr_html_()
-    assert "&lt;script&gt;" in page and "<script>" not in page and page.count("<img") == 2
+    assert "&lt;script&gt;" in page and "<script>" not in page and page.count("<img") == 3
     assert "Sin → Cos" in repr(result) and "\x1b" not in repr(result)

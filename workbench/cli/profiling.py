@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from workbench.check.verdict import Verdict
 from workbench.cli.options_and_output import emit, require_writable
-from workbench.cli.rewriting import _session
+from workbench.cli.rewriting import open_session
 from workbench.ort.profiling import profiler
 from workbench.render.text.profiles import slower
 from workbench.session.follower import OPTION_STEPS
@@ -18,7 +18,7 @@ def profile(arguments: Namespace) -> int:
     require_writable(arguments.trace, arguments.report, protected=arguments.model)
     seconds = profiler.SECONDS if arguments.seconds is None else arguments.seconds
     profiler.require_seconds(seconds)
-    with _session(arguments, arguments.check) as session:
+    with open_session(arguments, arguments.check) as session:
         check = session.run().check
         failed = [step for step in session.history if step.check.verdict is Verdict.FAIL]
         result = profiler.profile(session, seconds=seconds)

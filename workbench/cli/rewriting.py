@@ -24,7 +24,7 @@ from workbench.words import count
 _ONE_NAME = "--pass looks for a site at one node. Give --at once, or leave --pass out."
 
 
-def _session(arguments: Namespace, check: str) -> Session:
+def open_session(arguments: Namespace, check: str) -> Session:
     for file in arguments.rules:
         require_writable(*(getattr(arguments, name, None) for name in ("output", "trace", "report")), protected=file)
     options = session_options(arguments)
@@ -91,7 +91,7 @@ def _missed_json(each: Recorded) -> dict[str, Any]:
 def optimize(arguments: Namespace) -> int:
     require_writable(arguments.output, arguments.trace, arguments.report)
     require_writable(arguments.trace, arguments.report, protected=arguments.model)
-    with _session(arguments, arguments.check) as session:
+    with open_session(arguments, arguments.check) as session:
         result = session.run()
         if arguments.trace:
             session.save_trace(arguments.trace)
@@ -115,7 +115,7 @@ def replay(arguments: Namespace) -> int:
 def explain(arguments: Namespace) -> int:
     if arguments.attempt and None in (arguments.pass_name, arguments.at):
         raise WorkbenchError("--attempt shows one pass at one node. Name them with --pass and --at.")
-    with _session(arguments, "off") as session:
+    with open_session(arguments, "off") as session:
         answer = (session.attempt if arguments.attempt else session.explain)(arguments.pass_name, at=arguments.at)
         emit(arguments, answer.to_json, lambda: repr(answer))
     return 0
@@ -125,7 +125,7 @@ def extract(arguments: Namespace) -> int:
     require_writable(arguments.output, protected=arguments.model)
     feeds = str(Extract.feeds_path(arguments.output))
     require_writable(arguments.output, feeds, protected=arguments.feeds)
-    with _session(arguments, "off") as session:
+    with open_session(arguments, "off") as session:
         engine_of(session).require_writable(arguments.output)
         name, *more = arguments.at
         sites = [] if more else [site for site in session.explain(arguments.pass_name, at=name) if site.nodes]

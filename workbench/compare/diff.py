@@ -24,6 +24,7 @@ from workbench.compare.regions import Region, changed_regions, correspondence
 from workbench.errors import WorkbenchError
 from workbench.graph import operators
 from workbench.graph.io.load import ModelSource, load
+from workbench.graph.model import Model
 from workbench.words import some
 from workbench.worker.client import Runtime
 from workbench.worker.process import TIME_LIMIT
@@ -43,6 +44,8 @@ class Diff(display.Shown):
     #: What `overflows` rests on, and the nodes to keep in float32.
     overflow_survey: OverflowSurvey
     _survey_errors: Callable[[], ErrorSurvey]
+    #: The second model, for pictures.
+    second: Model
 
     @cached_property
     def error_survey(self) -> ErrorSurvey:
@@ -127,7 +130,9 @@ def diff(
             partial(survey_errors, subject, check.counterexample, relative) if regions or interface else ErrorSurvey
         )
         check = replace(check, reason=runtime.signed(_qualified(check, overflows)))
-        return Diff(first.node_count, second.node_count, interface, regions, check, divergence, overflows, errors)
+        return Diff(
+            first.node_count, second.node_count, interface, regions, check, divergence, overflows, errors, second
+        )
 
 
 def _qualified(check: Check, survey: OverflowSurvey) -> str:

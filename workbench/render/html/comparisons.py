@@ -12,6 +12,7 @@ from workbench.graph.nodes import Node
 from workbench.ort.results import Repair, RuntimeReport
 from workbench.ort.transformers import Transformation
 from workbench.ort.unfused import Unfused
+from workbench.render.html.costs import added_error_graph
 from workbench.render.html.inline import badge_and_reason, beside, faint, fold, image, line, table
 from workbench.render.html.numerics import error_section, overflow_section
 from workbench.render.html.static import to_html
@@ -116,6 +117,7 @@ def _diff(diff: Diff) -> str:
         changes or line(faint("The interface is the same.")),
         overflow_section(diff.overflow_survey),
         is_ranked and error_section(diff.error_survey),
+        is_ranked and bool(diff.errors) and added_error_graph(diff.second, diff.error_survey),
         [_worst_node(diff), _regions(regions, 0, 0)] if is_converted else _regions(regions, _DRAWN, 2),
     )
 
