@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import statistics
 from dataclasses import dataclass, replace
 
-from workbench.check.checker import Checker
+from workbench.check.feeds.variations import Feed
 from workbench.errors import WorkbenchError
+from workbench.graph.data.dtypes import Array
 from workbench.graph.model import Model
-from workbench.ort import optimizer
+from workbench.ort import optimizer, timers
 from workbench.ort.model_files import ModelFiles, obstacle_to_running
+from workbench.session.activations import samples
 from workbench.session.engine import Engine
 from workbench.session.session import Session, engine_of
 from workbench.worker.execute import cause
 from workbench.worker.process import RunError
+
+_SECONDS = 1.5
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,21 +36,42 @@ def latency(session: Session) -> Latency:
     return latency_with(engine_of(session), optimizer.Settings())
 
 
+def _set_inputs(model: Model) -> Feed:
+    """Return the data of the inputs that a step has replaced by constants. The model as loaded still needs them."""
+    loaded = {info.name for info in model.proto.graph.input} - {tensor.name for tensor in model.proto.graph.initializer}
+    gone, found = loaded - {value.name for value in model.main.inputs}, dict[str, Array]()
+    for patch in (patch for patch in model.patches if gone and patch.header):
+        # A patch stores no constant whose only readers it removes, but it has the fact.
+        tensors = {value: fact.tensor for value, fact in patch.facts.items()}
+        tensors |= {item.value: item.tensor for item in patch.added_initializers}
+        found |= {value.name: tensor.array for value, tensor in tensors.items() if tensor and value.name in gone}
+    return found
+
+
+def common_feeds(engine: Engine, what: str) -> list[Feed]:
+    """Return the feeds for the model as loaded and as it is, or raise with the reason why `what` cannot be measured."""
+    engine.require_open()
+    return [{**feed, **_set_inputs(engine.model)} for feed in samples(engine, f"The {what} cannot be measured")]
+
+
+def timing_feed(engine: Engine, what: str) -> Feed:
+    if obstacle := obstacle_to_running(engine.model):
+        raise WorkbenchError(f"The {what} cannot be measured: {obstacle}.")
+    return common_feeds(engine, what)[0]
+
+
 def latency_with(engine: Engine, settings: optimizer.Settings) -> Latency:
     engine.require_open()
     runtime, model = engine.runtime, engine.model
-    if obstacle := obstacle_to_running(model):
-        raise WorkbenchError(f"The latency cannot be measured: {obstacle}.")
     files = ModelFiles(runtime)
     settings = replace(settings, libraries=runtime.programs.libraries)
     try:
         with engine.lock:
-            checker = engine.checker or Checker(model, runtime, engine.given)
-            if not (feeds := checker.feeds):
-                raise WorkbenchError(f"The latency cannot be measured: {checker.why_no_feeds}")
+            feed = timing_feed(engine, "latency")
             # The loaded proto is never changed, so it gives the original without moving the history.
             paths = [str(files.put(each)) for each in (Model(model.proto, model.folder), model)]
-        return Latency(*runtime.call(optimizer.time_models, paths, settings, feeds[0]))
+        times = runtime.call(timers.time_models, paths, settings, feed, _SECONDS)
+        return Latency(*map(statistics.median, times))
     except RunError as error:
         raise WorkbenchError(f"The latency cannot be measured: {cause(error)}") from None
     finally:
