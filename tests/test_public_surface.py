@@ -83,6 +83,9 @@ remove_cast remove_identity remove_no_op remove_scatter remove_size_limit reshap
 scale_matmul simplify_sizes sink_transposes skip_layer_norm slices_to_split softmax split_concat split_sequence
 squeeze_activation sum_to_add sum_to_mean swish transpose_gemm unflatten_batch unflatten_matmul unused_initializers
 zero_state failing_branch stale_declarations unflatten_softmax
+attention_cache attention_sizes bn_conv crop_conv depth_to_space dilated_conv gather_conv group_norm
+group_query_attention matmul_broadcast move_quantised norm_casts rotary scale_choice scale_conv shift_conv skip_rms_norm
+skip_sum slices_to_depth space_to_depth
 """
 
 
@@ -125,6 +128,7 @@ def test_records_keep_their_attributes():
         (wb.refute("mish", graphs=1), "verdict model feeds fired tried varied before after contrasts"),
         (wb.refute("mish", graphs=1), "raised inexact crashed survived to_test to_json"),
         (wb.diff(gelu(), session.model), "regions interface check first_difference differs to_json"),
+        (wb.diff(gelu(), gelu()), "errors overflows error_survey overflow_survey"),
         (wb.runtime(gelu()), "timeline check culprits unfused repair to_json"),
     ]
     assert [name for record, names in records for name in names.split() if not hasattr(record, name)] == []

@@ -104,6 +104,14 @@ NEAR_MISSES = {
         "shape",
         23,
     ),
+    "attention: a mask that may widen the scores of a single key": (
+        "attention",
+        """(float[N,2,S,4] q, float[N,2,4,keys] k, float[N,2,values,4] v, float[values] b) => (y) {
+            s = MatMul(q, k)  m = Add(s, b)  p = Softmax(m)  y = MatMul(p, v)
+        }""",
+        "shape",
+        23,
+    ),
     "attention: a fill that does not hide": (
         "attention",
         """(float[N,2,S,4] q, float[N,2,S,4] k, float[N,2,S,4] v, bool[S,S] b) => (y) {

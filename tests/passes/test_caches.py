@@ -119,3 +119,8 @@ def test_a_fusion_that_refuses_larger_batches_is_a_remedy():
             "S",
             8,
         ]
+
+
+def test_grouped_heads_stay_where_the_new_keys_are_not_those_of_the_queries():
+    text = decoder(batch=1).replace("float[1,4,S,8] q", "float[1,4,1,8] q")
+    assert "MultiHeadAttention" in oracle.ops(optimised(PASSES, text, 17, target="onnxruntime"))

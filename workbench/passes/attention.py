@@ -47,17 +47,20 @@ def operator_supports_inputs(q: Value, v: Value, widened: Value | None) -> Block
     return True
 
 
-def _fits_scores(mask: Shape | None, scores: Shape) -> bool:
+def _fits_scores(mask: Shape | None, scores: Shape, values: Shape) -> bool:
     if mask is None or len(mask) > len(scores):
         return False
     room = sizes.padded(mask, len(scores))
-    return sizes.spreads_over(room[:-1], scores[:-1]) and (scores[-1] != 1 or room[-1] == 1)
+    # A mask that is wider than a single key would not fit V either, if that has a row for each key.
+    return sizes.spreads_over(room, scores) or (
+        sizes.spreads_over(room[:-1], scores[:-1]) and values[-2] == scores[-1] != 1
+    )
 
 
 def masks_fit(q: Value, kt: Value, v: Value, **rest: Any) -> Blocker | bool:
     scores = scores_shape(q, kt) if heads_line_up(q, kt, v) is True else None
     for mask in Masks.among(rest).tensors:
-        if scores and not _fits_scores(mask.shape, scores):
+        if scores and not _fits_scores(mask.shape, scores, v.shape or ()):
             return Blocker(Kind.SHAPE, None, f"a mask that fits the scores, {show(scores)}", show(mask.shape), mask)
     return True
 

@@ -79,6 +79,13 @@ def heads_suit_groups(k: Value, v: Value, keys: Node) -> Blocker | bool:
     return is_fit or Blocker(Kind.SHAPE, keys, "keys and values of one size, a multiple of 8", show(k.shape))
 
 
+def each_query_brings_a_key(q: Value, k: Value, fused: Node) -> Blocker | bool:
+    is_equal = q.shape and k.shape and q.shape[1:2] == k.shape[2:3]
+    return bool(is_equal) or Blocker(
+        Kind.SHAPE, fused, "as many queries as new keys", f"{show(q.shape)}, {show(k.shape)}"
+    )
+
+
 def takes_every_feed(k: Value, fused: Node) -> Blocker | bool:
     expected = "a batch of 1, because GroupQueryAttention refuses a larger one with a cache and several new tokens"
     shape = k.shape or ()
@@ -121,6 +128,7 @@ def group_query_attention(q: Term, past_k: Term, k: Term, past_v: Term, v: Term,
         parts_line_up,
         heads_are_static,
         heads_suit_groups,
+        each_query_brings_a_key,
         takes_every_feed,
         runtime_takes_any_mask,
     ]
