@@ -14,13 +14,14 @@ from workbench import display
 from workbench.check.allowances import model_tolerance
 from workbench.check.feeds.given import FeedSource, read_feeds
 from workbench.check.verdict import Check, Verdict
+from workbench.compare.divergence import Divergence, across_conversion, earliest, failing_feed
 from workbench.compare.interfaces import InterfaceChange, interface_changes
 from workbench.compare.numerics.errors import AddedError, ErrorSurvey, survey_errors
 from workbench.compare.numerics.overflows import Overflow, OverflowSurvey, survey_overflows
 from workbench.compare.numerics.subject import Subject
-from workbench.compare.outputs import Divergence, OutputComparison
+from workbench.compare.outputs import OutputComparison
 from workbench.compare.pairing import Pairing
-from workbench.compare.regions import Region, changed_regions, correspondence
+from workbench.compare.regions import Region, changed_regions, changes_precision, correspondence
 from workbench.errors import WorkbenchError
 from workbench.graph import operators
 from workbench.graph.io.load import ModelSource, load
@@ -40,12 +41,17 @@ class Diff(display.Shown):
     regions: tuple[Region, ...]
     #: The second model's outputs against the first's. A failure has the feed as its `counterexample`.
     check: Check
-    first_difference: Divergence | None
+    _find_first_difference: Callable[[], Divergence | None]
     #: What `overflows` rests on, and the nodes to keep in float32.
     overflow_survey: OverflowSurvey
     _survey_errors: Callable[[], ErrorSurvey]
     #: The second model, for pictures.
     second: Model
+
+    @cached_property
+    def first_difference(self) -> Divergence | None:
+        """The earliest value that differs on the way to an output that differs."""
+        return self._find_first_difference()
 
     @cached_property
     def error_survey(self) -> ErrorSurvey:
@@ -121,10 +127,15 @@ def diff(
         if check.verdict is Verdict.FAIL and is_random and not interface and not regions:
             # An output that only sometimes depends on a random number can look deterministic when it is run again.
             check = Check(Verdict.UNCHECKED, "the graphs are the same, and their outputs differ from run to run")
-        divergence = outputs.divergence(check, relative)
         samples, why_none = outputs.samples()
         subject = Subject(first, second, pairing.backward, samples, bool(given), why_none, open_runtime)
-        overflows = survey_overflows(subject, runtime)
+        feed = failing_feed(check)
+        if feed is not None and changes_precision(regions):
+            divergence = partial(across_conversion, subject, check, feed, relative)
+        else:
+            inner = {} if feed is None else outputs.inner_values(feed, relative)
+            divergence = partial(earliest, first, second, check, inner)
+        overflows = survey_overflows(subject, runtime, tolerance)
         # Equal graphs compute the same from the same inputs.
         errors = (
             partial(survey_errors, subject, check.counterexample, relative) if regions or interface else ErrorSurvey

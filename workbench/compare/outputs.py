@@ -1,9 +1,9 @@
-"""Compares the outputs of two models, and finds the first value at which they differ."""
+"""Compares the outputs of two models, and the values that their graphs have in common."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from workbench.check.comparer.pair import Output, Pair
 from workbench.check.feeds.given import fits
@@ -14,7 +14,8 @@ from workbench.check.models.reference import Questions, Reference
 from workbench.check.models.search import Names
 from workbench.check.models.snapshot import as_saved
 from workbench.check.regions.between_models import Findings, examine_changes
-from workbench.check.verdict import Check, Difference, Verdict
+from workbench.check.verdict import Check, Verdict
+from workbench.compare.divergence import Compared
 from workbench.compare.interfaces import counterparts
 from workbench.graph.correspondence import Correspondence
 from workbench.graph.data.dtypes import NATIVE
@@ -25,20 +26,6 @@ from workbench.worker.process import RunError
 from workbench.worker.programs import fed_name
 
 _NO_FIT = "no feed fits the inputs of both models"
-
-
-@dataclass(frozen=True)
-class Divergence:
-    """The earliest value that differs on the way to an output that differs."""
-
-    value: str
-    #: The nodes that compute it in the first model and in the second.
-    nodes: tuple[str, str]
-    difference: Difference
-
-    def __str__(self) -> str:
-        first, second = self.nodes
-        return f"{self.difference}, at node {first}" + (f" ({second} in the second model)" if first != second else "")
 
 
 class OutputComparison:
@@ -100,30 +87,16 @@ class OutputComparison:
     def _fits(self, feed: Feed) -> bool:
         return all(fits(feed.get(a.name), b) for a, b in self._inputs.items())
 
-    def divergence(self, failure: Check, relative: float) -> Divergence | None:
-        """Walk back from the outputs that differ, as far as the values differ too."""
-        wrong, pairs = {found.name: found for found in failure.outputs if not found.agrees}, self._pairs.forward
-        if not wrong or failure.counterexample is None:
-            return None
+    def inner_values(self, feed: Feed, relative: float) -> Compared:
+        """Compare the paired values of the main graphs on one feed."""
+        pairs = self._pairs.forward
         values = [value for node in self._first.main.ordered() for value in node.results]
         shown = [v for v in values if v in pairs and v.element in NATIVE and pairs[v].graph.parent is None]
         programs = self._runtime.programs
         sides = programs.whole(self._first, shown), programs.whole(self._second, [pairs[value] for value in shown])
         pair = Pair(*sides, tuple(Output(value.name) for value in shown), relative, self._renamed)
         try:
-            results = self._runtime.call(jobs.inner_differences, pair, failure.counterexample)
+            results = self._runtime.call(jobs.inner_differences, pair, feed)
         except RunError:
             results = []
-        found = {value: result for value, result in zip(shown, results) if not result.random}
-        reached = {value for value in self._outputs if value.name in wrong}
-        found |= {value: wrong[value.name] for value in reached}
-        earliest = None
-        for value in reversed(values):
-            if value in reached and value.raw_producer and not (value in found and found[value].agrees):
-                earliest = value if value in found else earliest
-                reached.update(value.raw_producer.reads)
-        if earliest is None:
-            return None
-        first, second = (v.raw_producer for v in (earliest, pairs.get(earliest) or self._outputs[earliest]))
-        nodes = (first.label if first else "(none)", second.label if second else "(none)")
-        return Divergence(earliest.name, nodes, replace(found[earliest], name=earliest.name))
+        return {value: (pairs[value], result) for value, result in zip(shown, results) if not result.random}

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from onnx import TensorProto
+
 from workbench import display
 from workbench.compare.fingerprints import settings_of, stored
+from workbench.compare.numerics.constants import is_rounding_of
+from workbench.compare.numerics.encodings import is_conversion
 from workbench.compare.operator_counts import count_operators, exchange, listed
 from workbench.compare.pairing import Pairing
 from workbench.graph.correspondence import Correspondence
 from workbench.graph.data.dtypes import FLOATS, type_name
 from workbench.graph.nodes import Node
+from workbench.words import some
+
+_NARROW = (TensorProto.FLOAT16, TensorProto.INT8, TensorProto.UINT8)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,13 +79,34 @@ def correspondence(pairing: Pairing, regions: Sequence[Region]) -> Correspondenc
     return Correspondence(pairing.second.main, pairing.forward, [(region.before, region.after) for region in regions])
 
 
+def changes_precision(regions: Sequence[Region]) -> bool:
+    """Return True if a changed node of either model converts numbers, or gives them in a narrow type."""
+    changed = (node for region in regions for node in (*region.before, *region.after) if node.results)
+    return any(is_conversion(node) or node.output.element in _NARROW for node in changed)
+
+
 def _summary(before: tuple[Node, ...], after: tuple[Node, ...]) -> str:
     old, new = (
         {value.raw_fact.element for node in side for value in node.results} & FLOATS for side in (before, after)
     )
     if not old or not (types := new - old):
         return _change(before, after)
-    return f"{_change(before, after)}; now in {' and '.join(map(type_name, sorted(types)))}"
+    summary = f"{_change(before, after)}; now in {' and '.join(map(type_name, sorted(types)))}"
+    altered = some(list(_altered_constants(before, after)))
+    return f"{summary}; other data in {altered}" if altered else summary
+
+
+def _altered_constants(before: tuple[Node, ...], after: tuple[Node, ...]) -> Iterator[str]:
+    """Yield the names of the constants that have another float type, and differ by more than that explains."""
+    old, new = (
+        {v.name: tensor for node in side for v in node.operands if (tensor := stored(v)) and tensor.element in FLOATS}
+        for side in (before, after)
+    )
+    for name, tensor in old.items():
+        if (other := new.get(name)) and other.element != tensor.element:
+            x, y = tensor.array, other.array
+            if x.shape != y.shape or not is_rounding_of(x, y):
+                yield name
 
 
 def _change(before: tuple[Node, ...], after: tuple[Node, ...]) -> str:

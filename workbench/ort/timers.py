@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench.ort.optimizer import CPU, Optimized, Settings, open_session, options_for
 from workbench.worker.execute import runner
@@ -70,29 +70,49 @@ class Event:
     op: str
     #: onnxruntime's number for the node, within its graph.
     index: int
-    #: Without the time of the nodes in its bodies.
+    #: Without the time of its bodies, and without what the profiler is estimated to take for recording those.
     microseconds: int
     #: The nodes that ran in its bodies, once for each time that they did.
     inner: tuple[Event, ...] = ()
+
+
+class _Span(NamedTuple):
+    """A node, or one run of a graph, in the profiler's microseconds."""
+
+    start: int
+    duration: int
+    events: list[Event]
+
+
+def _take_since(spans: list[_Span], start: int) -> list[_Span]:
+    """Remove and return the last spans, which began at `start` or later."""
+    taken = []
+    while spans and spans[-1].start >= start:
+        taken.append(spans.pop())
+    return taken[::-1]
 
 
 def read_events(records: Sequence[Mapping[str, Any]]) -> list[list[Event]]:
     """Return the events of the main graph for each whole run in the profiler's file."""
     runs: list[list[Event]] = []
     # A record is written when its node ends, so those of a body come before that of their If or Loop.
-    ended: list[tuple[int, int, Event]] = []
+    ended: list[_Span] = []
     for record in records:
+        start, duration = record.get("ts", 0), record.get("dur", 0)
         if record["cat"] == "Session" and record["name"] == "model_run":
-            runs.append([event for *_, event in ended])
+            runs.append([event for span in ended for event in span.events])
             ended = []
+        elif record["cat"] == "Session" and record["name"] == "SequentialExecutor::Execute":
+            # This is one run of a graph. Writing its record is taken to last as long as writing its last node's did.
+            inner = _take_since(ended, start)
+            writing = max(start + duration - inner[-1].start - inner[-1].duration, 0) if inner else 0
+            ended.append(_Span(start, duration + writing, [event for span in inner for event in span.events]))
         elif record["cat"] == "Node" and record["name"].endswith("_kernel_time"):
             op, index = record["args"]["op_name"], int(record["args"]["node_index"])
-            name, inner = record["name"].removesuffix("_kernel_time"), []
-            while ended and ended[-1][0] > record["ts"]:
-                inner.append(ended.pop())
-            own = max(record["dur"] - sum(duration for _, duration, _ in inner), 0)
-            events = tuple(event for *_, event in reversed(inner))
-            ended.append((record["ts"], record["dur"], Event(name * (name != f"{op}_{index}"), op, index, own, events)))
+            name, inner = record["name"].removesuffix("_kernel_time"), _take_since(ended, start + 1)
+            own = max(duration - sum(span.duration for span in inner), 0)
+            events = tuple(event for span in inner for event in span.events)
+            ended.append(_Span(start, duration, [Event(name * (name != f"{op}_{index}"), op, index, own, events)]))
     return runs
 
 

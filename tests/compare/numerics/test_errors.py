@@ -184,3 +184,27 @@ def test_random_results_are_a_gap_and_no_error():
     body = "[noise] t = RandomNormalLike(x) y = {}(t, x)"
     result = compared(graph(body.format("Add")), graph(body.format("Sum")))
     assert result.errors == [] and [str(gap) for gap in result.error_survey.gaps] == ["noise: its results are random"]
+
+
+def test_a_sum_that_is_too_large_because_its_operand_is_adds_no_error():
+    model = graph("u = Mul(x, k) [square] p = Mul(u, u) [sum] s = Add(p, p) y = Sqrt(s)", "float k = {1000}")
+    assert blamed(compared(model, half(model, keep_io_types=True)), 0.01) == ["square"]
+
+
+def test_a_scale_that_is_taken_back_in_part_counts_for_what_is_left():
+    body = "[one] t = Mul(x, p) u = Relu(t) [two] y = Mul(u, q)"
+    result = compared(graph(body, "float p = {1}, float q = {1}"), graph(body, "float p = {2}, float q = {0.625}"))
+    assert [(entry.node, entry.error) for entry in result.errors] == [("two", pytest.approx(0.25))]
+    assert "one" in result.errors[0].nodes
+
+
+@pytest.mark.parametrize(("between", "expected"), [("Identity(t)", []), ("Add(t, x)", ["scale"])])
+def test_a_factor_is_no_error_if_a_normalisation_cancels_it_and_is_one_if_a_sum_only_dwarfs_it(between, expected):
+    body = f"s = Sin(x) [scale] t = Mul(s, k) u = {between} y = LayerNormalization<epsilon=1e-12>(u, g)"
+    first, second = (graph(body, f"float k = {{{k}}}, float[4] g = {{1, 2, 3, 4}}") for k in (1e-3, 1.2e-3))
+    assert blamed(compared(first, second)) == expected
+
+
+def test_a_large_error_is_a_percentage_like_the_others():
+    result = compared(graph("y = Mul(x, k)", "float k = {1}"), graph("y = Mul(x, k)", "float k = {6e4}"))
+    assert "6.0e+06%" in repr(result)

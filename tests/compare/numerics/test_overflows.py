@@ -145,3 +145,57 @@ def test_a_body_is_said_to_be_unseen():
     choice = f"[choose] y = If<then_branch = {branch.format(1)}, else_branch = {branch.format(2)}>(c)"
     model = oracle.parse(f"g (float16[2,4] x, bool c) => (float16[2,4] y) {{ {choice} }}")
     assert "Not examined: choose: the values inside a body" in repr(wb.diff(model, model))
+
+
+def test_advice_is_verified_against_the_first_model():
+    body = NORM.replace("y =", "n =") + " y = Mul(n, w)"
+    first, second = (graph(body, f"float k = {{50}}, float w = {{{w}}}") for w in (1, 1.2))
+    result = wb.diff(first, half(second, keep_io_types=True), feeds={"x": X}, tolerance=0.01)
+    assert result.overflow_survey.is_cured and not result.overflow_survey.is_verified
+    assert "the outputs did not agree with the first model's" in repr(result)
+
+
+@pytest.mark.parametrize("limits", [{}, {"max_finite_val": 1e4, "min_positive_val": 1e-7}])
+@pytest.mark.parametrize(
+    ("body", "number", "kind", "kept"),
+    [
+        ("[use] y = Div(x, k)", 1e5, "overflow", ("use",)),
+        (
+            "t = Sub(x, x) [use] u = Add(t, k) [root] r = Sqrt(u) y = Log(r)",
+            1e-8,
+            "underflow",
+            ("use", "root"),
+        ),
+    ],
+)
+def test_a_constant_that_the_converter_clamped_is_listed_with_advice_that_works(body, number, kind, kept, limits):
+    result = converted(body, f"float k = {{{number}}}", X * 100, **limits)
+    (found,) = result.overflows
+    assert (found.value, found.node, found.kind, found.keep_in_float32) == ("k", "use", kind, kept)
+    assert found.magnitude == pytest.approx(number) and "is stored as" in repr(result)
+    assert result.overflow_survey.is_verified
+
+
+@pytest.mark.parametrize(
+    ("body", "constants", "clamped"),
+    [
+        ("y = Mul(x, w)", "float[4] w = {1, 1e-20, 2, 3}", ()),
+        ("t = Abs(x) u = Add(t, eps) y = Div(x, u)", "float eps = {1e-12}", ()),
+        (
+            "c = Less(x, zero) m = Where(c, low, zero) s = Add(x, m) y = Softmax(s)",
+            "float low = {-3e38}, float zero = {0}",
+            ("low",),
+        ),
+        ("t = Div(x, j) y = Mul(t, k)", "float j = {1e5}, float k = {1e5}", ("j", "k")),
+    ],
+)
+def test_a_clamped_constant_that_changes_no_output_is_no_alarm(body, constants, clamped):
+    result = converted(body, constants)
+    assert result.overflows == [] and result.overflow_survey.clamped == clamped
+
+
+def test_a_clamped_constant_that_a_body_reads_is_not_called_harmless():
+    branch = "g{} () => (float[2,4] b) {{ b = Div(x, k) }}"
+    body = f"[choose] y = If<then_branch = {branch.format(1)}, else_branch = {branch.format(2)}>(c)"
+    survey = converted(body, "float k = {1e6}, bool c = {1}").overflow_survey
+    assert survey.clamped == () and [gap.nodes for gap in survey.gaps] == [("choose",)]

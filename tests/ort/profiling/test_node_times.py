@@ -55,8 +55,19 @@ def test_the_time_of_a_body_is_taken_out_of_its_owner_and_a_run_that_was_cut_off
         record("Neg_4", "Neg", 4, 40, 3),
     ]
     assert read_events(recorded) == [
-        [Event("", "Neg", 4, 3), Event("branch", "If", 5, 4, (Event("inner", "Tanh", 0, 5),))]
+        [Event("", "Neg", 4, 3), Event("branch", "If", 5, 1, (Event("inner", "Tanh", 0, 5),))]
     ]
+
+
+def test_a_loop_is_not_charged_for_the_recording_of_its_body():
+    # Each record takes 4 µs to write, and the Loop works for 1 µs before each of its 3 iterations.
+    recorded = []
+    for start in (1, 22, 43):
+        recorded += [record("a", "Sin", 0, start, 5), record("b", "Cos", 1, start + 9, 3)]
+        recorded.append({"cat": "Session", "name": "SequentialExecutor::Execute", "ts": start, "dur": 16})
+    recorded += [record("loop", "Loop", 0, 0, 63), {"cat": "Session", "name": "model_run", "ts": 0, "dur": 70}]
+    ((loop,),) = read_events(recorded)
+    assert (loop.microseconds, [event.microseconds for event in loop.inner]) == (3, [5, 3] * 3)
 
 
 @pytest.mark.parametrize("is_run", [False, True])

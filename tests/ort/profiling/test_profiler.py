@@ -3,6 +3,7 @@ import itertools
 import json
 import weakref
 
+import numpy as np
 import pytest
 
 import workbench as wb
@@ -201,3 +202,36 @@ def test_bad_input_gets_a_clear_error():
     unknown = '<ir_version: 10, opset_import: ["": 20, "own": 1]> g (float[4] x) => (float[4] y) { y = own.Op(x) }'
     with pytest.raises(wb.WorkbenchError, match="The time cannot be measured"):
         wb.profile(wb.Session(unknown, []))
+
+
+def branching(otherwise):
+    swish = "{0}s = Sigmoid(x) {0}y = Mul(x, {0}s)"
+    branches = (
+        f"t () => (float[4] ty) {{ {swish.format('t')} }}",
+        f"e () => (float[4] ey) {{ {otherwise or swish.format('e')} }}",
+    )
+    choice = "y = If<then_branch = {}, else_branch = {}>(c)".format(*branches)
+    return f'<ir_version: 11, opset_import: ["": 24]> g (float[4] x, bool c) => (float[4] y) {{ {choice} }}'
+
+
+@pytest.mark.parametrize("is_taken", [False, True])
+def test_a_pass_whose_site_does_not_run_is_not_measured(monkeypatch, is_taken):
+    inject(monkeypatch, {})
+    feed = {"x": np.ones(4, np.float32), "c": np.array(is_taken)}
+    found = wb.profile(finished(branching("ey = Neg(x)"), ["swish"], feeds=feed))
+    assert [entry.steps_not_run for entry in found.passes] == [0] * is_taken
+    assert ("swish was not measured: it changed only branches" in repr(found)) is not is_taken
+    assert f"x [4], c = {is_taken}." in repr(found)
+
+
+def test_it_says_when_only_some_sites_run(monkeypatch):
+    inject(monkeypatch, {})
+    found = wb.profile(finished(branching(None), ["swish"]))
+    assert found.to_json()["passes"][0]["steps_not_run"] == 1 and "leaves out 1 of its 2 sites" in repr(found)
+
+
+def test_a_session_whose_passes_were_all_rejected_has_no_accepted_step(monkeypatch):
+    inject(monkeypatch, {})
+    session = finished()
+    wb.profile(session).reject(*PASSES)
+    assert "has no accepted step" in repr(wb.profile(session))

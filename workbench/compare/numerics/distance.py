@@ -40,6 +40,11 @@ def scores_and_masks(model: Model) -> set[Value]:
     return found
 
 
+def masked(want: Array, got: Array) -> Array:
+    """Return where both arrays hide an element from a Softmax."""
+    return (want < _MASKED) & (got < _MASKED)
+
+
 def distance(want: Any, got: Any, may_be_masked: bool = False) -> float:
     """Return the L2 norm of the difference over that of `want`. It is infinite if only one has an inf or a NaN.
 
@@ -51,7 +56,7 @@ def distance(want: Any, got: Any, may_be_masked: bool = False) -> float:
     x, y = want.astype(np.float64).ravel(), got.astype(np.float64).ravel()
     ignored = ~np.isfinite(x) & ((x == y) | (np.isnan(x) & np.isnan(y)))
     if may_be_masked:
-        ignored |= (x < _MASKED) & (y < _MASKED)
+        ignored |= masked(x, y)
     if ignored.any():
         x, y = x[~ignored], y[~ignored]
     with np.errstate(all="ignore"):

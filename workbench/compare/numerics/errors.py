@@ -94,15 +94,11 @@ def survey_errors(subject: Subject, failed_on: Feed | None, tolerance: float) ->
 def _survey(subject: Subject, feeds: list[Feed], description: str) -> ErrorSurvey:
     worst: dict[Value, AddedError] = {}
     obstacles: dict[Node, str] = {}
-    hints = _hints(subject)
+    hints = hints_of(subject)
     with closing(subject.open_runtime()) as runtime:
         first, second = NodeRunner(subject.first, runtime), NodeRunner(subject.second, runtime)
         for feed in feeds:
-            reference, inputs = Reference(first, subject.first_inputs(feed)), subject.second_inputs(feed)
-            for value, data in inputs.items():
-                if form(data) and value.element in NATIVE:
-                    inputs[value] = encoded(value, data, numpy_type(value.element))
-            runs = Runs(reference, Steps(second, inputs), inputs, hints)
+            runs = runs_on(subject, first, second, feed, hints)
             walked = walk(runs)
             for value, entry in _entries(walked, runs):
                 if value not in worst or entry.error > worst[value].error:
@@ -112,7 +108,19 @@ def _survey(subject: Subject, feeds: list[Feed], description: str) -> ErrorSurve
     return ErrorSurvey(tuple(in_order), gaps_of(obstacles), description)
 
 
-def _hints(subject: Subject) -> dict[Value, list[Value]]:
+def runs_on(
+    subject: Subject, first: NodeRunner, second: NodeRunner, feed: Feed, hints: dict[Value, list[Value]]
+) -> Runs:
+    """Run each model by itself on a feed of the first."""
+    reference, inputs = Reference(first, subject.first_inputs(feed)), subject.second_inputs(feed)
+    for value, data in inputs.items():
+        if form(data) and value.element in NATIVE:
+            inputs[value] = encoded(value, data, numpy_type(value.element))
+    return Runs(reference, Steps(second, inputs), inputs, hints)
+
+
+def hints_of(subject: Subject) -> dict[Value, list[Value]]:
+    """Return for values of the second model those of the first that their names or places suggest."""
     a, b = subject.first.main, subject.second.main
     hints: defaultdict[Value, list[Value]] = defaultdict(list)
     for name, value in b.values.items():

@@ -26,7 +26,7 @@ _DIVISORS = {"Div": 1, "Log": 0, "Pow": 0, "Reciprocal": 0}
 #: How many nodes back from a division the cause of a zero is looked for.
 _LOOK_BACK = 8
 #: Two results are the same up to this share of their size.
-_CLOSE = 1e-2
+CLOSE = 1e-2
 
 
 @dataclass(eq=False)
@@ -45,20 +45,22 @@ class Escape:
     absorbers: set[Node] = field(default_factory=set)
     #: The first value that it makes wrong, and what that then holds.
     harm: tuple[Value, str] | None = None
+    #: For a constant that was clamped, the magnitude that it has instead.
+    stored: float | None = None
 
 
 def is_half(data: Any) -> bool:
     return isinstance(data, np.ndarray) and data.dtype == np.float16
 
 
-def _narrowed(data: Array) -> Array:
+def narrowed(data: Array) -> Array:
     with np.errstate(over="ignore"):
         return data.astype(np.float16)
 
 
-def _too_large(data: Array) -> float:
+def too_large(data: Array) -> float:
     """Return the largest finite magnitude that float16 makes infinite, or 0."""
-    return float(np.abs(data[np.isinf(_narrowed(data)) & np.isfinite(data)]).max(initial=0))
+    return float(np.abs(data[np.isinf(narrowed(data)) & np.isfinite(data)]).max(initial=0))
 
 
 def wrong_elements(want: Any, got: Any) -> Array:
@@ -71,7 +73,7 @@ def wrong_elements(want: Any, got: Any) -> Array:
         return np.asarray(got[got != want] != 0)
     x, y = want.astype(np.float64), got.astype(np.float64)
     sizes = np.abs(x[np.abs(x) <= LARGEST])
-    return np.asarray(y[~np.isclose(y, x, _CLOSE, _CLOSE * sizes.mean() if sizes.size else 0, equal_nan=True)])
+    return np.asarray(y[~np.isclose(y, x, CLOSE, CLOSE * sizes.mean() if sizes.size else 0, equal_nan=True)])
 
 
 class Arithmetic:
@@ -88,21 +90,23 @@ class Arithmetic:
 
     def narrow(self, value: Value) -> Any:
         """Return a value in its declared type."""
-        return _narrowed(self.data[value]) if value in self.wide else self.data.get(value)
+        return narrowed(self.data[value]) if value in self.wide else self.data.get(value)
 
     def held(self, value: Value) -> Any:
         return self.data[value] if value in self.data else stored_array(value)
 
     def in_float16(self, node: Node, instead: Mapping[Value, Any] | None = None) -> Data:
-        narrowed = {value: self.narrow(value) for value in node.reads if value in self.wide}
-        return self._runner.run(node, ChainMap(dict(instead or {}), narrowed, self.data))
+        halves = {value: self.narrow(value) for value in node.reads if value in self.wide}
+        return self._runner.run(node, ChainMap(dict(instead or {}), halves, self.data))
 
-    def in_float32(self, node: Node) -> Data:
+    def in_float32(self, node: Node, instead: Mapping[Value, Any] | None = None) -> Data:
+        given = dict(instead or {})
+        halves = (value for value in node.reads if value not in given and is_half(self.held(value)))
+        data = ChainMap(given, {value: self.held(value).astype(np.float32) for value in halves}, self.data)
         if node.op == "Cast" and node.attributes.get("to") == TensorProto.FLOAT16:
             with np.errstate(over="ignore"):
-                return {node.output: self.held(node.input).astype(np.float32)}
-        widened = {value: data.astype(np.float32) for value in node.reads if is_half(data := self.held(value))}
-        return self._runner.run(node, ChainMap(widened, self.data))
+                return {node.output: data.get(node.input, self.held(node.input)).astype(np.float32)}
+        return self._runner.run(node, data)
 
     def run(self, kept: Collection[Node]) -> None:
         """Run every node in float16, apart from those that are kept in float32."""
@@ -169,8 +173,8 @@ class Search(Arithmetic):
     def _store(self, value: Value, data: Array, node: Node, causes: list[Escape]) -> None:
         """Round a float32 result to float16 if it fits."""
         self.wide.discard(value)
-        self.data[value] = _narrowed(data)
-        if magnitude := _too_large(data):
+        self.data[value] = narrowed(data)
+        if magnitude := too_large(data):
             self.widen(value, data)
             self._causes[value] = causes or [self._escape(value, node, False, magnitude)]
             if value.is_output:
@@ -204,7 +208,7 @@ class Search(Arithmetic):
         """Find the constants that were finite until they were converted."""
         for value in node.operands:
             data = None if value in self.data else self._unconverted(value)
-            if data is not None and np.isinf(stored_array(value)).any() and _too_large(data):
+            if data is not None and np.isinf(stored_array(value)).any() and too_large(data):
                 self._store(value, data, node, [])
 
     def _rescue_divisor(self, node: Node, results: Data) -> bool:

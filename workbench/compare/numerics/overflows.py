@@ -10,14 +10,20 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from workbench.check.comparer.tolerance import compare
+from workbench.check.feeds.variations import Feed
+from workbench.compare.interfaces import counterparts
+from workbench.compare.numerics.constants import LostConstants, unconverted
+from workbench.compare.numerics.distance import form
 from workbench.compare.numerics.gaps import Gap, gaps_of
-from workbench.compare.numerics.half import LARGEST, Arithmetic, Escape, Search, is_half, wrong_elements
+from workbench.compare.numerics.half import CLOSE, LARGEST, Arithmetic, Escape, Search, is_half, wrong_elements
 from workbench.compare.numerics.runner import Data, NodeRunner, is_random, stored_array
 from workbench.compare.numerics.subject import Subject
-from workbench.graph.data.dtypes import Array
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node, Value
+from workbench.worker import execute
 from workbench.worker.client import Runtime
+from workbench.worker.process import RunError
 
 #: An infinity that only these absorb is a mask, or is clamped on purpose.
 _CLAMPS = frozenset({"Attention", "Clip", "IsInf", "Max", "Min", "MultiHeadAttention", "Relu", "Softmax", "Where"})
@@ -36,7 +42,7 @@ class Overflow:
     node: str
     op: str
     value: str
-    #: "overflow", or "underflow" for a value that becomes zero on the way to a division.
+    #: "overflow", or "underflow" for a value that becomes zero on the way to a division, or a tiny constant.
     kind: str
     #: The largest magnitude that becomes inf, or that becomes zero.
     magnitude: float
@@ -44,9 +50,13 @@ class Overflow:
     effect: str
     #: The nodes that have to run in float32 for the value to reach a node that brings it back into range.
     keep_in_float32: tuple[str, ...]
+    #: For a constant that the converter clamped, the magnitude that it has instead.
+    stored: float | None = None
 
     def __str__(self) -> str:
         how = f"reaches {self.magnitude:.3g}" if self.kind == "overflow" else f"is {self.magnitude:.3g} and becomes 0"
+        if self.stored is not None:
+            how = f"is {self.magnitude:.3g} and is stored as {self.stored:.3g}"
         return f"{self.value!r} {how} at node {self.node}, which {self.effect or 'changed no result'}"
 
     def to_json(self) -> dict[str, Any]:
@@ -60,9 +70,13 @@ class OverflowSurvey:
     clamped: tuple[str, ...] = ()
     #: Nodes whose results fit, but whose inner sums do not. Whether they overflow depends on the kernel.
     large_sums: tuple[str, ...] = ()
-    #: The nodes to keep for all the overflows that have an effect, and whether a run with those in float32 was right.
+    #: The nodes to keep for all the overflows that have an effect.
     keep_in_float32: tuple[str, ...] = ()
+    #: Whether a run with those in float32 was free of that effect, and whether it also gave the first model's outputs.
+    is_cured: bool = False
     is_verified: bool = False
+    #: The relative tolerance for those outputs.
+    tolerance: float = CLOSE
     gaps: tuple[Gap, ...] = ()
     #: The feeds that it rests on, in words. It is "" if nothing was run.
     feeds: str = ""
@@ -76,7 +90,7 @@ def has_float16(model: Model) -> bool:
     return any(value.raw_fact.element == TensorProto.FLOAT16 for value in values)
 
 
-def survey_overflows(subject: Subject, runtime: Runtime) -> OverflowSurvey:
+def survey_overflows(subject: Subject, runtime: Runtime, tolerance: float | None) -> OverflowSurvey:
     """Run the second model on the samples. Probes are left out: any model overflows on inputs that are large enough."""
     if not has_float16(subject.second):
         return OverflowSurvey()
@@ -86,11 +100,12 @@ def survey_overflows(subject: Subject, runtime: Runtime) -> OverflowSurvey:
     obstacles = dict(_closed_nodes(runner))
     escapes: dict[Value, list[Escape]] = {}
     large_sums: set[Node] = set()
+    constants = LostConstants(subject.first, runner)
     #: Each feed, with what the outputs and the harmed values should hold.
-    trials: list[tuple[Data, Data]] = []
-    for feed in map(subject.second_inputs, subject.samples):
-        search = Search(runner, feed, partial(_unconverted, subject.first))
-        for escape in search.escapes:
+    trials: list[tuple[Feed, Data]] = []
+    for feed in subject.samples:
+        search = Search(runner, subject.second_inputs(feed), partial(unconverted, subject.first))
+        for escape in (*search.escapes, *constants.escapes(search)):
             escapes.setdefault(escape.value, []).append(escape)
         obstacles |= search.obstacles
         large_sums.update(node for node in runner.nodes if _inner_sum(node, search) > LARGEST)
@@ -100,13 +115,25 @@ def survey_overflows(subject: Subject, runtime: Runtime) -> OverflowSurvey:
         escapes.values(), key=lambda group: (group[0].node.position, group[0].value.raw_producer is not None)
     )
     kept = {node for group in groups if any(e.harm for e in group) for escape in group for node in escape.widened}
-    can_verify = bool(kept) and not any(map(is_random, runner.nodes))
+    relative = CLOSE if tolerance is None else tolerance
+    is_cured = is_verified = bool(kept) and not any(map(is_random, runner.nodes))
+    restored = constants.restored_by(kept)
+    for feed, wanted in trials if is_cured else ():
+        run = Arithmetic(runner, subject.second_inputs(feed) | restored)
+        run.run(kept)
+        agrees = _agrees_with_first(subject, runtime, feed, run, relative)
+        is_verified &= agrees
+        is_cured &= agrees or all(
+            value in run.data and not wrong_elements(want, run.narrow(value)).size for value, want in wanted.items()
+        )
     return OverflowSurvey(
         overflows=tuple(_overflow(group) for group in groups if not _is_meant(group)),
         clamped=tuple(group[0].value.name for group in groups if _is_meant(group)),
         large_sums=_labels(large_sums),
         keep_in_float32=_labels(kept),
-        is_verified=can_verify and all(_is_right(runner, kept, *trial) for trial in trials),
+        is_cured=is_cured,
+        is_verified=is_verified,
+        tolerance=relative,
         gaps=gaps_of(obstacles),
         feeds=subject.describe(len(subject.samples)),
     )
@@ -124,15 +151,6 @@ def _closed_nodes(runner: NodeRunner) -> Iterator[tuple[Node, str]]:
             values = (value for inner in node.walk() for value in (*inner.operands, *inner.results))
             if any(value.element == TensorProto.FLOAT16 for value in values):
                 yield node, "the values inside a body or a function are not seen"
-
-
-def _unconverted(first: Model, value: Value) -> Array | None:
-    """Return the data of the first model's constant of the same name, if this one is its float16 form."""
-    original = first.main.values.get(value.name)
-    if original is None or (original.element, value.element) != (TensorProto.FLOAT, TensorProto.FLOAT16):
-        return None
-    data: Array | None = stored_array(original) if original.shape == value.shape and value.is_constant else None
-    return data
 
 
 def _inner_sum(node: Node, search: Search) -> float:
@@ -156,7 +174,7 @@ def _inner_sum(node: Node, search: Search) -> float:
 
 def _is_meant(group: list[Escape]) -> bool:
     absorbers = {node.proto.op_type for escape in group for node in escape.absorbers}
-    is_idle = group[0].is_underflow or (bool(absorbers) and absorbers <= _CLAMPS)
+    is_idle = group[0].is_underflow or group[0].stored is not None or (bool(absorbers) and absorbers <= _CLAMPS)
     return is_idle and not any(escape.harm for escape in group)
 
 
@@ -171,10 +189,23 @@ def _overflow(group: list[Escape]) -> Overflow:
         magnitude=max(escape.magnitude for escape in group if escape.is_underflow == first.is_underflow),
         effect=f"puts {first.harm[1]} in {first.harm[0].name!r}" if first.harm else "",
         keep_in_float32=_labels({node for escape in group for node in escape.widened}),
+        stored=first.stored,
     )
 
 
-def _is_right(runner: NodeRunner, kept: set[Node], feed: Data, wanted: Data) -> bool:
-    run = Arithmetic(runner, feed)
-    run.run(kept)
-    return all(value in run.data and not wrong_elements(want, run.narrow(value)).size for value, want in wanted.items())
+def _agrees_with_first(subject: Subject, runtime: Runtime, feed: Feed, run: Arithmetic, relative: float) -> bool:
+    """Return True if a run of the second model has all the outputs that the first one gives in onnxruntime."""
+    outputs = subject.first.main.outputs
+    pairs = counterparts(outputs, subject.second.main.outputs)
+    try:
+        wanted = runtime.call(execute.run, runtime.programs.whole(subject.first, outputs), feed)
+    except RunError:
+        return False
+
+    def agrees(value: Value, want: Any) -> bool:
+        got = run.narrow(pairs[value]) if pairs[value] in run.data else stored_array(pairs[value])
+        if form(want) and form(want) == form(got):
+            want, got = (each.astype(np.result_type(want, got)) for each in (want, got))
+        return got is not None and compare(value.name, want, got, relative).agrees
+
+    return all(value in pairs and agrees(value, want) for value, want in zip(outputs, wanted))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap, defaultdict
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -22,6 +22,8 @@ from workbench.worker.process import RunError
 _AHEAD = 4
 #: A node is compared with this many earlier readers of its operands, to see whether it repeats one.
 _SIBLINGS = 16
+#: A node cancels a difference if it leaves less than this share of it.
+_CANCELLED = 1e-2
 
 
 class Reference:
@@ -83,8 +85,20 @@ class Reference:
 
     def remainder(self, value: Value, want: Array, got: Array) -> float:
         """Return the least that is left of a difference in the next few values that all of it has to go through."""
+        return min([self.distance(value, got, want), *(left for _, left in self._ahead(value, want, got))])
+
+    def is_normalised(self, value: Value, want: Array, factor: float) -> bool:
+        """Return True if all of a value goes through a normalisation that cancels this factor."""
+        before = abs(factor - 1)
+        for node, left in self._ahead(value, want, want * factor):
+            if node.proto.op_type.endswith("Normalization") and left < _CANCELLED * before:
+                return True
+            before = left
+        return False
+
+    def _ahead(self, value: Value, want: Array, got: Array) -> Iterator[tuple[Node, float]]:
+        """Yield the next few nodes that all of a value has to go through, and what each leaves of a difference."""
         sides = [ChainMap({value: encoded(value, each, self._data[value].dtype)}, self._data) for each in (want, got)]
-        least = self.distance(value, got, want)
         with suppress(RunError):
             for _ in range(_AHEAD):
                 readers = [node for node in value.raw_readers.values() if node.op not in MEASURING]
@@ -94,8 +108,7 @@ class Reference:
                 want, got = (decoded(value, self._advance(readers[0], side)) for side in sides)
                 if not form(want) or form(want) != form(got):
                     break
-                least = min(least, self.distance(value, got, want))
-        return least
+                yield readers[0], self.distance(value, got, want)
 
     def _advance(self, node: Node, data: ChainMap[Value, Any]) -> Any:
         data.update(self.steps.run(node, data))

@@ -16,6 +16,7 @@ import numpy as np
 
 from workbench.compare.numerics.distance import factor_between, form
 from workbench.compare.numerics.encodings import decoded, encoded, is_conversion, quantisation_of
+from workbench.compare.numerics.half import is_half, narrowed, too_large
 from workbench.compare.numerics.lineup import CLEARLY, Lineup, Runs, rounding
 from workbench.compare.numerics.runner import Data, is_random, obstacle
 from workbench.graph.data.dtypes import Array
@@ -28,6 +29,8 @@ _NOTABLE = 1e-2
 _WALKS = 3
 #: How many values a difference is followed through, to see whether a later node takes it back.
 _FOLLOWED = 12
+#: A node takes a difference back if, given that difference, it has at most this share of its error without it.
+_TAKEN_BACK = 0.9
 
 
 @dataclass(frozen=True)
@@ -145,7 +148,7 @@ class Walk:
         error = match.error if match else math.inf
         if form(unreplaced) and error > rounding(own) and value not in self._lone:
             other = self._lineup.match(node, value, unreplaced, doubts)
-            if other and other.error < CLEARLY * min(error, max(doubts.values())):
+            if other and other.error < min(_TAKEN_BACK * error, CLEARLY * max(doubts.values())):
                 self._withdraw(doubts)
                 match, own, unreplaced = other, unreplaced, None
         self._data[value], error = own, 0.0
@@ -175,19 +178,27 @@ class Walk:
         with suppress(RunError):
             again = reference.recomputed(original, given, self._lineup.taken)
             want = again if form(again) == form(got) else want
+        if is_half(got) and np.isinf(got).any() and any(map(self._has_overflowed, starts)):
+            # A result that is too large because an operand is only inherits that.
+            got = np.where(np.isinf(got) & (got == narrowed(want)), want, got)
         error = reference.distance(original, got, want)
         factor = factor_between(want, got) if error > _NOTABLE else None
-        if error > _NOTABLE and self._is_below_resolution(value, original, want):
+        is_cancelled = factor is not None and reference.is_normalised(original, want, factor)
+        if is_cancelled or (error > _NOTABLE and self._is_below_resolution(value, original, want)):
             error, factor = reference.remainder(original, want, got), None
         elif (
             math.isinf(error)
-            and got.dtype == np.float16
+            and is_half(self._data[value])
             and (left := reference.remainder(original, want, got)) < _NOTABLE
         ):
             # An overflow that a clamp or a Tanh absorbs.
             error = left
         self.measured[value] = Measurement(original, nodes, error, factor)
         return error
+
+    def _has_overflowed(self, value: Value) -> bool:
+        """Return True if a value is float16, and its counterpart does not fit in that."""
+        return is_half(self._data[value]) and bool(too_large(self._reference.numbers[self._lineup.originals[value]]))
 
     def _is_below_resolution(self, value: Value, original: Value, want: Array) -> bool:
         """Return True if the error comes of numbers too small for their type: in float16, or quantised with a mask.

@@ -85,7 +85,8 @@ def feed_shapes(feed: Feed) -> dict[str, tuple[int, ...]]:
 
 def measure_nodes(engine: Engine, experiments: Experiments, feed: Feed) -> tuple[NodeTimes, Costs]:
     times = time_nodes(experiments, engine.model, feed)
-    inputs = some([f"{name} {list(shape)}" for name, shape in feed_shapes(feed).items()])
+    shapes = feed_shapes(feed).items()
+    inputs = some([f"{name} {list(shape)}" if shape else f"{name} = {feed[name]!s:.20}" for name, shape in shapes])
     basis = f"Measured in onnxruntime {experiments.version}, on one thread with its optimizer on"
     basis += f", on {'the first' if engine.given else 'a made-up'} feed: {inputs}." if inputs else "."
     return times, _remembered(engine, Costs(Measure.TIME, engine.model, times.current, basis))

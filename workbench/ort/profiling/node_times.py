@@ -30,6 +30,8 @@ class NodeTimes:
     inserted: tuple[Inserted, ...]
     #: The seconds of the model's current nodes, by id.
     current: Mapping[int, float]
+    #: The bodies that are known not to have run on the feed.
+    idle: frozenset[Graph]
 
 
 def time_nodes(experiments: Experiments, model: Model, feed: Feed) -> NodeTimes:
@@ -37,7 +39,17 @@ def time_nodes(experiments: Experiments, model: Model, feed: Feed) -> NodeTimes:
     path, result = str(files.put(model, tag)), files.fresh_path()
     runs = runtime.call(timers.profile_nodes, path, experiments.settings, feed, str(result), _SECONDS, model.node_count)
     optimised = load(result)
-    return charged(model, optimised, kernel_seconds(optimised, runs), runtime.call(optimizer.float16_kernels))
+    origins, has_float16 = trace(model, optimised), runtime.call(optimizer.float16_kernels)
+    return charged(model, origins, kernel_seconds(optimised, runs), has_float16, _idle_bodies(origins, runs))
+
+
+def _idle_bodies(origins: Mapping[Node, Origin], runs: Sequence[Sequence[Event]]) -> frozenset[Graph]:
+    """Return the model's bodies that never ran. A body runs all its kernels, so one that has no event shows that."""
+    for event in (events := [event for run in runs for event in run]):
+        events += event.inner
+    ran = {(event.name, event.op) for event in events}
+    idle = {k.graph for k in origins if k.graph.parent and (k.proto.name, k.proto.op_type) not in ran}
+    return frozenset(node.graph for kernel, origin in origins.items() if kernel.graph in idle for node in origin.nodes)
 
 
 def kernel_seconds(optimised: Model, runs: Sequence[Sequence[Event]]) -> dict[Node, float]:
@@ -69,9 +81,15 @@ def _matched(events: Iterable[Event], graphs: Sequence[Graph], owner: Node | Non
                     yield from _matched(inner, found.bodies if is_sure else (), found)
 
 
-def charged(model: Model, optimised: Model, seconds: Mapping[Node, float], has_float16: Collection[str]) -> NodeTimes:
+def charged(
+    model: Model,
+    origins: Mapping[Node, Origin],
+    seconds: Mapping[Node, float],
+    has_float16: Collection[str],
+    idle: frozenset[Graph],
+) -> NodeTimes:
     """Charge the seconds of kernels to the model's nodes. `has_float16` names the operators with such a kernel."""
-    origins, ancestors = trace(model, optimised), Ancestors(model)
+    ancestors = Ancestors(model)
     ran = {kernel: origin for kernel, origin in origins.items() if kernel in seconds}
     current: defaultdict[int, float] = defaultdict(float)
     groups: defaultdict[Node, list[Node]] = defaultdict(list)
@@ -92,7 +110,7 @@ def charged(model: Model, optimised: Model, seconds: Mapping[Node, float], has_f
         )
 
     nodes = sorted((entry(node, kernels) for node, kernels in groups.items()), key=lambda each: -each.seconds)
-    return NodeTimes(tuple(nodes), tuple(_inserted(ran, seconds, has_float16)), dict(current))
+    return NodeTimes(tuple(nodes), tuple(_inserted(ran, seconds, has_float16)), dict(current), idle)
 
 
 def _inserted(

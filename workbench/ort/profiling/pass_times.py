@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from workbench.check.feeds.variations import Feed
 from workbench.compare.operator_counts import count_operators
 from workbench.errors import RuleError
 from workbench.graph.model import Model
+from workbench.graph.nodes import Graph
 from workbench.ort import timers
 from workbench.ort.experiments import Experiments
 from workbench.ort.profiling.comparison import Comparison, Trial, compare, is_swapped
@@ -20,8 +21,11 @@ from workbench.ort.profiling.overlap import fused_anyway, is_same_graph, sites_b
 from workbench.ort.profiling.records import PassTime
 from workbench.ort.profiling.variants import Replica, fired
 from workbench.session.engine import Engine
+from workbench.session.history import Step
 from workbench.worker.execute import cause
 from workbench.worker.process import RunError
+
+_NEVER_RAN = "it changed only branches or loop bodies that do not run on this feed"
 
 
 @dataclass(frozen=True)
@@ -44,15 +48,20 @@ class Stopwatch:
         return compare(make_trial, self.seconds, time.monotonic)
 
 
-def time_passes(engine: Engine, watch: Stopwatch) -> tuple[list[PassTime], dict[str, str]]:
-    """Return the time of each pass, in the order in which they fired, and why the others could not be measured."""
+def time_passes(engine: Engine, watch: Stopwatch, idle: Set[Graph]) -> tuple[list[PassTime], dict[str, str]]:
+    """Return the time of each pass, in the order in which they fired, and why the others could not be measured.
+
+    `idle` has the bodies that do not run on the feed.
+    """
     steps, replica, experiments = fired(engine.history.steps), Replica(engine), watch.experiments
     unmeasured = dict.fromkeys(replica.unfaithful, "its steps cannot be made again as they were")
+    not_run = fired(step for step in engine.history.steps if _is_within(step, idle))
+    unmeasured |= {name: _NEVER_RAN for name in steps if not_run[name] == steps[name]}
     sites, whole = sites_by_pass(replica.history), experiments.files.put(replica.model, tag)
     with_all, found = experiments.optimize(whole), {}
     if with_all.model is None:
         return [], dict.fromkeys(steps, f"onnxruntime's optimizer fails: {untagged(with_all.failure, replica.model)}")
-    for name in (name for name in reversed(replica.steps) if name not in replica.unfaithful):
+    for name in (name for name in reversed(replica.steps) if name not in unmeasured):
         try:
             dependents = replica.leave_out(name)
             path = experiments.files.put(replica.model, tag)
@@ -75,9 +84,21 @@ def time_passes(engine: Engine, watch: Stopwatch) -> tuple[list[PassTime], dict[
             dict(fused_anyway(sites[name], replica.model, without.model)),
             dict(old - new),
             dict(new - old),
+            not_run[name],
         )
     measured = _calibrated([found[name] for name in steps if name in found])
     return measured, {name: unmeasured[name] for name in steps if name in unmeasured}
+
+
+def _is_within(step: Step, bodies: Set[Graph]) -> bool:
+    """Return True if all the nodes that a step changed are in these bodies, or in bodies inside them."""
+
+    def is_inside(graph: Graph | None) -> bool:
+        return graph is not None and (graph in bodies or is_inside(graph.parent))
+
+    patch = step.proposal.patch
+    nodes = [node for node in (*patch.deleted, *patch.created) if node.op != "Constant"]
+    return bool(nodes) and all(is_inside(node.graph) for node in nodes)
 
 
 def _operators(model: Model) -> Counter[str]:

@@ -116,7 +116,7 @@ def profile_reporting(session: Session, seconds: float, report: Callable[[str, f
         if names:
             paths = (experiments.files.put(each) for each in (Model(model.proto, model.folder), model))
             overall = watch.compare("all steps", *paths)
-        passes, unmeasured = time_passes(engine, watch) if names else ([], {})
+        passes, unmeasured = time_passes(engine, watch, times.idle) if names else ([], {})
         found = _latest[session] = Profile(
             session.name,
             experiments.version,

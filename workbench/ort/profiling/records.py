@@ -19,7 +19,7 @@ class NodeTime:
     seconds: float
     #: The operators that onnxruntime ran for it, with those that it inserted.
     kernels: tuple[str, ...]
-    #: The loaded nodes that those compute.
+    #: The loaded nodes that those compute, with this one.
     covers: tuple[str, ...]
     #: The id of the node that stood for it when it was measured.
     current_id: int = field(repr=False)
@@ -63,6 +63,8 @@ class PassTime:
     #: The operators that onnxruntime runs only without it, and only with it.
     runs_without: Mapping[str, int]
     runs_with: Mapping[str, int]
+    #: How many of its steps are in bodies that do not run on the feed, and so are no part of the ratio.
+    steps_not_run: int
 
     @property
     def ratio(self) -> float:
@@ -85,6 +87,7 @@ class PassTime:
             "seconds_with": self.timing.after,
             "seconds_without": self.timing.before,
             "steps": self.steps,
+            "steps_not_run": self.steps_not_run,
             "dependents": self.dependents,
             "same_graph": self.same_graph,
             "fused_anyway": self.fused_anyway,

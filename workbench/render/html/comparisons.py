@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from workbench.compare.diff import Diff
 from workbench.compare.operator_counts import listed
-from workbench.compare.regions import Region
+from workbench.compare.regions import Region, changes_precision
 from workbench.graph.nodes import Node
 from workbench.ort.results import Repair, RuntimeReport
 from workbench.ort.transformers import Transformation
@@ -20,7 +20,7 @@ from workbench.render.markup import Child, Markup, join, tag
 from workbench.render.pictures.records import nodes_svg, proposal_svgs
 from workbench.render.pictures.scene import Mark
 from workbench.render.text import comparisons as wording
-from workbench.render.text.numerics import changes_precision, shows_errors
+from workbench.render.text.numerics import shows_errors
 from workbench.words import count
 
 #: How many kinds of region are drawn, and how many more are listed.
@@ -102,7 +102,7 @@ def _transformation(change: Transformation) -> str:
 def _diff(diff: Diff) -> str:
     first, is_ranked = diff.first_difference, shows_errors(diff)
     # A conversion changes nearly every node in the same way, which is not worth a picture of each.
-    is_converted = is_ranked and changes_precision(diff) and sum(len(r.after) for r in diff.regions) > _NODES
+    is_converted = is_ranked and changes_precision(diff.regions) and sum(len(r.after) for r in diff.regions) > _NODES
     # List the region with the first differing value first.
     regions = sorted(diff.regions, key=lambda r: not (first and any(node.label == first.nodes[0] for node in r.before)))
     changes = [

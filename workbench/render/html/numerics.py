@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from workbench.compare.numerics.errors import ErrorSurvey
-from workbench.compare.numerics.overflows import OverflowSurvey
+from workbench.compare.numerics.overflows import Overflow, OverflowSurvey
 from workbench.render.html.depth_plot import depth_plot
 from workbench.render.html.inline import faint, fold, image, line, table
 from workbench.render.markup import Child, Markup, join, tag
@@ -32,10 +32,14 @@ def error_section(survey: ErrorSurvey) -> Markup:
     )
 
 
+def _kind(entry: Overflow) -> str:
+    return entry.kind if entry.stored is None else f"{entry.kind}, stored as {entry.stored:.3g}"
+
+
 def overflow_section(survey: OverflowSurvey) -> Markup:
     headline, advice = wording.overflow_headline(survey), wording.overflow_advice(survey)
     rows = [
-        (entry.value, entry.op, f"{entry.magnitude:.3g}", entry.kind, entry.effect or "changed no result")
+        (entry.value, entry.op, f"{entry.magnitude:.3g}", _kind(entry), entry.effect or "changed no result")
         for entry in survey.overflows[:_LISTED]
     ]
     return join(

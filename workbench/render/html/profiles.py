@@ -41,7 +41,7 @@ def profile_tables(
             make_table((*wording.PASS_COLUMNS, "", ""), map(pass_row, profile.passes)),
             line(faint(wording.NOISE_NOTE)),
         ],
-        map(line, wording.unmeasured(profile) if profile.overall else [wording.NOTHING_FIRED]),
+        map(line, wording.unmeasured(profile) if profile.overall else [wording.NO_STEPS]),
         bool(profile.nodes) and line(tag("b", wording.by_operator(profile))),
         (line(faint(text)) for text in wording.overhead(profile)),
         map(line, wording.insertions(profile)),

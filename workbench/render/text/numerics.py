@@ -6,30 +6,22 @@ import math
 import statistics
 from collections.abc import Iterator
 
-from onnx import TensorProto
-
 from workbench.check.verdict import Verdict
 from workbench.compare.diff import Diff
-from workbench.compare.numerics.encodings import is_conversion
 from workbench.compare.numerics.errors import AddedError, ErrorSurvey
 from workbench.compare.numerics.overflows import OverflowSurvey
+from workbench.compare.regions import changes_precision
 from workbench.render.text.records import table
 from workbench.words import count, some
 
 #: How many entries, and how many names of nodes, are shown at first.
 SHOWN, _NAMED = 5, 6
-_NARROW = (TensorProto.FLOAT16, TensorProto.INT8, TensorProto.UINT8)
 ERROR_COLUMNS = ("added", "accumulated", "node", "operator", "")
-
-
-def changes_precision(diff: Diff) -> bool:
-    changed = (node for region in diff.regions for node in region.after if node.results)
-    return any(is_conversion(node) or node.output.element in _NARROW for node in changed)
 
 
 def shows_errors(diff: Diff) -> bool:
     """Return True if the ranking is worth its time: the outputs may differ, or the precision has changed."""
-    return bool(diff.regions) and (diff.check.verdict is not Verdict.PASS or changes_precision(diff))
+    return bool(diff.regions) and (diff.check.verdict is not Verdict.PASS or changes_precision(diff.regions))
 
 
 def share(error: float | None) -> str:
@@ -38,7 +30,7 @@ def share(error: float | None) -> str:
     if math.isinf(error):
         return "inf or NaN"
     if 0 < error < 1e-5 or error >= 100:
-        return f"{error:.1e}"
+        return f"{100 * error:.1e}%"
     return f"{100 * error:.2g}%" if error < 0.1 else f"{error:.0%}"
 
 
@@ -78,11 +70,13 @@ def overflow_headline(survey: OverflowSurvey) -> str:
 def overflow_advice(survey: OverflowSurvey) -> str:
     if not survey.keep_in_float32:
         return ""
-    outcome = (
-        "Run that way, the model was right on the same feeds."
-        if survey.is_verified
-        else "A run did not confirm that this is enough: an input, an output or a constant may need float32 too."
-    )
+    against = f"the first model's on the same feeds, at a tolerance of {survey.tolerance:g}"
+    if survey.is_verified:
+        outcome = f"Run that way, the outputs agreed with {against}."
+    elif survey.is_cured:
+        outcome = f"Run that way, these values did no harm, but the outputs did not agree with {against}."
+    else:
+        outcome = "A run did not confirm that this is enough: an input, an output or a constant may need float32 too."
     names = some(survey.keep_in_float32, _NAMED)
     rest = " (all are in overflow_survey.keep_in_float32)" if len(survey.keep_in_float32) > _NAMED else ""
     return f"Keep in float32, with no Cast to float16 among them: {names}{rest}. {outcome}"

@@ -19,7 +19,7 @@ _MOSTLY_REAL = 1.3
 PASS_COLUMNS = ("pass", "steps", "time with / without", "noise", "verdict")
 NODE_COLUMNS = ("node", "operator", "time", "share", "runs as")
 NOISE_NOTE = "A difference within the noise is called the same: this measurement could not have told it from none."
-NOTHING_FIRED = "No pass has fired, so there is none to compare."
+NO_STEPS = "The session has no accepted step, so there is no pass to compare."
 
 
 def _noise(timing: Comparison) -> str:
@@ -47,6 +47,8 @@ def pass_cells(entry: PassTime) -> tuple[str, ...]:
 def pass_notes(entry: PassTime) -> Iterator[str]:
     """Yield sentences on what onnxruntime does without the pass, and on the steps that depend on it."""
     old, new = listed(Counter(entry.runs_without)), listed(Counter(entry.runs_with))
+    if entry.steps_not_run:
+        yield f"The ratio leaves out {entry.steps_not_run:,} of its {entry.steps:,} sites, in bodies that did not run."
     if fused := Counter(entry.fused_anyway):
         how_many = "all" if fused.total() == entry.steps else f"{fused.total():,}"
         sites = f"{how_many} of its {entry.steps:,} sites" if entry.steps > 1 else "its site"
@@ -115,7 +117,7 @@ def _profile(profile: Profile) -> str:
         for entry, row in zip(profile.passes, rows):
             lines += [row, *(f"      {note}" for note in pass_notes(entry))]
         lines.append(NOISE_NOTE)
-    lines += unmeasured(profile) if profile.overall else [NOTHING_FIRED]
+    lines += unmeasured(profile) if profile.overall else [NO_STEPS]
     if profile.nodes:
         lines += ["", by_operator(profile), *overhead(profile), *insertions(profile)]
         lines += table([NODE_COLUMNS, *(node_cells(profile, entry) for entry in profile.nodes[:LISTED_NODES])], "  ")
