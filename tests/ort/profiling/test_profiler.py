@@ -205,20 +205,16 @@ def test_bad_input_gets_a_clear_error():
 
 
 def branching(otherwise):
-    swish = "{0}s = Sigmoid(x) {0}y = Mul(x, {0}s)"
-    branches = (
-        f"t () => (float[4] ty) {{ {swish.format('t')} }}",
-        f"e () => (float[4] ey) {{ {otherwise or swish.format('e')} }}",
-    )
-    choice = "y = If<then_branch = {}, else_branch = {}>(c)".format(*branches)
-    return f'<ir_version: 11, opset_import: ["": 24]> g (float[4] x, bool c) => (float[4] y) {{ {choice} }}'
+    return f"""<ir_version: 11, opset_import: ["": 24]> g (float[4] x, bool c) => (float[4] y) {{ y = If(c) <
+        then_branch = t () => (float[4] a) {{ s = Sigmoid(x) p = Mul(x, s) a = Sin(p) }},
+        else_branch = e () => (float[4] b) {{ {otherwise} }}> }}"""
 
 
 @pytest.mark.parametrize("is_taken", [False, True])
 def test_a_pass_whose_site_does_not_run_is_not_measured(monkeypatch, is_taken):
     inject(monkeypatch, {})
     feed = {"x": np.ones(4, np.float32), "c": np.array(is_taken)}
-    found = wb.profile(finished(branching("ey = Neg(x)"), ["swish"], feeds=feed))
+    found = wb.profile(finished(branching("b = Neg(x)"), ["swish"], feeds=feed))
     assert [entry.steps_not_run for entry in found.passes] == [0] * is_taken
     assert ("swish was not measured: it changed only branches" in repr(found)) is not is_taken
     assert f"x [4], c = {is_taken}." in repr(found)
@@ -226,7 +222,7 @@ def test_a_pass_whose_site_does_not_run_is_not_measured(monkeypatch, is_taken):
 
 def test_it_says_when_only_some_sites_run(monkeypatch):
     inject(monkeypatch, {})
-    found = wb.profile(finished(branching(None), ["swish"]))
+    found = wb.profile(finished(branching("u = Sigmoid(x) q = Mul(x, u) b = Cos(q)"), ["swish"]))
     assert found.to_json()["passes"][0]["steps_not_run"] == 1 and "leaves out 1 of its 2 sites" in repr(found)
 
 

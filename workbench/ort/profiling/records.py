@@ -63,7 +63,7 @@ class PassTime:
     #: The operators that onnxruntime runs only without it, and only with it.
     runs_without: Mapping[str, int]
     runs_with: Mapping[str, int]
-    #: How many of its steps are in bodies that do not run on the feed, and so are no part of the ratio.
+    #: How many of its steps are in bodies that are known not to run on the feed, and so are no part of the ratio.
     steps_not_run: int
 
     @property
