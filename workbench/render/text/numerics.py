@@ -70,11 +70,11 @@ def overflow_headline(survey: OverflowSurvey) -> str:
 def overflow_advice(survey: OverflowSurvey) -> str:
     if not survey.keep_in_float32:
         return ""
-    against = f"the first model's on the same feeds, at a tolerance of {survey.tolerance:g}"
+    against = f"the first model's, at a tolerance of {survey.tolerance:g}"
     if survey.is_verified:
-        outcome = f"Run that way, the outputs agreed with {against}."
+        outcome = f"Run that way, the model was right on the same feeds: its outputs agreed with {against}."
     elif survey.is_cured:
-        outcome = f"Run that way, these values did no harm, but the outputs did not agree with {against}."
+        outcome = f"Run that way on the same feeds, these did no harm, but the outputs did not agree with {against}."
     else:
         outcome = "A run did not confirm that this is enough: an input, an output or a constant may need float32 too."
     names = some(survey.keep_in_float32, _NAMED)
