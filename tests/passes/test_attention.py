@@ -2,6 +2,7 @@
 
 import pytest
 
+import workbench as wb
 from tests import oracle
 from tests.passes.cases import graph, holds_back, optimised, table_tests
 
@@ -112,6 +113,14 @@ NEAR_MISSES = {
         "shape",
         23,
     ),
+    "attention: weights set to zero that were not hidden": (
+        "attention",
+        """(float[N,2,S,4] q, float[N,2,4,S] k, bool[S,S] b) => (y) {
+            s = MatMul(q, k)  e = Softmax(s)  p = Where(b, e, 0.0)  y = MatMul(p, q)
+        }""",
+        "wiring",
+        23,
+    ),
     "attention: a fill that does not hide": (
         "attention",
         """(float[N,2,S,4] q, float[N,2,S,4] k, float[N,2,S,4] v, bool[S,S] b) => (y) {
@@ -140,6 +149,8 @@ test_fires, test_holds_back = table_tests(FIRES, NEAR_MISSES)
         "m = Where(b, s, -3.4028234e38)  p = Softmax(m)",
         "m = Where(b, -1e9, s)  p = Softmax(m)",
         "m = Where(b, s, -inf)  p = Softmax(m)",
+        "m = Where(b, -1e9, s)  e = Softmax(m)  p = Where(b, 0.0, e)",
+        "w = Where(b, 0.0, -3.4028234e38)  a = Add(s, w)  m = Mul(a, 2.0)  p = Softmax(m)",
         "w = Cast<to=1>(b)  a = Add(s, w)  m = Where(b, a, -3.4028234e38)  p = Softmax(m)",
         "w = Where(b, 0.0, -inf)  a = Add(s, w)  m = Max(a, -3.4028234e38)  p = Softmax(m)",
         "w = Where(b, 0.0, -3.4028234e38)  m = Add(s, w)  p = Softmax(m)",
@@ -233,3 +244,9 @@ def test_a_block_becomes_one_operator(name):
 )
 def test_a_look_alike_stays(text, kind):
     holds_back("attention", text, kind, 23)
+
+
+def test_the_blocker_says_what_onnxruntime_s_own_operator_lacks():
+    with wb.Session(graph(BLOCKS["a soft cap"], 17)[0], target="onnxruntime") as session:
+        (site,) = session.explain("attention").blocked
+    assert "MultiHeadAttention cannot have a soft cap" in site.blockers[0].expected and site.remedy.verified

@@ -53,6 +53,13 @@ NEAR_MISSES = {
         "shape",
         23,
     ),
+    "attention_cache: a cache that comes second, and may be empty": (
+        "attention_cache",
+        f"""{INPUTS} => (y) {{ keys = Concat<axis=2>(k, pk)  values = Concat<axis=2>(v, pv)
+            y = Attention(q, keys, values) }}""",
+        "shape",
+        23,
+    ),
     "attention_cache: queries that are computed from the grown cache": (
         "attention_cache",
         f"{INPUTS} => (y) {{ {GROWN}  r = Relu(keys)  y = Attention(r, keys, values) }}",

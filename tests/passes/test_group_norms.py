@@ -96,3 +96,11 @@ def test_a_nearly_flat_image_keeps_its_results():
     flat = {"x": np.random.default_rng(0).normal(3, 0.02, (2, 6, 8, 8)).astype(np.float32)}
     before, after = (oracle.run(model, flat) for model in (graph(text, 21)[0], optimised("group_norm", text, 21)))
     np.testing.assert_allclose(after, before, atol=3e-4)
+
+
+def test_a_flat_image_in_float16_gives_the_bias():
+    text = norm("[N,4,M,S]", "[4,1,1]", kind="float16")
+    result = optimised("group_norm", text, 21)
+    flat = [oracle.run(result, {"x": np.full((1, 4, size, size), 10.1, np.float16)})[0] for size in (2, 32)]
+    assert np.isfinite(flat[1]).all()
+    np.testing.assert_allclose(flat[1][..., :2, :2], flat[0], atol=1e-2)

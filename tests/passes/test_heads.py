@@ -12,6 +12,24 @@ FIRES = {
         "Attention(q, k, k)",
         23,
     ),
+    "attention_groups: heads repeated before they are split off": (
+        "attention_groups",
+        """(float[1,4,3,2] q, float[1,3,2,2] k) => (y) {
+            u = Unsqueeze(k, [3])  e = Tile(u, [1, 1, 1, 2, 1])  r = Reshape(e, [1, 3, 4, 2])
+            t = Transpose<perm=[0,2,1,3]>(r)  y = Attention(q, t, t)
+        }""",
+        "Attention(q, Transpose(k), Transpose(k))",
+        23,
+    ),
+    "attention_groups: one Reshape splits the heads and makes room for the copies": (
+        "attention_groups",
+        """(float[1,4,3,2] q, float[1,3,4] k) => (y) {
+            u = Reshape(k, [1, 3, 2, 1, 2])  e = Tile(u, [1, 1, 1, 2, 1])  r = Reshape(e, [1, 3, 4, 2])
+            t = Transpose<perm=[0,2,1,3]>(r)  y = Attention(q, t, t)
+        }""",
+        "Attention(q, Transpose(Reshape(k, c)), Transpose(Reshape(k, c)))",
+        23,
+    ),
     "attention_heads: split and joined": (
         "attention_heads",
         """(float[N,S,8] x) => (y) {

@@ -73,3 +73,16 @@ def test_a_function_with_unsorted_nodes_is_inlined_in_order():
     session = wb.Session(text, ["inline_functions"], check="off")
     session.run()
     assert oracle.ops(session.model) == ["Neg", "Relu"] and oracle.is_valid(session.model)
+
+
+def test_calls_share_the_function_s_weights():
+    weights = ", ".join(str(n / 1000) for n in range(1024))
+    model = oracle.parse(f"""<ir_version: 10, opset_import: ["": 20, "local": 1]>
+        g (float[N,32] x) => (float[N,32] y) <float a = {{2}}, float b = {{3}}> {{
+            t = local.F(x, a)  y = local.F(t, b) }}
+        <domain: "local", opset_import: ["": 20]> F (x, k) => (y) {{
+            w = Constant <value = float[32,32] {{{weights}}}> ()  u = Mul(w, k)  y = MatMul(x, u) }}""")
+    with wb.Session(model) as session:
+        session.run(progress=False)
+        assert not session.model.functions and session.model.ByteSize() < 1.2 * model.ByteSize()
+        oracle.assert_stands_in(model, session.model, {"x": np.ones((1, 32), np.float32)})

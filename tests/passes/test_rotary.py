@@ -31,6 +31,13 @@ SPELLINGS = {
     "Slice": text(DOUBLED, HALVES, TURN, SUM),
     "Split": text(DOUBLED, "a, b = Split<axis=-1, num_outputs=2>(x)", TURN, SUM),
     "a factor of -1": text(DOUBLED, HALVES, "n = Mul(b, -1.0)  r = Concat<axis=3>(n, a)", SUM),
+    "the sign in the table": text(
+        NARROW.replace("c =", "f =").replace("s =", "g ="),
+        "c = Concat<axis=3>(f, f)  n = Neg(g)  s = Concat<axis=3>(n, g)",
+        HALVES,
+        "r = Concat<axis=3>(b, a)",
+        SUM,
+    ),
     "neighbours": text(PAIRED, NEIGHBOURS, STACK, SUM),
     "four products": text(NARROW, HALVES, PRODUCTS, "i = Sub(ac, bs)  j = Add(as, bc)  y = Concat<axis=3>(i, j)"),
     "the other way": text(NARROW, HALVES, PRODUCTS, "i = Add(ac, bs)  j = Sub(bc, as)  y = Concat<axis=3>(i, j)"),
@@ -110,6 +117,7 @@ NEAR_MISSES = {
         "guard",
         23,
     ),
+    "rotary: no minus sign at all": ("rotary", text(DOUBLED, HALVES, "r = Concat<axis=3>(b, a)", SUM), "guard", 23),
     "rotary: halves turned by the angles of neighbours": ("rotary", text(PAIRED, HALVES, TURN, SUM), "guard", 23),
     "rotary: neighbours turned by the angles of halves": ("rotary", text(DOUBLED, NEIGHBOURS, STACK, SUM), "guard", 23),
     "rotary: the halves swapped": (

@@ -13,10 +13,10 @@ from workbench.graph.data.dtypes import holds_all, type_name
 from workbench.graph.data.facts import show
 from workbench.graph.data.sizes import Shape
 from workbench.graph.nodes import Node, Value
-from workbench.passes.attention_nodes import for_onnxruntime, standard, suits_contributed
+from workbench.passes.attention_nodes import for_onnxruntime, standard
 from workbench.passes.masks import DOMINANT_FILL, Masks, scores_shape
 from workbench.rules.blockers import Blocker, Kind
-from workbench.rules.protocol import Context
+from workbench.rules.protocol import Context, Target
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Scalar, Term, either, number, op
 
@@ -95,15 +95,28 @@ def casts_only_widen(q: Value, widened: Value | None, wide: Value | None, soft: 
 
 def scale_is_positive(q_scale: float, k_scale: float, scale: float, cap: float, late: float | None) -> bool:
     """A positive scale and cap, because the operator takes the square root of the one and ignores another cap."""
-    return 0 < q_scale * k_scale * scale < np.inf and 0 < cap < np.inf and (late is None or 0 < late <= 1)
+    return (
+        0 < q_scale * k_scale * scale * (1 if late is None else late) < np.inf
+        and scale * q_scale * k_scale > 0
+        and 0 < cap < np.inf
+    )
 
 
-def masked_rows_become_zeros(q: Value, nan: Node, context: Context, **rest: Any) -> Blocker | bool:
+def zeros_follow_the_fill(zeroed: Node, **rest: Any) -> Blocker | bool:
+    """Setting hidden weights to 0 changes only rows that are wholly hidden, if one mask alone hides them."""
+    masks = Masks.among({**rest, "zeroed": None})
+    if zeroed is None or (masks.fill is not None and len(masks.tensors) == 1 and masks.floor is None):
+        return True
+    return Blocker(Kind.WIRING, zeroed, "zeros only where this mask, and no other, has hidden the scores", "others")
+
+
+def masked_rows_become_zeros(q: Value, context: Context, **rest: Any) -> Blocker | bool:
     """Where the nodes turn the NaN of a wholly masked row into zeros, require that this runtime's Attention does."""
-    is_own = suits_contributed(q, rest["kt"], rest["v"], context, rest)
-    is_wrong = nan and not is_own and Masks.among(rest).may_hide_a_row(q) and context.runtime.masked_row_gives_nan
+    is_own = context.target is Target.ONNXRUNTIME and context.model.opset < 23
+    masks = Masks.among(rest)
+    is_wrong = masks.clearing and not is_own and masks.may_hide_a_row(q) and context.runtime.masked_row_gives_nan
     expected = "an onnxruntime whose Attention gives zeros on a wholly masked row, as 1.28 and later do"
-    return not is_wrong or Blocker(Kind.GUARD, nan, expected, "one that gives NaN there")
+    return not is_wrong or Blocker(Kind.GUARD, masks.clearing, expected, "one that gives NaN there")
 
 
 @rule
@@ -138,6 +151,7 @@ def attention(
     # What exporters add to that. PyTorch's scaled_dot_product_attention splits the scale, and clears NaN.
     # Hugging Face models fill by Where, set a floor by Max, and widen float16 scores.
     # Gemma 2 caps the scores softly, Swin has one mask for each window, and CodeGen scales after it has masked.
+    # Conformers set the hidden weights to 0 again.
     products = op.MatMul(q * q_scale, kt * k_scale) * scale
     scores = either(op.Tanh(products).named("capped") * cap, op.Cast(products).named("widened"), products)
     filled = either(op.Where(keep, scores + bias, fill), op.Where(hide, fill, scores + bias))
@@ -146,7 +160,8 @@ def attention(
     added = either(filled + mask, scores + bias + mask, shifted, scaled_late)
     masked = either(op.Max(added, floor), added)
     soft = op.Softmax(either(op.Cast(masked).named("wide"), masked), axis=-1).named("soft")
-    cleaned = either(op.Where(op.IsNaN(soft).named("nan"), 0, soft), soft)
+    zeroed = either(op.Where(keep, soft, 0), op.Where(hide, 0, soft)).named("zeroed")
+    cleaned = either(op.Where(op.IsNaN(soft).named("nan"), 0, soft), zeroed, soft)
     return Rewrite(
         find=[textbook, either(op.Cast(cleaned), cleaned) @ v],
         where=[
@@ -155,6 +170,7 @@ def attention(
             masks_fit,
             windows_split_the_batch,
             fill_is_low_enough,
+            zeros_follow_the_fill,
             casts_only_widen,
             scale_is_positive,
             masked_rows_become_zeros,

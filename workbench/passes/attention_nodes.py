@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,8 @@ from workbench.passes.heads import SPLIT_HEADS, joined_heads
 from workbench.passes.masks import Masks, for_contributed, for_standard
 from workbench.passes.measuring import sizes_of
 from workbench.passes.transposes import transposed
-from workbench.rules.protocol import Context, Target
+from workbench.rules.blockers import Blocker, Kind
+from workbench.rules.protocol import Context
 from workbench.rules.terms import Operand, Term, op
 
 
@@ -47,24 +47,31 @@ def standard(q: Value, kt: Value, v: Value, **matched: Any) -> Term:
     if q.rank == 5:
         matrices = q.shape[3:], kt.shape[:2:-1], v.shape[3:]
         inputs = [op.Reshape(each, sizes_of((0, -1, *last), q, kt, v)) for each, last in zip(inputs, matrices)]
-    y = op.Attention(*inputs, for_standard(q, kt, masks, matched["nan"] is not None), **settings)
+    y = op.Attention(*inputs, for_standard(q, kt, masks), **settings)
     if q.rank == 5:
         y = op.Reshape(y, sizes_of((0, *q.shape[1:4], v.shape[4]), q, v))
     return op.Cast(y, to=v.element) if is_narrower else y
 
 
-def suits_contributed(q: Value, kt: Value, v: Value, context: Context, matched: Mapping[str, Any]) -> bool:
-    """Return True if onnxruntime's MultiHeadAttention is the only operator for the block, and computes it."""
-    if context.model.opset >= 23 or context.target is Target.ONNX or matched["capped"] or matched["widened"]:
-        return False
-    if not (q.shape and kt.shape and v.shape) or q.element != v.element:
-        return False
-    return q.rank == 3 or (q.rank == 4 and q.shape[1] == v.shape[1] and bool(sizes.static(q.shape[1::2] + v.shape[3:])))
+def _contributed_lacks(q: Value, v: Value, masks: Masks, capped: Value | None) -> str:
+    """Return what the block needs and onnxruntime's MultiHeadAttention lacks, or "" if it computes the block."""
+    assert q.shape and v.shape
+    if capped:
+        return "a soft cap"
+    if not q.element == v.element == masks.element(q):
+        return "scores of a wider type"
+    if q.rank == 5 or (q.rank == 4 and q.shape[1] != v.shape[1]):
+        return "grouped heads" if q.shape[:-2] != v.shape[:-2] else "an axis for windows"
+    return "" if q.rank == 3 or sizes.static(q.shape[1::2] + v.shape[3:]) else "heads of a dynamic size"
 
 
-def for_onnxruntime(q: Value, kt: Value, v: Value, context: Context, **matched: Any) -> Operand:
-    if not suits_contributed(q, kt, v, context, matched):
+def for_onnxruntime(q: Value, kt: Value, v: Value, context: Context, **matched: Any) -> Operand | Blocker:
+    opset = context.model.opset
+    if opset >= 23:
         return standard(q, kt, v, **matched)
+    if lacking := _contributed_lacks(q, v, Masks.among(matched), matched["capped"]):
+        expected = f"opset 23 or later, for Attention, since MultiHeadAttention cannot have {lacking}"
+        return Blocker(Kind.OPSET, None, expected, f"opset {opset}", opset=23)
     assert q.shape and v.shape
     masks, (k, perm) = Masks.among(matched), _keys(kt)
     inputs: list[Operand] = [q, transposed(k, perm), v]
@@ -75,7 +82,7 @@ def for_onnxruntime(q: Value, kt: Value, v: Value, context: Context, **matched: 
         inputs = [queries, *(inputs[1:] if is_apart else (keys, values))]
     heads, mask = q.shape[1] if q.rank == 4 else 1, for_contributed(q, kt, masks)
     y = op["com.microsoft"].MultiHeadAttention(*inputs, None, None, mask, num_heads=heads, scale=_scale(**matched))
-    if matched["nan"] and masks.may_hide_a_row(q):
+    if masks.clearing and masks.may_hide_a_row(q):
         y = op.Where(op.IsNaN(y), 0, y)
     if q.rank == 3:
         return y

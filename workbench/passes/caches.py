@@ -38,6 +38,13 @@ def parts_line_up(past_k: Value, k: Value, past_v: Value, v: Value, keys: Node) 
     return Blocker(Kind.SHAPE, keys, "four axes, and as many new keys as values", ", ".join(map(show, shapes)), k)
 
 
+def new_keys_are_there(q: Value, k: Value, keys: Node) -> Blocker | bool:
+    """The operator takes an empty past, and refuses empty new keys, as it does empty queries."""
+    length, queries = (k.shape or ())[2], (q.shape or (0, 0))[-2]
+    expected = "the cache first, and then a key for each query or a fixed number of keys"
+    return isinstance(length, int) or length == queries or Blocker(Kind.SHAPE, keys, expected, show(k.shape), k)
+
+
 def heads_are_static(k: Value, v: Value, keys: Node) -> Blocker | bool:
     is_static = all(sizes.static((value.shape or ())[1::2]) for value in (k, v))
     return is_static or Blocker(Kind.SHAPE, keys, "static heads", show(k.shape), k)
@@ -62,7 +69,7 @@ def attention_cache(q: Term, past_k: Term, k: Term, past_v: Term, v: Term, mask:
     keys, values = _grown(past_k, k, past_v, v)
     fused = op.Attention(q, keys, values, mask).named("fused")
     cached = like(fused, q, k, v, mask, past_k, past_v)
-    guards: list[Guard] = [has_none_yet, parts_line_up]
+    guards: list[Guard] = [has_none_yet, parts_line_up, new_keys_are_there]
     standard = Rewrite(together(fused, keys, values), _with_cache(cached), where=guards)
 
     def contributed(fused: Node, k: Value, v: Value, mask: Value | None, past_k: Value, past_v: Value) -> Term:

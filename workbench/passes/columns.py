@@ -129,19 +129,26 @@ def in_one_tensor(*parts: Columns) -> list[Columns] | None:
     return None
 
 
-def are_equal(a: Columns, b: Columns) -> bool:
-    """Return True if the two hold the same numbers for every input, because they are computed in the same way."""
-    return _derivation(a, _MAX_DEPTH) == _derivation(b, _MAX_DEPTH)
+def are_equal(a: Columns, b: Columns, sign: int = 1) -> bool:
+    """Return True if `sign * a` and b are the same numbers for every input, since they are computed in the same way."""
+    return _derivation(a, sign, _MAX_DEPTH) == _derivation(b, 1, _MAX_DEPTH)
 
 
-def _derivation(columns: Columns, depth: int) -> Hashable:
+def _derivation(columns: Columns, sign: int, depth: int) -> Hashable:
     *_, columns = columns.trail()
     if (data := columns.value.constant) is not None and data.size % columns.width == 0:
-        return columns.value, data.reshape(-1, columns.width)[:, columns.picked].tobytes()
+        picked = data.reshape(-1, columns.width)[:, columns.picked]
+        return columns.value, (
+            picked if sign > 0 else np.negative(picked.astype(np.float64)).astype(data.dtype)
+        ).tobytes()
     operands = _per_column(columns) if depth > 0 else None
     if operands is None:
-        return columns
-    return columns.value, *(_derivation(each, depth // len(operands) - 1) for each in operands)
+        return sign, columns
+    if columns.value.source("Neg"):
+        return _derivation(operands[0], -sign, depth - 1)
+    # A sign goes through the nodes that only move numbers.
+    inner = sign if columns.value.source(*_ROW_MOVES) else 1
+    return sign * inner, columns.value, *(_derivation(each, inner, depth // len(operands) - 1) for each in operands)
 
 
 def _per_column(columns: Columns) -> list[Columns] | None:

@@ -96,7 +96,7 @@ def group_norm(
     whole channels of one sample. A scale or bias that is not a constant for each channel stays outside the new node.
 
     The operator's definition takes the variance as `E[x*x] - E[x]^2`, which cancels on a flat image. So the new node
-    asks for statistics in float64, or float32 for float16. onnxruntime's CPU provider has no kernel and expands that
+    asks for statistics in float64, also for float16. onnxruntime's CPU provider has no kernel and expands that
     definition, which takes about four times as long as PyTorch's nodes (1.8 times with float32 statistics) and refuses
     an empty image. The fusion is for runtimes and compilers that have a kernel. For the CPU, skip the pass.
     """
@@ -143,10 +143,10 @@ def group_norm(
         if isinstance(stored, Blocker):
             return stored
         data = x if x.shape == outer else like(maker(restored), x)
-        precision = TensorProto.DOUBLE if x.element in (TensorProto.FLOAT, TensorProto.DOUBLE) else TensorProto.FLOAT
+        settings = {"num_groups": groups.count, "epsilon": epsilon, "stash_type": TensorProto.DOUBLE}
 
         def normalised(data: Operand) -> Term:
-            return op.GroupNormalization(data, *stored, num_groups=groups.count, epsilon=epsilon, stash_type=precision)
+            return op.GroupNormalization(data, *stored, **settings)
 
         if not groups.are_channels_last:
             return normalised(data)

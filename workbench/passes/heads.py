@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,35 +20,68 @@ from workbench.rules.terms import Operand, Term, either, like, op, together
 SPLIT_HEADS = (0, 2, 1, 3)
 
 
-def repeated(heads: Term) -> Term:
-    """K or V, with each head repeated for its group of query heads."""
+def repeated(heads: Term, axis: int = 1) -> Term:
+    """K or V, with each head repeated for its group of query heads. `axis` is that of the heads."""
+
+    def without(shape: sizes.Shape, dropped: int) -> sizes.Shape:
+        return shape[:dropped] + shape[dropped + 1 :]
 
     def repeats(y: Value) -> bool:
         """Each head several times in a row."""
         wide = y if y.source("Expand", "Tile") else maker(y).input
         narrow = maker(wide).input
         small = (maker(narrow).input if narrow.rank == 5 else narrow).shape or ()
-        if len(small) != 4 or not wide.shape or y.rank != 4 or y.shape != (small[0], (y.shape or ())[1], *small[2:]):
+        if axis == 2 and len(small) == 3 and narrow.shape and narrow.shape[:2] == small[:2]:
+            # One Reshape both splits the heads and adds the axis for their copies.
+            small = without(narrow.shape, 3)
+        if len(small) != 4 or not wide.shape or without(y.shape or (), axis) != without(small, axis):
             return False
         if narrow.rank == 4:
-            return y is wide and small[1] == 1
-        return narrow.shape == (*small[:2], 1, *small[2:]) and (*wide.shape[:2], *wide.shape[3:]) == small
+            return y is wide and small[axis] == 1
+        return narrow.shape == (*small[: axis + 1], 1, *small[axis + 1 :]) and without(wide.shape, axis + 1) == small
 
     reshape, copy = op.one_of(*operators.RESHAPES, called="reshape"), op.one_of("Expand", "Tile")
     several = reshape(copy(reshape(heads, ...).where(lambda y: y.rank == 5), ...), ...)
     return either(several, copy(heads, ...).where(lambda y: maker(y).input.rank == 4)).where(repeats).shared()
 
 
+def _head_count(heads: Value, repeats: Value, axis: int) -> sizes.Dim | None:
+    """Return the number of heads before they are repeated. With three axes their size must be static too."""
+    shape, size = heads.shape or (), (repeats.shape or ())[-1]
+    return (
+        shape[axis] if len(shape) == 4 else sizes.quotient(shape[2], size) if sizes.static((shape[2], size)) else None
+    )
+
+
+def _with_heads(heads: Value, repeats: Value) -> Operand:
+    target = [0, 0, _head_count(heads, repeats, 2), (repeats.shape or ())[-1]]
+    return heads if heads.rank == 4 else op.Reshape(heads, np.array(target, np.int64))
+
+
 @rule
-def attention_groups(q: Term, k: Term, v: Term) -> Rewrite:
+def attention_groups(q: Term, k: Term, v: Term) -> list[Rewrite]:
     """Remove the Expand that repeats key and value heads, because Attention shares them among query heads itself.
 
     The operator gives each group of consecutive query heads one key head, which is the order that the Expand produces.
     The pass holds back unless K and V are repeated in the same way, and if the node already has a cache.
     """
-    fused = op.Attention(q, repeated(k), repeated(v), ...)
-    alike = fused.where(lambda y, k, v: k.shape[1] == v.shape[1] and has_no_cache(maker(y)))
-    return Rewrite(find=alike, replace=like(fused, q, k, v, q_num_heads=None, kv_num_heads=None), exact=True)
+
+    def case(axis: int, laid_out: Callable[[Any], Term]) -> Rewrite:
+        def are_alike(y: Value, k: Value, v: Value) -> bool:
+            """K and V with the same number of heads, and no cache."""
+            node = maker(y)
+            counts = {_head_count(heads, wide, axis) for heads, wide in zip((k, v), node.operands[1:])}
+            return len(counts) == 1 and None not in counts and has_no_cache(node)
+
+        def shared(fused: Node, k: Value, v: Value) -> Term:
+            parts = (laid_out(_with_heads(heads, wide)) for heads, wide in zip((k, v), fused.operands[1:]))
+            return like(fused, fused.input, *parts, q_num_heads=None, kv_num_heads=None)
+
+        fused = op.Attention(q, laid_out(repeated(k, axis)), laid_out(repeated(v, axis)), ...)
+        return Rewrite(fused.where(are_alike).named("fused"), shared, exact=True)
+
+    # Meta's Llama repeats the heads while they are still behind the positions.
+    return [case(1, lambda heads: heads), case(2, lambda heads: op.Transpose(heads, perm=SPLIT_HEADS))]
 
 
 def has_no_cache(node: Node) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from workbench.graph import operators
+from workbench.graph.data.tensors import SMALL, Tensor
 from workbench.graph.edit import Edit
 from workbench.graph.from_proto import after_needs, nested_protos
 from workbench.graph.inference.infer import taken_branch
@@ -87,13 +88,26 @@ def _recursive(function: FunctionProto, functions: Iterable[FunctionProto]) -> b
     return False
 
 
+def _stored_already(function: FunctionProto, call: Node) -> dict[str, Value]:
+    """Return the function's weights that an earlier call has left in the graph, where this call can read them."""
+    found: dict[str, Value] = {}
+    for node in function.node:
+        held = [Tensor(a.t) for a in node.attribute if (node.op_type, a.name) == ("Constant", "value")]
+        for tensor in (each for each in held if each.size > SMALL and node.output[0] not in function.output):
+            for other in call.graph.model.by_op["Constant"].values():
+                own, is_visible = other.output.raw_fact.tensor, other.graph is call.graph and other.order < call.order
+                if own and is_visible and own.sketch == tensor.sketch and own.identity == tensor.identity:
+                    found[node.output[0]] = other.output
+    return found
+
+
 @visit(exact=True)
 def inline_functions(node: Node, context: Context) -> Answer:
     """Replace a call of a local function by the function's body, and drop the function after its last call.
 
-    A call means exactly its body. The pass holds back if the function is recursive, or was written for an opset at
-    which one of its operators is defined differently. It is a visitor because it copies in a function's nodes, whatever
-    they are.
+    A call means exactly its body. Its weights are stored once for all calls. The pass holds back if the function is
+    recursive, or was written for an opset at which one of its operators is defined differently. It is a visitor because
+    it copies in a function's nodes, whatever they are.
     """
     model = context.model
     function = next((f for f in model.header.functions if _calls(node.proto, f)), None)
@@ -114,7 +128,9 @@ def inline_functions(node: Node, context: Context) -> Answer:
     body = FunctionProto.FromString(function.SerializeToString())
     _bind(body.node, {attribute.name: attribute for attribute in (*function.attribute_proto, *node.proto.attribute)})
     known: dict[str, Value | None] = {name: node.operand(index) for index, name in enumerate(function.input)}
-    splice(edit, node, _sorted_topologically(body.node), known, function.output, source=body)
+    stored = _stored_already(body, node)
+    nodes = [inner for inner in body.node if stored.keys().isdisjoint(inner.output)]
+    splice(edit, node, _sorted_topologically(nodes), known | stored, function.output, source=body)
     called = any(_calls(other.proto, function) for other in model.by_op[node.op].values() if other is not node)
     elsewhere = (node for f in model.header.functions for node in (*f.node, NodeProto(attribute=f.attribute_proto)))
     callers = itertools.chain(nested_protos(elsewhere), training_nodes(model.proto))

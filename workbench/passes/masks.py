@@ -13,7 +13,7 @@ from workbench.graph import operators
 from workbench.graph.data import sizes
 from workbench.graph.data.dtypes import FLOATS, numpy_type, rounding
 from workbench.graph.data.sizes import Shape
-from workbench.graph.nodes import Value
+from workbench.graph.nodes import Node, Value
 from workbench.passes.measuring import sizes_of
 from workbench.rules.terms import Operand, op
 
@@ -60,10 +60,19 @@ class Masks:
     windows: Value | None
     #: The scores after a Cast to the type in which they are masked.
     widened: Value | None
+    #: After the Softmax: the test by which NaN weights are set to 0, or the weights with the hidden ones set to 0.
+    nan: Value | None
+    zeroed: Value | None
 
     @classmethod
     def among(cls, matched: Mapping[str, Any]) -> Masks:
         return cls(*(matched[field.name] for field in fields(cls)))
+
+    @property
+    def clearing(self) -> Node | None:
+        """The node by which a wholly masked row gives zeros, if there is one."""
+        value = self.nan or self.zeroed
+        return value.producer if value else None
 
     @property
     def tensors(self) -> list[Value]:
@@ -79,7 +88,8 @@ class Masks:
     @property
     def may_be_infinite(self) -> bool:
         added = (self.bias, self.mask, self.shift)
-        return self.fill == -np.inf or any(_may_be_infinite(value) for value in added if value)
+        is_made_so = self.fill == -np.inf or self.zeroed is not None or (self.late or 1) > 1
+        return is_made_so or any(_may_be_infinite(value) for value in added if value)
 
     def element(self, q: Value) -> int:
         """Return the type in which the steps are made."""
@@ -98,7 +108,7 @@ class Masks:
         element, dtype = self.element(q), numpy_type(self.element(q))
         total: Operand = op.Mul(self.bias, self.late) if self.bias and self.late else self.bias
         if self.fill is not None:
-            low = -np.inf if element == TensorProto.FLOAT16 else min(self.fill, DOMINANT_FILL)
+            low = -np.inf if element == TensorProto.FLOAT16 or self.zeroed else min(self.fill, DOMINANT_FILL)
             pair = self.bias or np.array(0, dtype), np.array(low, dtype)
             total = op.Where(self.keep, *pair) if self.keep else op.Where(self.hide, *pair[::-1])
         if self.mask:
@@ -122,7 +132,7 @@ def scores_shape(q: Value, kt: Value) -> Shape:
     return (*q.shape[:-1], kt.shape[-1])
 
 
-def for_standard(q: Value, kt: Value, masks: Masks, nan_to_zero: bool) -> Operand:
+def for_standard(q: Value, kt: Value, masks: Masks) -> Operand:
     """Return a mask with which Attention computes what the original nodes did, even on wholly masked rows.
 
     The operator gives zeros for a row whose mask is -inf or the type's lowest number throughout. The nodes gave NaN for
@@ -131,6 +141,7 @@ def for_standard(q: Value, kt: Value, masks: Masks, nan_to_zero: bool) -> Operan
     mask, shape, element = masks.added(q), masks.shape, masks.element(q)
     if mask is None:
         return None
+    nan_to_zero = masks.clearing is not None
     if element == TensorProto.FLOAT16:
         # onnxruntime ran the nodes in float32, where a wholly masked row still has its scores. Shifting keeps them.
         # A row that is -inf throughout then gives NaN, unless it is shifted by a finite number and so stays -inf.

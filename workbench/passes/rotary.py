@@ -20,6 +20,8 @@ def tables_are_told_from_data(pair: Value, **matched: Any) -> bool:
     rotation = Rotation.among(pair, matched)
     data, table = rotation.data.shape, rotation.cos.shape
     is_smaller = data != table and sizes.fits(data, table)
+    if rotation.swap or rotation.a is rotation.b:
+        return rotation.head() is not None
     return rotation.head() is not None or not (is_smaller or rotation.swapped.head())
 
 
@@ -53,8 +55,9 @@ def pairs_share_an_angle(pair: Value, **matched: Any) -> Blocker | bool:
     for table in (rotation.cos, rotation.sin) if rotation.is_known else ():
         if rotation.fits(table) and not rotation.has_one_number_a_pair(table):
             which = "neighbours" if rotation.is_interleaved else "halves"
+            relation = "opposite" if rotation.swap and table is rotation.sin else "equal"
             found = f"no proof of that for {table.name!r}"
-            return Blocker(Kind.GUARD, table.producer, f"a table whose {which} are equal", found, table)
+            return Blocker(Kind.GUARD, table.producer, f"a table whose {which} are {relation}", found, table)
     return True
 
 
@@ -103,7 +106,12 @@ def rotary(x: Term, a: Term, b: Term, cos: Term, sin: Term, axis: Term, rest: Te
 
     # Hugging Face's rotate_half and rotate_every_two.
     turned = x * cos + flattened(pair(either(-b, b * -1), a)) * sin
+    # Others keep the minus sign in the table.
+    signed = x * cos + flattened(pair(b, a)).named("swap") * sin
     # Meta's Llama and gpt-fast multiply the complex numbers out, and nanoGPT's kin turn the other way.
     forward = products(a * cos - b * sin, b * cos + a * sin)
     backward = products(a * cos + b * sin, either(b * cos - a * sin, b * cos + a * (-sin).shared()))
-    return [_rewrite([textbook, partial(turned, turned), *forward]), _rewrite(backward, backward=True)]
+    return [
+        _rewrite([textbook, partial(turned, turned), partial(signed, signed), *forward]),
+        _rewrite(backward, backward=True),
+    ]

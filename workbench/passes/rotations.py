@@ -34,11 +34,15 @@ class Rotation:
     rest: Value | None
     flat: Value | None
     root: Value
+    #: Set where the pairs are only swapped, and the sine table has the minus sign.
+    swap: Value | None
 
     @classmethod
     def among(cls, pair: Value, matched: Mapping[str, Any], **more: Value) -> Rotation:
         given = {**matched, **more}
-        return cls(pair, given.get("x"), *(given[name] for name in ("a", "b", "cos", "sin", "rest", "flat", "root")))
+        return cls(
+            pair, given.get("x"), *(given[name] for name in ("a", "b", "cos", "sin", "rest", "flat", "root", "swap"))
+        )
 
     @property
     def swapped(self) -> Rotation:
@@ -142,7 +146,8 @@ class Rotation:
         return Columns.whole(table, 2 * self.half).among(self._places()[which])
 
     def has_one_number_a_pair(self, table: Value) -> bool:
-        return self.x is None or are_equal(self._angles(table, 0), self._angles(table, 1))
+        sign = -1 if self.swap and table is self.sin else 1
+        return self.x is None or are_equal(self._angles(table, 0), self._angles(table, 1), sign)
 
     def _without_heads(self, rows: Shape) -> Shape:
         return tuple(size for axis, size in enumerate(rows) if axis != self._head_axis)
@@ -150,7 +155,7 @@ class Rotation:
     def _table(self, table: Value, batch: sizes.Dim) -> Operand:
         """Return the table as [batch, positions, pairs], since the operator broadcasts neither axis."""
         own, wanted = self._without_heads(self._table_rows(table)), (batch, self._without_heads(self.rows)[1])
-        narrow = self._built(computed_alone(self._angles(table), own), table)
+        narrow = self._built(computed_alone(self._angles(table, 1 if self.swap else 0), own), table)
         return narrow if own == wanted else op.Expand(narrow, sizes_of((*wanted, 1), self.data))
 
     def _built(self, operand: Operand, value: Value) -> Operand:

@@ -63,7 +63,7 @@ class Rewrite:
     #: Whether results stay the same bit for bit.
     exact: bool = False
     #: A different replacement for target="onnxruntime". With `replace=None` the rule fires only for that target.
-    onnxruntime: Operand | Callable[..., Operand] = None
+    onnxruntime: Operand | Callable[..., Operand | Blocker] = None
     #: A filter: where it returns False, `explain` lists no near miss, and a run's summary does not count the site.
     only: Guard | None = None
     #: The opset that `replace` needs at every site, if known. It spares a run at an older opset the matching.
