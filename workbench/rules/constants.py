@@ -30,7 +30,8 @@ def same_number(found: float, expected: float, element: int, count: int = 1) -> 
 def same_setting(a: Any, b: Any) -> bool:
     if isinstance(a, float) and isinstance(b, int | float):
         return same_number(b, a, 0)
-    return bool(np.array_equal(a, b))
+    is_plain = isinstance(a, int | str | None) and isinstance(b, int | str | None)
+    return a == b if is_plain else bool(np.array_equal(a, b))
 
 
 class Leftovers:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from onnx import defs
 
@@ -10,6 +11,7 @@ from workbench.errors import RuleError
 from workbench.graph import operators
 from workbench.graph.nodes import Node, Value
 from workbench.rules.guards import parameters
+from workbench.rules.skeleton import ANY, CONSTANT, Skeleton, Where, skeleton
 from workbench.rules.terms import (
     Call,
     Copy,
@@ -63,6 +65,11 @@ class Chain:
     @property
     def neutral(self) -> float:
         return 1.0 if self.is_product else 0.0
+
+    @property
+    def needs_number(self) -> bool:
+        """Whether every match has a constant among its operands."""
+        return not self.scalar[0].optional if self.scalar else self.coefficient != self.neutral
 
 
 def _is_power(call: Call) -> bool:
@@ -128,24 +135,55 @@ class Pattern:
         ) and not any(is_condition(setting) for call in calls for setting in call.attributes.values())
         self.size = len(calls)
         self.ops = frozenset().union(*map(self._ops, calls))
+        self._terms = terms
+        self._required_in: dict[Term, set[Call]] = {}
         required = self._required(root) if self.is_formula else set()
         #: The rarest operator that every match of a formula has. Without one, the matching starts at the root.
         self.key = min((call for call in calls if call in required), key=lambda call: commonness(call.op), default=None)
-        #: The parts of the pattern that contain the key, whichever choices of `either` are taken.
-        self.around_key = {term for term in terms if self.key is not None and self.key in self._required(term)}
-        #: The operators that every match has between the key and the root.
-        self.ops_after_key = {call.op for call in required if call in self.around_key}
         self.root_ops = self._root_ops(root)
-        #: For each part that must be a node's output, the operators that this node can have.
-        self.producer_ops = {term: self._root_ops(term) for term in terms if not self._may_be_bare(term)}
-        #: The operators that can read the key's result.
-        self.key_readers = frozenset().union(*(self._ops(call) for call in calls if self._reads_key(call)))
         self.anchor_ops = self.root_ops if self.key is None else frozenset({self.key.op})
-        #: One of the anchor's operands must come from one of these operators. None if nothing is known about them.
-        self.feeders = self._feeders(root if self.key is None else self.key)
         self.is_rare = self.key is not None and not commonness(self.key.op)
-        #: How many nodes can lie between the key and the root.
-        self.reach = 0 if self.key is None else self._reach(root) or 0
+
+    # The rest is worked out on first use, since most spellings never meet their key in a model.
+
+    @cached_property
+    def around_key(self) -> set[Term]:
+        """The parts of the pattern that contain the key, whichever choices of `either` are taken."""
+        return {term for term in self._terms if self.key is not None and self.key in self._required(term)}
+
+    @cached_property
+    def ops_after_key(self) -> set[str]:
+        """The operators that every match has between the key and the root."""
+        return {call.op for call in self._required(self.root) if call in self.around_key}
+
+    @cached_property
+    def producer_ops(self) -> dict[Term, frozenset[str]]:
+        """For each part that must be a node's output, the operators that this node can have."""
+        return {term: self._root_ops(term) for term in self._terms if not self._may_be_bare(term)}
+
+    @cached_property
+    def key_readers(self) -> frozenset[str]:
+        """The operators that can read the key's result."""
+        calls = (term for term in self._terms if isinstance(term, Call))
+        return frozenset().union(*(self._ops(call) for call in calls if self._reads_key(call)))
+
+    @cached_property
+    def feeders(self) -> frozenset[str] | None:
+        """One of the anchor's operands must come from one of these operators. None if nothing is known about them."""
+        return self._feeders(self.root if self.key is None else self.key)
+
+    @cached_property
+    def reach(self) -> int:
+        """How many nodes can lie between the key and the root."""
+        return 0 if self.key is None else self._reach(self.root) or 0
+
+    @cached_property
+    def root_skeleton(self) -> Skeleton:
+        return self._skeleton(self.root)
+
+    @cached_property
+    def anchor_skeleton(self) -> Skeleton:
+        return self.root_skeleton if self.key is None else self._skeleton(self.key)
 
     @property
     def lookalikes(self) -> frozenset[str]:
@@ -171,12 +209,34 @@ class Pattern:
         return PRODUCT_OPS if self.chains[call].is_product else SUM_OPS
 
     def _required(self, term: Operand) -> set[Call]:
-        if isinstance(term, Either):
-            return set.intersection(*map(self._required, term.choices))
         if not isinstance(term, Term) or isinstance(term, Shared):
             return set()
-        own = {term} if isinstance(term, Call) and term not in self.chains else set()
-        return own.union(*map(self._required, term.parts))
+        if term not in self._required_in:
+            own = {term} if isinstance(term, Call) and term not in self.chains else set()
+            parts = map(self._required, term.parts)
+            self._required_in[term] = set.intersection(*parts) if isinstance(term, Either) else own.union(*parts)
+        return self._required_in[term]
+
+    def _skeleton(self, term: Operand) -> Skeleton:
+        if term is None or isinstance(term, Spread):
+            return ANY
+        if isinstance(term, Variable):
+            return ANY if term.optional or term.role is Role.ANY else CONSTANT
+        if not isinstance(term, Term):
+            return CONSTANT
+        if isinstance(term, Either):
+            choices = tuple(map(self._skeleton, term.choices))
+            return ANY if ANY in choices else skeleton(self.producer_ops.get(term), choices, Where.EITHER)
+        if not isinstance(term, Call):
+            return self._skeleton(term.parts[0])
+        if chain := self.chains.get(term):
+            items = tuple(self._skeleton(item) for item in self._needed_items(term))
+            parts = (*items, CONSTANT) if chain.needs_number else items
+            return skeleton(self.producer_ops.get(term), parts, Where.IN_CHAIN, self._ops(term))
+        operands = () if isinstance(term, Family) and term.repeats else term.operands
+        is_shifted = any(isinstance(operand, Spread) for operand in operands[:-1])
+        where = Where.AMONG_INPUTS if is_shifted else Where.IN_ORDER
+        return skeleton(term.ops, tuple(map(self._skeleton, operands)), where, is_key=term is self.key)
 
     def _root_ops(self, term: Operand) -> frozenset[str]:
         if isinstance(term, Together):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from workbench.errors import RuleError
@@ -22,6 +22,7 @@ from workbench.rules.protocol import Context, Pass, Target
 from workbench.rules.replacement import Builder, SameRounding, opset_blockers
 from workbench.rules.root_search import alignments
 from workbench.rules.safeguards import patch_blockers
+from workbench.rules.skeleton import Screen
 from workbench.rules.terms import (
     Call,
     Copy,
@@ -221,8 +222,9 @@ class Rule(Pass):
         patterns = (
             [p for p in self.patterns if anchor.op in p.lookalikes] if budget else self._starting_at.get(anchor.op)
         )
+        search = partial(alignments, anchor=anchor, budget=budget, screen=None if budget else Screen(anchor))
         try:
-            found = [Placement(p, anchor, *pair) for p in patterns or () for pair in alignments(p, anchor, budget)]
+            found = [Placement(pattern, anchor, *pair) for pattern in patterns or () for pair in search(pattern)]
         except Exception:
             with self.blamed(anchor):
                 raise

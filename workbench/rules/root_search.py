@@ -10,16 +10,26 @@ from workbench.rules.alignment import Alignment
 from workbench.rules.flattening import INTERPOSERS
 from workbench.rules.matcher import Matcher
 from workbench.rules.pattern import Pattern
+from workbench.rules.skeleton import Screen
 
 _MAX_NODES = 48
 _MAY_STRAY = operators.BROADCASTING | operators.UNARY | set(INTERPOSERS)
 
 
 def alignments(
-    pattern: Pattern, anchor: Node, budget: int, new_matcher: Callable[..., Matcher] = Matcher
+    pattern: Pattern,
+    anchor: Node,
+    budget: int,
+    new_matcher: Callable[..., Matcher] = Matcher,
+    screen: Screen | None = None,
 ) -> Iterator[tuple[Node, Alignment]]:
-    """Yield each match that has the pattern's key on the anchor, together with the node at its root."""
+    """Yield each match that has the pattern's key on the anchor, together with the node at its root.
+
+    Given a screen, the matcher runs only where the pattern's skeleton fits. That is right for a budget of zero alone.
+    """
     if not anchor.results:
+        return
+    if screen and not screen.fits(pattern.anchor_skeleton, anchor.output):
         return
     if not budget and pattern.feeders and pattern.feeders.isdisjoint(_producer_ops(anchor)):
         return
@@ -27,7 +37,7 @@ def alignments(
     is_inner = pattern.reach and anchor.op not in pattern.root_ops
     if is_inner and not budget and pattern.key_readers.isdisjoint(reader.op for reader in anchor.output.readers):
         return
-    if pattern.reach:
+    if pattern.reach and not screen:
         # Match the key and its operands first. The rest of the pattern gets only the budget that is left.
         key = anchor.output
         costs = (n for n in range(budget + 1) if any(new_matcher(pattern, anchor, n).align(pattern.key, key)))
@@ -40,8 +50,9 @@ def alignments(
     matcher = new_matcher(pattern, anchor, budget, below, reserved)
     for node in below:
         if node.op in pattern.root_ops or (budget > reserved and (node is not anchor or not pattern.reach)):
-            found = matcher.align(pattern.root, value) if (value := pattern.result_of(node)) else ()
-            yield from ((node, alignment) for alignment in found if anchor in alignment.nodes)
+            value = pattern.result_of(node)
+            if value and (not screen or screen.fits(pattern.root_skeleton, value)):
+                yield from ((node, found) for found in matcher.align(pattern.root, value) if anchor in found.nodes)
 
 
 def _producer_ops(node: Node) -> list[str]:
