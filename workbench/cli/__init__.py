@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 0 for success, 1 if a check failed, and 2 for bad input."""
     thresholds = gc.get_threshold()
     # A graph is a great many objects that all stay alive, so frequent collections only cost time.
-    gc.set_threshold(200_000, *thresholds[1:])
+    gc.set_threshold(600_000, *thresholds[1:])
     try:
         parser = command_parser()
         arguments, rest = parser.parse_known_args(argv)
@@ -49,4 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     finally:
+        if argv is None:
+            # The process is about to exit, which frees the graph far sooner than the collector would.
+            gc.freeze()
         gc.set_threshold(*thresholds)

@@ -63,6 +63,8 @@ class Model:
         )
         self.header.graph.input.extend(proto.graph.input)
         self.opsets = operators.opsets(self.header)
+        #: The signature at these opsets of each operator that has been looked up.
+        self.signatures: dict[str, operators.Signature | None] = {}
         self.trained_names = references.trained_names(proto)
         self.main = Graph(self, proto.graph, None, (-1, 0))
         ids = itertools.count()
@@ -348,7 +350,7 @@ class Model:
             self.touched.add(key)
 
     def _read_header(self) -> None:
-        self.opsets = operators.opsets(self.header)
+        self.opsets, self.signatures = operators.opsets(self.header), {}
         self.touched.add(self.EVERYTHING)
         main = self.main
         for value in main.inputs:

@@ -88,7 +88,8 @@ class Value:
     def readers(self) -> list[Node]:
         """The nodes that read it, those inside If, Loop and Scan bodies included, oldest first."""
         self._seen.add((self,))
-        return [self.raw_readers[key] for key in sorted(self.raw_readers)]
+        readers = self.raw_readers
+        return list(readers.values()) if len(readers) < 2 else [readers[key] for key in sorted(readers)]
 
     @property
     def uses(self) -> int:
@@ -208,12 +209,12 @@ class Node:
     @property
     def operands(self) -> list[Value]:
         """The inputs that are given."""
-        return [value for value in self.inputs if value is not None]
+        return list(filter(None, self.inputs))
 
     @property
     def results(self) -> list[Value]:
         """The outputs that have a name."""
-        return [value for value in self.outputs if value is not None]
+        return list(filter(None, self.outputs))
 
     @property
     def wiring(self) -> tuple[list[str], list[str]]:
@@ -243,7 +244,7 @@ class Node:
     @property
     def order(self) -> tuple[tuple[int, ...], ...]:
         """A sort key across graphs, in which a body's nodes come right after the node that owns the body."""
-        owner = self.graph.owner
+        owner = self.graph.parent and self.graph.owner
         return (self.position,) if owner is None else (*owner.order, (self.graph.id[1],), self.position)
 
     @property
@@ -262,8 +263,11 @@ class Node:
 
     @property
     def signature(self) -> operators.Signature | None:
-        domain = operators.standard(self.proto.domain)
-        return operators.signature(domain, self.proto.op_type, self.graph.model.opsets.get(domain, 0))
+        known = self.graph.model.signatures
+        if self.op not in known:
+            domain = operators.standard(self.proto.domain)
+            known[self.op] = operators.signature(domain, self.proto.op_type, self.graph.model.opsets.get(domain, 0))
+        return known[self.op]
 
     @property
     def attributes(self) -> dict[str, Any]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 from onnx import NodeProto
 
+from workbench.graph.data.tensors import Tensor
 from workbench.graph.edit import Edit
 from workbench.graph.from_proto import body_protos
 from workbench.graph.nodes import Node, Value
@@ -17,7 +18,7 @@ from workbench.graph.to_proto import write_node
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.protocol import Context
 from workbench.rules.terms import formula
-from workbench.rules.visit import Answer, Draft, visit, visit_model
+from workbench.rules.visit import Answer, Draft, computes, only_at, visit, visit_model
 from workbench.words import count
 
 
@@ -63,6 +64,7 @@ def _same_op_and_inputs(a: Node, b: Node) -> bool:
     return alike and all(map(same_operand, a.inputs, b.inputs))
 
 
+@only_at(computes)
 @visit(exact=True)
 def merge_duplicates(node: Node, context: Context) -> Answer:
     """Merge nodes that apply the same operator to the same inputs (common subexpression elimination).
@@ -105,16 +107,17 @@ def merge_constants(context: Context) -> Answer:
     for graph in context.model.graphs.values():
         stored = [item.value for item in sorted(graph.initializers.values(), key=lambda item: item.position)]
         stored += [node.output for node in graph.ordered() if node.op == "Constant" and node.results]
-        lookalikes: defaultdict[Hashable, list[Value]] = defaultdict(list)
+        lookalikes: defaultdict[Hashable, list[tuple[Value, Tensor]]] = defaultdict(list)
         for value in stored:
             tensor, readers = value.raw_fact.tensor, value.raw_readers.values()
             quantised = any(reader.op == "DequantizeLinear" for reader in readers)
             if tensor and readers and not value.exits and (tensor.size == 1 or not quantised):
-                lookalikes[tensor.sketch].append(value)
+                lookalikes[tensor.sketch].append((value, tensor))
         for group in (group for group in lookalikes.values() if len(group) > 1):
             first: dict[Hashable, Value] = {}
-            for value in group:
-                kept = first.setdefault(value.raw_fact.tensor and value.raw_fact.tensor.identity, value)
+            ends = Counter(tensor.ends for _, tensor in group)
+            for value, tensor in group:
+                kept = first.setdefault(tensor.identity, value) if ends[tensor.ends] > 1 else value
                 if kept is not value:
                     edit.alias(value, kept)
                     merged += 1

@@ -20,7 +20,7 @@ from workbench.graph.patch import Patch
 from workbench.passes.inlining import inline_branch, inline_functions
 from workbench.rules.findings import Finding
 from workbench.rules.protocol import Context, Pass
-from workbench.rules.visit import Answer, Draft, visit
+from workbench.rules.visit import Answer, Draft, only_at, visit
 from workbench.worker.process import RunError
 
 #: The sizes that a suspect node is tried with where they are not known. Some kernels accept any empty operand.
@@ -28,6 +28,7 @@ _TRIAL_SIZES = (1, 0, 16)
 _MAX_TRIAL_ELEMENTS = 2**27
 
 
+@only_at(lambda node: node.graph.parent is not None)
 @visit(exact=True)
 def failing_branch(node: Node, context: Context) -> Answer:
     """Replace an If by one of its branches when a node of the other one can never run.

@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench.graph import operators
 from workbench.graph.data.dtypes import NATIVE, Array, numpy_type
+from workbench.graph.data.tensors import all_equal
 from workbench.graph.nodes import Node, Value
 from workbench.graph.operands import varies
 from workbench.rules.rewrite import Rewrite, rule
@@ -33,18 +34,12 @@ def fill_of(value: Value, depth: int = _MAX_DEPTH) -> Array | None:
     """Return the number that every element of the value provably equals, as an array of rank 0, or None."""
     if value.element not in NATIVE:
         return None
-    if (data := value.constant) is not None:
-        uniform = data.size and data.flat[0] == data.flat[-1] and _all_equal(data, data.flat[0])
-        return np.array(data.flat[0]) if uniform else None
+    if (tensor := value.fact.tensor) is not None:
+        return tensor.fill
     node = value.producer
     fill = _filled_by(node, depth - 1) if node and depth else None
     # Calling `source` tells the check that the result depends on this producer.
     return np.asarray(fill) if node and fill is not None and value.source(node.op) else None
-
-
-def _all_equal(data: Array | None, number: Any) -> bool:
-    """Return True if every element is this number, with the same sign if it is a zero."""
-    return data is not None and bool((data == number).all() and (np.signbit(data) == np.signbit(number)).all())
 
 
 def _filled_by(node: Node, depth: int) -> Any:
@@ -59,7 +54,7 @@ def _filled_by(node: Node, depth: int) -> Any:
     if node.op == "Where":
         return fill_of(node.operands[1 if first else 2], depth)
     if node.op == "Concat":
-        uniform = all(value is node.input or _all_equal(fill_of(value, depth // 2), first) for value in node.operands)
+        uniform = all(value is node.input or all_equal(fill_of(value, depth // 2), first) for value in node.operands)
         return first if uniform else None
     with np.errstate(all="ignore"):
         if node.op == "Cast":

@@ -21,7 +21,7 @@ from workbench.graph.patch import body_bytes
 from workbench.rules import growth
 from workbench.rules.blockers import Blocker, Kind, not_constant
 from workbench.rules.protocol import Context
-from workbench.rules.visit import Answer, Draft, Remote, visit
+from workbench.rules.visit import Answer, Draft, Remote, computes, only_at, visit
 from workbench.worker.process import RunError
 
 _NUMERIC = NATIVE | {TensorProto.BFLOAT16}
@@ -147,6 +147,7 @@ def _needed(members: Sequence[Node], wanted: Sequence[Value]) -> list[Node]:
     return nodes[::-1]
 
 
+@only_at(computes)
 @visit(exact=True)
 def fold_constants(node: Node, context: Context) -> Answer:
     """Compute a whole constant expression with onnxruntime, and store its results.

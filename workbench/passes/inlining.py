@@ -18,7 +18,7 @@ from workbench.graph.splice import constants, splice
 from workbench.graph.to_proto import write_node
 from workbench.rules.blockers import Blocker, Kind, not_constant
 from workbench.rules.protocol import Context
-from workbench.rules.visit import Answer, Draft, Remote, visit
+from workbench.rules.visit import Answer, Draft, Remote, only_at, visit
 
 
 @visit("If", exact=True)
@@ -87,6 +87,7 @@ def _recursive(function: FunctionProto, functions: Iterable[FunctionProto]) -> b
     return False
 
 
+@only_at(lambda node: node.signature is None)
 @visit(exact=True)
 def inline_functions(node: Node, context: Context) -> Answer:
     """Replace a call of a local function by the function's body, and drop the function after its last call.

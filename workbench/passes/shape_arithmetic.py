@@ -18,7 +18,7 @@ from workbench.rules.blockers import Blocked, Blocker, Kind
 from workbench.rules.protocol import Context
 from workbench.rules.replacement import Builder
 from workbench.rules.terms import Operand, op
-from workbench.rules.visit import Answer, Draft, Remote, visit
+from workbench.rules.visit import Answer, Draft, Remote, computes, only_at, visit
 
 _MAX_SOURCES = 48
 
@@ -29,6 +29,7 @@ def _leaves_shape_arithmetic(value: Value) -> bool:
     return value.is_output or any(content is None or None in content for content in contents)
 
 
+@only_at(computes)
 @visit(exact=True)
 def fold_shapes(node: Node, context: Context) -> Answer:
     """Replace shape arithmetic by a constant where inference knows the result, such as a static size from a Shape.
@@ -41,7 +42,9 @@ def fold_shapes(node: Node, context: Context) -> Answer:
     if fact.content is None or fact.fixed or len(node.results) > 1:
         return None
     if (tensor := known_tensor(node.output)) is None:
-        return Remote([Blocker(Kind.SHAPE, node, "static sizes", str(list(fact.content)), node.output)])
+        return Remote(
+            Blocker(Kind.SHAPE, node, "static sizes", str(list(found)), node.output) for found in [fact.content]
+        )
     goes_with_readers = all(reader.results and known_tensor(reader.output) for reader in node.output.readers)
     if goes_with_readers and not node.output.is_output:
         return None
@@ -50,6 +53,7 @@ def fold_shapes(node: Node, context: Context) -> Answer:
     return Draft(edit)
 
 
+@only_at(computes)
 @visit(exact=True)
 def merge_sizes(node: Node, context: Context) -> Answer:
     """Compute a run-time size once, however many tensors it is read from.
@@ -148,6 +152,7 @@ def _respellings(value: Value, sources: Sequence[Value], opset: int) -> Iterator
             )
 
 
+@only_at(computes)
 @visit(exact=True)
 def simplify_sizes(node: Node, context: Context) -> Answer:
     """Compute a list of run-time sizes with fewer nodes, such as one Gather from a Shape for the whole list.

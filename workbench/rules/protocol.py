@@ -60,6 +60,8 @@ class Pass(display.Drawn, ABC):
     ops: frozenset[str] | None = None
     #: Whether it has one site, the model as a whole.
     whole_model = False
+    #: Rules out nodes before the agenda queues them. It may depend only on the node's record and the model's header.
+    may_have_site: Callable[[Node], bool] | None = None
 
     def __init__(self, function: Callable[..., Any], exact: bool, name: str | None = None) -> None:
         self.function, self.exact = function, exact

@@ -152,5 +152,19 @@ def visit(*ops: str, exact: bool = False) -> Callable[[Callable[..., Answer]], P
     return lambda function: Visitor(function, ops, exact)
 
 
+def only_at(test: Callable[[Node], bool]) -> Callable[[Pass], Pass]:
+    """Spare a visitor of every operator the nodes at which it would answer None anyway. See `Pass.may_have_site`."""
+
+    def narrowed(owner: Pass) -> Pass:
+        owner.may_have_site = test
+        return owner
+
+    return narrowed
+
+
+def computes(node: Node) -> bool:
+    return node.op != "Constant"
+
+
 def visit_model(restless: bool = False) -> Callable[[Callable[[Context], Answer]], Pass]:
     return lambda function: ModelVisitor(function, restless=restless)

@@ -52,7 +52,8 @@ class _Queue:
     def refill(self, model: Model) -> None:
         ops = self.owner.ops
         nodes = model.nodes.values() if ops is None else [node for op in ops for node in model.by_op[op].values()]
-        self.heap = [((), _WHOLE_MODEL)] if self.owner.whole_model else sorted((node.order, node.id) for node in nodes)
+        wanted = filter(self.owner.may_have_site, nodes)
+        self.heap = [((), _WHOLE_MODEL)] if self.owner.whole_model else sorted((node.order, node.id) for node in wanted)
         self.unseen, self.ready, self.reset = {key for _, key in self.heap}, {}, False
 
 
@@ -132,7 +133,8 @@ class Agenda:
             return
         if isinstance(topic, int) and topic in nodes:
             for queue in self._queues_for(nodes[topic].op):
-                queue.push(nodes[topic])
+                if not queue.reset and (queue.owner.may_have_site is None or queue.owner.may_have_site(nodes[topic])):
+                    queue.push(nodes[topic])
         for queue, key in self._watchers.pop(topic, ()):
             node = nodes.get(key)
             if costly is not None and node and node.is_wide:
@@ -148,7 +150,7 @@ class Agenda:
         node, owner, seen = self.model.nodes.get(key), queue.owner, self.model.seen
         proposal = None
         # An id is used again after an undo, perhaps for another operator.
-        if owner.whole_model or (node and (owner.ops is None or node.op in owner.ops) and node.results):
+        if owner.whole_model or (node and (owner.ops is None or node.op in owner.ops) and any(node.outputs)):
             seen.clear()
             if found := owner.glance(node, context):
                 queue.sites.add(key)
@@ -157,8 +159,9 @@ class Agenda:
                 seen.clear()
             if proposal:
                 seen.update(site_keys(owner.name, node), watched(proposal) if node else ())
+            site = queue, key
             for topic in seen:
-                self._watchers[topic].add((queue, key))
+                self._watchers[topic].add(site)
         queue.unseen.discard(key)
         if proposal and not self.history.blocking_step(owner.name, node, proposal):
             queue.ready[key] = proposal

@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Hashable
-from functools import cached_property
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto, numpy_helper
@@ -16,6 +17,19 @@ from workbench.graph.data.external import DataFolder, Extent
 
 #: Up to this many elements a tensor is kept decoded. A larger one is a weight.
 SMALL = 64
+_LAST_ELEMENT = max(TensorProto.DataType.values())
+
+
+def all_equal(data: Array | None, number: Any) -> bool:
+    """Return True if every element is this number, with the same sign if it is a zero."""
+    return data is not None and bool((data == number).all() and (np.signbit(data) == np.signbit(number)).all())
+
+
+@cache
+def _bits(element: int) -> int:
+    name = TensorProto.DataType.Name(element)
+    packed = next((bits for bits in (2, 4, 6) if name.endswith(f"INT{bits}") or f"FLOAT{bits}E" in name), 0)
+    return packed or numpy_type(element).itemsize * 8
 
 
 class Tensor:
@@ -29,7 +43,7 @@ class Tensor:
         self.shape: tuple[int, ...]
         if isinstance(source, TensorProto):
             self.proto, self.element, self.shape = source, source.data_type, tuple(source.dims)
-            if not 0 < self.element <= max(TensorProto.DataType.values()) or min(self.shape, default=0) < 0:
+            if not 0 < self.element <= _LAST_ELEMENT or min(self.shape, default=0) < 0:
                 raise ModelError(f"Tensor {source.name!r} has no valid element type and shape.")
         else:
             self._array = np.array(source, order="C")
@@ -41,9 +55,7 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        name = TensorProto.DataType.Name(self.element)
-        packed = next((bits for bits in (2, 4, 6) if name.endswith(f"INT{bits}") or f"FLOAT{bits}E" in name), 0)
-        return (self.size * (packed or numpy_type(self.element).itemsize * 8) + 7) // 8
+        return (self.size * _bits(self.element) + 7) // 8
 
     @property
     def array(self) -> Array:
@@ -52,8 +64,8 @@ class Tensor:
             return self._array
         assert self.proto is not None
         try:
-            if self.extent and self.element in NATIVE:
-                array = np.frombuffer(self.extent.read(), numpy_type(self.element)).reshape(self.shape)
+            if self.element in NATIVE and (self.extent or self.proto.HasField("raw_data")):
+                array = np.frombuffer(self.data(), numpy_type(self.element)).reshape(self.shape)
             else:
                 array = numpy_helper.to_array(self.inline() if self.extent else self.proto)
         except ValueError as error:
@@ -98,6 +110,19 @@ class Tensor:
     def sketch(self) -> Hashable:
         """A cheap key that is equal for equal tensors. It does not read the data of a weight."""
         return self.element, self.shape, bytes(self.data()) if self.size <= SMALL else None
+
+    @cached_property
+    def ends(self) -> tuple[bytes, bytes]:
+        """The first and the last bytes of the data, which tell most weights apart without hashing them."""
+        data = self.data()
+        return bytes(data[:SMALL]), bytes(data[-SMALL:])
+
+    @cached_property
+    def fill(self) -> Array | None:
+        """The number that every element equals, also in the sign of a zero, as an array of rank 0. None if none does."""
+        data = self.array
+        uniform = data.size and data.flat[0] == data.flat[-1] and all_equal(data, data.flat[0])
+        return np.array(data.flat[0]) if uniform else None
 
     @cached_property
     def identity(self) -> Hashable:

@@ -9,8 +9,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from workbench.errors import TraceError, WorkbenchError
 from workbench.graph.io.files import is_stream, replacing, target_of
 from workbench.session.history import History, Step
@@ -106,6 +104,9 @@ class Journal:
     """An open journal, which no other session can open meanwhile."""
 
     def __init__(self, path: Path, history: History) -> None:
+        # Imported here, since it is slow to import and most sessions have no journal.
+        from filelock import FileLock, Timeout
+
         self.path, self._history = path, history
         self._lock = FileLock(path.with_name(f".{path.name}.lock"), blocking=False, thread_local=False)
         try:
