@@ -4,6 +4,7 @@ python benchmarks/peers.py MODEL.onnx... [--repeats N] [--limit SECONDS] [--tool
 """
 
 import argparse
+import compileall
 import statistics
 import sys
 import tempfile
@@ -12,6 +13,8 @@ from pathlib import Path
 
 import onnx
 from processes import Usage, measure, optimize
+
+import workbench
 
 # The peers are called as libraries, since their commands spend much of their time on printing a report.
 _ONNXSIM = "import onnx, sys, onnxsim; onnx.save(onnxsim.simplify(onnx.load(sys.argv[1]))[0], sys.argv[2])"
@@ -41,12 +44,13 @@ def race(model: Path, tools: list[str], repeats: int, limit: float) -> dict[str,
                 if usage := measure(TOOLS[tool](model, Path(folder, f"{tool}.onnx")), limit):
                     runs[tool].append(usage)
                 else:
-                    print(f"| {model.stem} | {tool} | failed, or over {limit:g} s | | |", flush=True)
+                    print(f"| {model.stem} | {tool} | failed, or over {limit:g} s | | | |", flush=True)
                     del runs[tool]
         medians = {tool: sorted(found, key=lambda u: u.seconds)[len(found) // 2] for tool, found in runs.items()}
         for tool, usage in medians.items():
             nodes = node_count(onnx.load(Path(folder, f"{tool}.onnx"), load_external_data=False).graph)
-            print(f"| {model.stem} | {tool} | {usage.seconds:.1f} | {usage.peak:.0f} | {nodes:,} |", flush=True)
+            times = f"{usage.seconds:.1f} | {usage.cpu:.1f}"
+            print(f"| {model.stem} | {tool} | {times} | {usage.peak:.0f} | {nodes:,} |", flush=True)
     return medians
 
 
@@ -57,16 +61,20 @@ def main() -> None:
     parser.add_argument("--limit", type=float, default=90)
     parser.add_argument("--tools", default="unchecked,checked,onnxslim,onnxsim", help=", ".join(TOOLS))
     arguments = parser.parse_args()
-    print("| model | tool | seconds | peak MB | nodes left |\n|---|---|---|---|---|")
+    # Installing a package compiles it, as it did the peers. An editable install is left out of that.
+    compileall.compile_dir(Path(workbench.__file__).parent, quiet=1)
+    print("| model | tool | seconds | CPU seconds | peak MB | nodes left |\n|---|---|---|---|---|---|")
     results = [
         race(model, arguments.tools.split(","), arguments.repeats, arguments.limit) for model in arguments.models
     ]
     for ours, peers in (("unchecked", {"onnxslim", "onnxsim"}), ("checked", {"onnxslim"})):
         rivalled = [result for result in results if ours in result and peers & result.keys()]
-        ratios = [r[ours].seconds / min(r[peer].seconds for peer in peers & r.keys()) for r in rivalled]
-        if ratios:
-            mean, rivals = statistics.geometric_mean(ratios), " or ".join(sorted(peers))
-            print(f"{ours} over the faster of {rivals}: {mean:.2f} (geometric mean of {len(ratios)})")
+        pairs = [(r[ours], min((r[p] for p in peers & r.keys()), key=lambda usage: usage.seconds)) for r in rivalled]
+        if pairs:
+            seconds = statistics.geometric_mean(own.seconds / peer.seconds for own, peer in pairs)
+            cpu = statistics.geometric_mean(own.cpu / peer.cpu for own, peer in pairs)
+            print(f"{ours} over the faster of {' or '.join(sorted(peers))}: {seconds:.2f}, ", end="")
+            print(f"and {cpu:.2f} in CPU time (geometric mean of {len(pairs)})")
     first, last = results[0].get("checked"), results[-1].get("checked")
     if first and last and len(results) == 2:
         print(f"second model over first, checked: {last.seconds / first.seconds:.1f} in time, ", end="")

@@ -1,6 +1,7 @@
 """Runs a command, and measures the time and memory of it and its children."""
 
 import contextlib
+import os
 import subprocess
 import sys
 import time
@@ -15,6 +16,8 @@ MB = 2**20
 @dataclass(frozen=True)
 class Usage:
     seconds: float
+    #: The processor time of all the processes together, which other work on the machine disturbs less.
+    cpu: float
     #: The peak resident memory of all the processes together, and of the part not mapped from files, in MB.
     peak: float
     private: float
@@ -22,7 +25,7 @@ class Usage:
 
 def measure(command: list[str], limit: float = 600) -> Usage | None:
     """Run and measure a command. Return None if it fails or exceeds the time limit."""
-    started, peak, private = time.perf_counter(), 0, 0
+    started, used, peak, private = time.perf_counter(), _children_cpu(), 0, 0
     process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     family, turn = [process], 0
     while process.poll() is None:
@@ -38,7 +41,13 @@ def measure(command: list[str], limit: float = 600) -> Usage | None:
             private = max(private, sum(usage.rss - getattr(usage, "shared", 0) for usage in usages))
         turn += 1
         time.sleep(0.01)
-    return Usage(time.perf_counter() - started, peak / MB, private / MB) if process.returncode == 0 else None
+    usage = Usage(time.perf_counter() - started, _children_cpu() - used, peak / MB, private / MB)
+    return usage if process.returncode == 0 else None
+
+
+def _children_cpu() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def feeds_for(model: Path) -> Path | None:

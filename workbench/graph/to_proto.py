@@ -13,7 +13,7 @@ from workbench.graph.from_proto import body_protos
 from workbench.graph.inline_data import must_stay_inline
 from workbench.graph.metadata import declarations, references
 from workbench.graph.model import Model
-from workbench.graph.nodes import Graph, Node
+from workbench.graph.nodes import Graph, Node, Value
 
 #: Fills in an initializer's proto, apart from its name. It is not called for a tensor that must stay inline.
 Store = Callable[[Tensor, TensorProto], None]
@@ -40,13 +40,14 @@ def copy_except(source: Message, into: Message, *skipped: str) -> None:
             setattr(into, field.name, value)
 
 
-def write_model(model: Model, store: Store = inline) -> ModelProto:
+def write_model(model: Model, store: Store = inline, *, with_initializers: bool = True) -> ModelProto:
+    """Return the current model. `with_initializers=False` leaves out the main graph's `stored_tensors`."""
     result = ModelProto()
     copy_except(model.proto, result, "graph", "opset_import", "functions")
     result.ir_version = model.header.ir_version
     result.opset_import.extend(model.header.opset_import)
     result.functions.extend(model.header.functions)
-    write_graph(model.main, result.graph, store)
+    write_graph(model.main, result.graph, store, with_initializers=with_initializers)
     return result
 
 
@@ -62,20 +63,24 @@ def write_node(node: Node, into: NodeProto, store: Store = inline) -> NodeProto:
     return into
 
 
-def write_graph(graph: Graph, into: GraphProto, store: Store = inline) -> None:
+def stored_tensors(graph: Graph) -> list[tuple[Value, Tensor]]:
+    """Return the initializers that are not sparse, in the order in which they are written."""
+    stored = sorted(graph.initializers.values(), key=lambda item: item.position)
+    return [(item.value, item.tensor) for item in stored if item.tensor is not None]
+
+
+def write_graph(graph: Graph, into: GraphProto, store: Store = inline, *, with_initializers: bool = True) -> None:
     loaded = graph.proto
     rewritten = ("node", "initializer", "sparse_initializer", "quantization_annotation", *declarations.FIELDS)
     copy_except(loaded, into, *rewritten)
     untouched = len(graph.stored_order) == len(graph.nodes) and all(node.alive for node in graph.stored_order)
     for node in graph.stored_order if untouched else graph.ordered():
         write_node(node, into.node.add(), store)
-    stored = sorted(graph.initializers.values(), key=lambda item: item.position)
-    for item in stored:
-        if item.tensor is not None:
-            proto = into.initializer.add()
-            (inline if store is inline or must_stay_inline(item.value) else store)(item.tensor, proto)
-            proto.name = item.value.name
-    sparse = {item.value.name for item in stored if item.tensor is None}
+    for value, tensor in stored_tensors(graph) if with_initializers else ():
+        proto = into.initializer.add()
+        (inline if store is inline or must_stay_inline(value) else store)(tensor, proto)
+        proto.name = value.name
+    sparse = {name for name, item in graph.initializers.items() if item.tensor is None}
     into.sparse_initializer.extend(tensor for tensor in loaded.sparse_initializer if tensor.values.name in sparse)
     into.output.extend(declarations.to_write(graph, "output"))
     into.value_info.extend(declarations.to_write(graph, "value_info"))
@@ -90,8 +95,6 @@ def write_graph(graph: Graph, into: GraphProto, store: Store = inline) -> None:
     )
     if listed:
         declared = {info.name for info in into.input}
-        for item in stored:
-            if item.tensor is not None and item.value.name not in declared and not item.is_loaded:
-                into.input.append(
-                    helper.make_tensor_value_info(item.value.name, item.tensor.element, item.tensor.shape)
-                )
+        for value, tensor in stored_tensors(graph):
+            if value.name not in declared and not graph.initializers[value.name].is_loaded:
+                into.input.append(helper.make_tensor_value_info(value.name, tensor.element, tensor.shape))

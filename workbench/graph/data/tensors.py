@@ -119,7 +119,7 @@ class Tensor:
 
     @cached_property
     def fill(self) -> Array | None:
-        """The number that every element equals, also in the sign of a zero, as an array of rank 0. None if none does."""
+        """The number that every element equals, also in the sign of a zero, as an array of rank 0; or None."""
         data = self.array
         uniform = data.size and data.flat[0] == data.flat[-1] and all_equal(data, data.flat[0])
         return np.array(data.flat[0]) if uniform else None

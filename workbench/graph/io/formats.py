@@ -18,8 +18,12 @@ from workbench.graph.data.tensors import Tensor
 DATA_FIELDS = {"raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data", "string_data"}
 
 
+def format_of(target: Path) -> str:
+    return serialization.registry.get_format_from_file_extension(target.suffix.lower()) or "protobuf"
+
+
 def serialised(proto: ModelProto, target: Path) -> bytes:
-    form = serialization.registry.get_format_from_file_extension(target.suffix.lower()) or "protobuf"
+    form = format_of(target)
     try:
         data: bytes = serialization.registry.get(form).serialize_proto(proto)
         lost = _lost(proto, parser.parse_model(data.decode())) if form == "onnxtxt" else ""

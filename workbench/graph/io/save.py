@@ -17,8 +17,9 @@ from workbench.errors import WorkbenchError
 from workbench.graph.data import external
 from workbench.graph.data.tensors import SMALL, Tensor
 from workbench.graph.inline_data import must_stay_inline
+from workbench.graph.io import wire
 from workbench.graph.io.files import replacing, require_regular_file, target_of
-from workbench.graph.io.formats import DATA_FIELDS, serialised
+from workbench.graph.io.formats import DATA_FIELDS, format_of, serialised
 from workbench.graph.model import Model
 from workbench.graph.nodes import Initializer
 from workbench.graph.to_proto import copy_except, inline, write_model
@@ -69,8 +70,11 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     saved = False
     try:
         with replacing(target) as file:
-            proto = _with_data_file(model, data_path, target, all_weights) if data_path else write_model(model)
-            file.write(serialised(proto, target))
+            if data_path is None and format_of(target) == "protobuf":
+                file.writelines(wire.pieces(model))
+            else:
+                proto = _with_data_file(model, data_path, target, all_weights) if data_path else write_model(model)
+                file.write(serialised(proto, target))
         saved = True
     finally:
         if not saved and data_path and data_path.is_file():
