@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -50,10 +51,14 @@ def _extra_ones(longer: Shape, shorter: Shape) -> list[int] | None:
     return axes if len(longer) - len(axes) == len(shorter) and all(longer[axis] == 1 for axis in axes) else None
 
 
+#: Repeated layers have the same shapes, and multiplying symbolic sizes is slow.
+_count = lru_cache(maxsize=256)(sizes.product)
+
+
 def _target_informs_inference(node: Node) -> bool:
     """Return True if shape inference learns something from this Reshape's target that the input's shape lacks."""
     old, new, wanted = node.input.shape, node.output.shape, node.operands[1].fact.content
-    return wanted is not None and new is not None and (old is None or sizes.product(old) != sizes.product(new))
+    return wanted is not None and new is not None and (old is None or _count(old) != _count(new))
 
 
 @visit("Reshape", exact=True)

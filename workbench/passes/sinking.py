@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 
 from workbench.graph import operators
@@ -27,7 +29,7 @@ class _ElementwiseGroup:
 
     def grow(self) -> bool:
         """Collect the nodes. Return False if there are none, or if an earlier Transpose is the group's anchor."""
-        values = {self.start.output}
+        values, admits = {self.start.output}, cache(self._admits)
         for value in (todo := [self.start.output]):
             producer, near = value.producer, []
             if producer and self._enters(producer):
@@ -35,10 +37,10 @@ class _ElementwiseGroup:
                     return False
                 self.entries.add(producer)
                 near = value.readers
-            elif producer and (producer in self.nodes or self._admits(producer)):
+            elif producer and admits(producer):
                 near = [producer, *value.readers]
             for node in near:
-                if node not in self.nodes and len(self.nodes) < _MAX_GROUP and self._admits(node):
+                if node not in self.nodes and len(self.nodes) < _MAX_GROUP and admits(node):
                     self.nodes.add(node)
                     new = [v for v in (*self._data(node), node.output) if v not in values and not self._is_free(v)]
                     values.update(new)
@@ -54,7 +56,8 @@ class _ElementwiseGroup:
 
     def _is_free(self, value: Value) -> bool:
         """Return True if the value can be had in the other layout without adding a node."""
-        return value.is_constant or (value.shape is not None and all(size == 1 for size in value.shape))
+        fact = value.fact
+        return fact.tensor is not None or (fact.shape is not None and fact.shape == (1,) * len(fact.shape))
 
     def _admits(self, node: Node) -> bool:
         pads = node.op == "Pad" and isinstance(node.attribute("pads"), tuple) and node.operand("axes") is None

@@ -9,7 +9,7 @@ from workbench.graph import operators
 from workbench.graph.data.dtypes import FLOATS
 from workbench.graph.nodes import Node, Value
 from workbench.rules.blockers import Blocker, Kind, interposed, not_constant
-from workbench.rules.pattern import Chain
+from workbench.rules.pattern import PRODUCT_OPS, SUM_OPS, Chain
 from workbench.rules.terms import number
 
 #: Nodes that exporters leave in the middle of a formula.
@@ -38,9 +38,9 @@ def flattenings(chain: Chain, value: Value, reader: Node | None, budget: int) ->
     """
     wanted = len(chain.items)
 
-    def grow(todo: tuple[Leaf, ...], done: Flattening) -> Iterator[Flattening]:
+    def grow(todo: tuple[Leaf, ...], done: Flattening, numbers: int) -> Iterator[Flattening]:
+        """`numbers` counts the leaves of `todo` and `done` that are numbers."""
         left = budget - len(done.blockers)
-        numbers = sum(leaf.value.scalar is not None for leaf in (*todo, *done.leaves))
         if len(todo) + len(done.leaves) - numbers > wanted + min(left, 1) or numbers > wanted + _MAX_NUMBERS:
             return
         if not todo:
@@ -49,16 +49,22 @@ def flattenings(chain: Chain, value: Value, reader: Node | None, budget: int) ->
         first, rest = todo[0], todo[1:]
         if len(done.nodes) <= 2 * (wanted + _MAX_NUMBERS):
             for step in _expansions(chain, first, left, not done.nodes):
-                yield from grow(
-                    step.leaves + rest, Flattening(done.leaves, done.nodes + step.nodes, done.blockers + step.blockers)
-                )
-        yield from grow(rest, Flattening((*done.leaves, first), done.nodes, done.blockers))
+                wider = Flattening(done.leaves, done.nodes + step.nodes, done.blockers + step.blockers)
+                yield from grow(step.leaves + rest, wider, numbers + _count_numbers(step.leaves))
+        yield from grow(rest, Flattening((*done.leaves, first), done.nodes, done.blockers), numbers)
 
-    return grow((Leaf(value, 1, reader),), Flattening())
+    start = (Leaf(value, 1, reader),)
+    return grow(start, Flattening(), _count_numbers(start))
+
+
+def _count_numbers(leaves: tuple[Leaf, ...]) -> int:
+    return sum(leaf.value.scalar is not None for leaf in leaves)
 
 
 def _expansions(chain: Chain, leaf: Leaf, budget: int, is_root: bool) -> Iterator[Flattening]:
     node = leaf.value.producer
+    if node and not budget and node.op not in (PRODUCT_OPS if chain.is_product else SUM_OPS):
+        return
     if node is None or leaf.value.is_constant or node.bodies or not node.operands or node.output is not leaf.value:
         return
     if leaf.reader is not None and node.graph is not leaf.reader.graph:

@@ -51,6 +51,7 @@ _MAX_EFFORT = 4000
 _MAX_BELOW = 64
 #: Stands for the first input of a node inside a run.
 _ANYTHING = Spread()
+_NEWER_NAMES = {(op, old): new for (op, new), old in operators.RENAMED.items()}
 
 
 class Matcher:
@@ -95,9 +96,11 @@ class Matcher:
 
     def _term(self, term: Operand, value: Value | None, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
         self._effort += 1
-        if not self._can_be(term, value):
+        if isinstance(term, Variable) and value is not None:
+            yield from self._variable(term, value, reader, state)
+        elif not self._can_be(term, value):
             return
-        if isinstance(term, Call) and value is not None:
+        elif isinstance(term, Call) and value is not None:
             if term in self.pattern.around_key and value.producer not in self._below:
                 return
             if state.placed.get(term) is value:
@@ -118,8 +121,6 @@ class Matcher:
                 yield from self._term(choice, value, reader, state)
         elif value is None or term is None:
             yield from self._absent(term, value, reader, state)
-        elif isinstance(term, Variable):
-            yield from self._variable(term, value, reader, state)
         elif isinstance(term, Named):
             for found in self._term(term.inner, value, reader, state):
                 meant = found.runs.get(bare(term)) or _value_of(term, found, value)
@@ -327,15 +328,10 @@ class Matcher:
         if any(isinstance(part, Spread) and part is not _ANYTHING for part in term.operands):
             yield from self._spread(term.operands, node, 0, state)
             return
-        names = node.signature.inputs if node.signature else ()
-        settings = operators.ever_attributes(node.op) | term.attributes.keys()
         count = len(term.operands)
-        extra = [
-            value
-            for index, value in enumerate(node.inputs[count:], count)
-            if value and node.op in term.ops and (index >= len(names) or names[index] not in settings)
-        ]
-        pairs = [*zip(term.operands, (*node.inputs, *[None] * count)), *((None, value) for value in extra)]
+        pairs = list(zip(term.operands, node.inputs + (None,) * count))
+        if len(node.inputs) > count and node.op in term.ops:
+            pairs += [(None, value) for value in _unmentioned_inputs(term, node)]
         yield from self._pairs(pairs, node, state)
         if (node.op if isinstance(term, Family) else term.op) in operators.COMMUTATIVE and len(pairs) == 2:
             yield from self._pairs([(pairs[0][0], pairs[1][1]), (pairs[1][0], pairs[0][1])], node, state)
@@ -362,8 +358,9 @@ class Matcher:
         if not pairs:
             yield state
             return
-        for found in self._term(*pairs[0], node, state):
-            yield from self._pairs(pairs[1:], node, found)
+        (term, value), *rest = pairs
+        for found in self._term(term, value, node, state):
+            yield from self._pairs(rest, node, found) if rest else (found,)
 
     def _chain(self, term: Call, value: Value, reader: Node | None, state: Alignment) -> Iterator[Alignment]:
         chain = self.pattern.chains[term]
@@ -382,8 +379,9 @@ class Matcher:
                 yield from self._items(term, chain, chain.items, flattening.leaves, top, start)
 
     def _has_candidate(self, item: Operand, sign: int, flattening: Flattening) -> bool:
-        fitting = (leaf.sign == sign and self._can_be(item, leaf.value) for leaf in flattening.leaves)
-        return is_optional(item) or any(fitting)
+        return is_optional(item) or any(
+            leaf.sign == sign and self._can_be(item, leaf.value) for leaf in flattening.leaves
+        )
 
     def _items(
         self,
@@ -398,8 +396,7 @@ class Matcher:
             yield from self._numbers(term, chain, leaves, top, state)
             return
         item, sign = items[0]
-        needed = sum(not is_optional(other) for other, _ in items)
-        if len(leaves) < needed:
+        if len(leaves) < len(items) and len(leaves) < sum(not is_optional(other) for other, _ in items):
             return
         for index, leaf in enumerate(leaves):
             if leaf.sign == sign and leaf not in leaves[:index]:
@@ -424,9 +421,17 @@ class Matcher:
             yield from self._with_mismatch(state, mismatch[0], term, mismatch[1])
 
 
+def _unmentioned_inputs(term: Call, node: Node) -> list[Value]:
+    """Return the inputs after the term's operands, except for those that are attributes at some opset."""
+    names = node.signature.inputs if node.signature else ()
+    settings = operators.ever_attributes(node.op) | term.attributes.keys()
+    later = enumerate(node.inputs[len(term.operands) :], len(term.operands))
+    return [value for index, value in later if value and (index >= len(names) or names[index] not in settings)]
+
+
 def _attribute_of(node: Node, name: str) -> Any:
     """Return an attribute in the form that a pattern compares, in which equal values mean the same."""
-    name = next((new for (op, new), old in operators.RENAMED.items() if (op, old) == (node.op, name)), name)
+    name = _NEWER_NAMES.get((node.op, name), name)
     found = node.attribute(name)
     if name == "axes" and node.op in operators.REDUCTIONS and found in (None, ()):
         # Without axes one reduction covers all of them, and another none.

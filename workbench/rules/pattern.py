@@ -137,6 +137,7 @@ class Pattern:
         self.ops = frozenset().union(*map(self._ops, calls))
         self._terms = terms
         self._required_in: dict[Term, set[Call]] = {}
+        self._skeletons: dict[Term, Skeleton] = {}
         required = self._required(root) if self.is_formula else set()
         #: The rarest operator that every match of a formula has. Without one, the matching starts at the root.
         self.key = min((call for call in calls if call in required), key=lambda call: commonness(call.op), default=None)
@@ -218,12 +219,17 @@ class Pattern:
         return self._required_in[term]
 
     def _skeleton(self, term: Operand) -> Skeleton:
-        if term is None or isinstance(term, Spread):
+        if not isinstance(term, Term):
+            return ANY if term is None else CONSTANT
+        if term not in self._skeletons:
+            self._skeletons[term] = self._new_skeleton(term)
+        return self._skeletons[term]
+
+    def _new_skeleton(self, term: Term) -> Skeleton:
+        if isinstance(term, Spread):
             return ANY
         if isinstance(term, Variable):
             return ANY if term.optional or term.role is Role.ANY else CONSTANT
-        if not isinstance(term, Term):
-            return CONSTANT
         if isinstance(term, Either):
             choices = tuple(map(self._skeleton, term.choices))
             return ANY if ANY in choices else skeleton(self.producer_ops.get(term), choices, Where.EITHER)

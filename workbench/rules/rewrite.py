@@ -172,7 +172,7 @@ class Rule(Pass):
 
     def glance(self, node: Node | None, context: Context) -> Proposal | bool:
         assert node is not None
-        if not self._applies_to_target(context) or (context.model.opset < self._opset and self._is_standard(context)):
+        if self._cannot_fire(context):
             return True
         found, is_site = self._placements(node, 0), False
         if not found:
@@ -205,6 +205,11 @@ class Rule(Pass):
                 return found[1:]
             found.append(sibling)
 
+    def _cannot_fire(self, context: Context) -> bool:
+        """Return True if the target or the opset blocks every site."""
+        is_too_old = context.model.opset < self._opset and self._is_standard(context)
+        return is_too_old or not self._applies_to_target(context)
+
     def _is_standard(self, context: Context) -> bool:
         return context.target is Target.ONNX or all(case.onnxruntime is None for case in self.cases.values())
 
@@ -219,12 +224,16 @@ class Rule(Pass):
 
     def _placements(self, anchor: Node, budget: int) -> list[Placement]:
         anchor.graph.model.consulted.clear()
-        patterns = (
-            [p for p in self.patterns if anchor.op in p.lookalikes] if budget else self._starting_at.get(anchor.op)
-        )
-        search = partial(alignments, anchor=anchor, budget=budget, screen=None if budget else Screen(anchor))
+        screen = None if budget else Screen(anchor)
+        if screen:
+            patterns = [p for p in self._starting_at.get(anchor.op, ()) if screen.fits_anchor(p.anchor_skeleton)]
+        else:
+            patterns = [p for p in self.patterns if anchor.op in p.lookalikes]
+        if not patterns:
+            return []
+        search = partial(alignments, screen=screen)
         try:
-            found = [Placement(pattern, anchor, *pair) for pattern in patterns or () for pair in search(pattern)]
+            found = [Placement(p, anchor, *pair) for p in patterns for pair in search(p, anchor, budget)]
         except Exception:
             with self.blamed(anchor):
                 raise
@@ -239,13 +248,18 @@ class Rule(Pass):
             for placement in found[:_MAX_JUDGED]:
                 context.model.consulted[:] = tested
                 findings.append(self._judge(placement, self.arguments(placement, context), context, waive))
-                if findings[-1].proposal:
+                if findings[-1].proposal or (not waive and self._is_as_good_as_any(findings[-1], context)):
                     return findings[-1]
 
         # `escapes` blockers only break ties. Otherwise a match could hide a mismatch by leaving that node out.
         closest = min(findings, key=lambda finding: (finding.distance, not finding.near, len(finding.faults)))
         alike = (finding for finding in findings if (finding.near, finding.faults) == (closest.near, closest.faults))
         return min(alike, key=lambda finding: len(finding.blockers))
+
+    def _is_as_good_as_any(self, finding: Finding, context: Context) -> bool:
+        """Return True if the finding's one blocker is the target or the opset, which blocks every other match too."""
+        is_alone = finding.near and not finding.distance and len(finding.blockers) == 1
+        return is_alone and self._cannot_fire(context) and not (finding.faults and self._applies_to_target(context))
 
     def _judge(
         self, placement: Placement, match: Match, context: Context, waive: Collection[Blocker], asks: bool = True

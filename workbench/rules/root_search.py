@@ -29,9 +29,7 @@ def alignments(
     """
     if not anchor.results:
         return
-    if screen and not screen.fits(pattern.anchor_skeleton, anchor.output):
-        return
-    if not budget and pattern.feeders and pattern.feeders.isdisjoint(_producer_ops(anchor)):
+    if not (budget or screen) and pattern.feeders and pattern.feeders.isdisjoint(_producer_ops(anchor)):
         return
     reserved = 0
     is_inner = pattern.reach and anchor.op not in pattern.root_ops

@@ -9,6 +9,7 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass
 from functools import cache
+from itertools import repeat
 
 from workbench.graph import operators
 from workbench.graph.nodes import Node, Value
@@ -53,8 +54,12 @@ class Screen:
     """Compares skeletons with the graph around one anchor, and remembers the answers."""
 
     def __init__(self, anchor: Node) -> None:
-        self._anchor = anchor
+        self._anchor, self._result = anchor, next(filter(None, anchor.outputs), None)
         self._answers: dict[tuple[Skeleton, Value], bool] = {}
+        self._trees: dict[tuple[frozenset[str], Value], list[Value]] = {}
+
+    def fits_anchor(self, wanted: Skeleton) -> bool:
+        return self.fits(wanted, self._result)
 
     def fits(self, wanted: Skeleton, value: Value | None) -> bool:
         if wanted is ANY or value is None:
@@ -72,9 +77,10 @@ class Screen:
 
     def _parts_fit(self, wanted: Skeleton, value: Value, node: Node | None) -> bool:
         if wanted.where is Where.EITHER:
-            return any(self.fits(choice, value) for choice in wanted.parts)
+            return any(map(self.fits, wanted.parts, repeat(value)))
         if wanted.where is Where.IN_CHAIN:
-            tree = _tree(value, wanted.chain_ops)
+            if (tree := self._trees.get((wanted.chain_ops, value))) is None:
+                tree = self._trees[wanted.chain_ops, value] = _tree(value, wanted.chain_ops)
             return len(tree) > _MAX_PARTS or self._each_among(wanted.parts, tree)
         assert node is not None
         if wanted.where is Where.AMONG_INPUTS or node.op in operators.COMMUTATIVE:
@@ -82,7 +88,7 @@ class Screen:
         return all(map(self.fits, wanted.parts, node.inputs))
 
     def _each_among(self, parts: tuple[Skeleton, ...], values: list[Value]) -> bool:
-        return all(part is ANY or any(self.fits(part, value) for value in values) for part in parts)
+        return all(any(map(self.fits, repeat(part), values)) for part in parts if part is not ANY)
 
 
 def _tree(value: Value, ops: frozenset[str]) -> list[Value]:
