@@ -10,7 +10,7 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Sequence
-from typing import Any
+from typing import TypeAlias
 
 from workbench.graph.model import Model
 from workbench.graph.nodes import Node
@@ -29,12 +29,24 @@ _PROMPT_TURNS = 4
 _MANY_WATCHERS = 256
 
 
+#: The place of a node in a queue: its index in the main graph, its order, and its id.
+_Entry: TypeAlias = tuple[int, tuple[tuple[int, ...], ...], int]
+
+
+def _entry(node: Node | None) -> _Entry:
+    if node is None:
+        return 0, (), _WHOLE_MODEL
+    # The index is the start of the order. It comes first because the heap compares numbers far sooner than tuples.
+    order = node.order
+    return order[0][0], order, node.id
+
+
 class _Queue:
     """The nodes at which one pass is ready or has not yet looked, in the order of the graph."""
 
     def __init__(self, owner: Pass) -> None:
         self.owner = owner
-        self.heap: list[tuple[Any, int]] = []
+        self.heap: list[_Entry] = []
         self.unseen: set[int] = set()
         self.ready: dict[int, Proposal] = {}
         #: The nodes at which the pass has found a site at some time, ready or not.
@@ -47,14 +59,14 @@ class _Queue:
         if not self.reset and key not in self.unseen:
             self.unseen.add(key)
             self.ready.pop(key, None)
-            heapq.heappush(self.heap, (node.order if node else (), key))
+            heapq.heappush(self.heap, _entry(node))
 
     def refill(self, model: Model) -> None:
         ops = self.owner.ops
         nodes = model.nodes.values() if ops is None else [node for op in ops for node in model.by_op[op].values()]
         wanted = filter(self.owner.may_have_site, nodes)
-        self.heap = [((), _WHOLE_MODEL)] if self.owner.whole_model else sorted((node.order, node.id) for node in wanted)
-        self.unseen, self.ready, self.reset = {key for _, key in self.heap}, {}, False
+        self.heap = [_entry(None)] if self.owner.whole_model else sorted(map(_entry, wanted))
+        self.unseen, self.ready, self.reset = {key for _, _, key in self.heap}, {}, False
 
 
 class Agenda:
@@ -176,7 +188,9 @@ class Agenda:
         """
         self._catch_up()
         context = self.context
-        queues = [(i, queue) for i, queue in enumerate(self._queues) if only is None or queue.owner.name in only]
+        queues = list(enumerate(self._queues))
+        if only is not None:
+            queues = [(index, queue) for index, queue in queues if queue.owner.name in only]
         if self._postponed:
             for index, queue in queues:
                 if index <= self._furthest and (proposal := self._first(queue, context)):
@@ -192,7 +206,7 @@ class Agenda:
         if queue.reset:
             queue.refill(self.model)
         while queue.heap:
-            order, key = queue.heap[0]
+            _, order, key = queue.heap[0]
             known, node = queue.ready.get(key), self.model.nodes.get(key)
             if node is None or node.order == order:
                 if known and known.state is self.model.state:
@@ -201,7 +215,7 @@ class Agenda:
                     return proposal
                 heapq.heappop(queue.heap)
             else:
-                heapq.heapreplace(queue.heap, (node.order, key))
+                heapq.heapreplace(queue.heap, _entry(node))
         return None
 
     def advance(self, seconds: float = math.inf) -> bool:
