@@ -85,3 +85,12 @@ def test_constants_are_shared_by_dtype_shape_and_bits():
         a = Mul(x, 2.0)  b = Add(a, 2.0)  d = Sub(b, [2.0])  e = Pow(d, 2)  y = Mul(e, k)
     }"""
     assert [tensor.name for tensor in optimised("merge_constants", text).graph.initializer] == ["k", "k0", "k2", "k3"]
+
+
+def test_weights_that_differ_only_in_the_middle_stay_apart():
+    def weight(name, middle):
+        return f"float[99] {name} = {{{'1, ' * 49}{middle}{', 1' * 49}}}"
+
+    stored = ", ".join([weight("u", 2), weight("v", 3), weight("w", 2)])
+    text = f"(float[99] x) => (y) <{stored}> {{ a = Mul(x, u)  b = Add(a, v)  y = Sub(b, w) }}"
+    assert [tensor.name for tensor in optimised("merge_constants", text).graph.initializer] == ["u", "v"]

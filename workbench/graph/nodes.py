@@ -244,7 +244,7 @@ class Node:
     @property
     def order(self) -> tuple[tuple[int, ...], ...]:
         """A sort key across graphs, in which a body's nodes come right after the node that owns the body."""
-        owner = self.graph.parent and self.graph.owner
+        owner = self.graph.owner if self.graph.parent else None
         return (self.position,) if owner is None else (*owner.order, (self.graph.id[1],), self.position)
 
     @property
