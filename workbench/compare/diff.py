@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 from workbench import display
@@ -14,12 +15,16 @@ from workbench.check.allowances import model_tolerance
 from workbench.check.feeds.given import FeedSource, read_feeds
 from workbench.check.verdict import Check, Verdict
 from workbench.compare.interfaces import InterfaceChange, interface_changes
+from workbench.compare.numerics.errors import AddedError, ErrorSurvey, survey_errors
+from workbench.compare.numerics.overflows import Overflow, OverflowSurvey, survey_overflows
+from workbench.compare.numerics.subject import Subject
 from workbench.compare.outputs import Divergence, OutputComparison
 from workbench.compare.pairing import Pairing
 from workbench.compare.regions import Region, changed_regions, correspondence
 from workbench.errors import WorkbenchError
 from workbench.graph import operators
 from workbench.graph.io.load import ModelSource, load
+from workbench.words import some
 from workbench.worker.client import Runtime
 from workbench.worker.process import TIME_LIMIT
 
@@ -35,6 +40,24 @@ class Diff(display.Shown):
     #: The second model's outputs against the first's. A failure has the feed as its `counterexample`.
     check: Check
     first_difference: Divergence | None
+    #: What `overflows` rests on, and the nodes to keep in float32.
+    overflow_survey: OverflowSurvey
+    _survey_errors: Callable[[], ErrorSurvey]
+
+    @cached_property
+    def error_survey(self) -> ErrorSurvey:
+        """What `errors` rests on: the feeds, every value that was measured, and the nodes that could not be."""
+        return self._survey_errors()
+
+    @property
+    def errors(self) -> list[AddedError]:
+        """The second model's nodes by the error that each adds, the largest first. It is measured on first use."""
+        return self.error_survey.ranked
+
+    @property
+    def overflows(self) -> list[Overflow]:
+        """The second model's values that leave the range of float16, the earliest first."""
+        return list(self.overflow_survey.overflows)
 
     @property
     def differs(self) -> bool:
@@ -49,6 +72,10 @@ class Diff(display.Shown):
             "reason": self.check.reason,
             "runs": self.check.runs,
             "first_difference": first and {"value": first.value, "nodes": first.nodes, "message": str(first)},
+            "errors": [entry.to_json() for entry in self.errors],
+            "error_survey": self.error_survey.to_json(),
+            "overflows": [entry.to_json() for entry in self.overflows],
+            "overflow_survey": self.overflow_survey.to_json(),
             "interface": [{"text": change.text, "breaking": change.breaking} for change in self.interface],
             "nodes_before": self.nodes_before,
             "nodes_after": self.nodes_after,
@@ -69,7 +96,7 @@ def diff(
     time_limit: float = TIME_LIMIT,
     python: str | os.PathLike[str] | None = None,
 ) -> Diff:
-    """Compare two models: what changed, whether the outputs agree, and the first value that differs.
+    """Compare two models: what changed, whether the outputs agree, which node adds an error, and what overflows.
 
     feeds: as for `Session`. By default they are made up to look for trouble: negative, zero, tiny and huge values,
         other sizes, each branch of an If, and overridden initializers.
@@ -78,7 +105,8 @@ def diff(
     """
     if tolerance is not None and not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):
         raise WorkbenchError(f"The tolerance is a number from 0 up, such as 1e-3, not {tolerance!r}.")
-    with closing(Runtime(custom_ops, time_limit, python)) as runtime:
+    open_runtime = partial(Runtime, custom_ops, time_limit, python)
+    with closing(open_runtime()) as runtime:
         runtime.worker.start()
         first, second = load(a), load(b)
         given, pairing = read_feeds(feeds, first), Pairing(first, second)
@@ -91,5 +119,21 @@ def diff(
             # An output that only sometimes depends on a random number can look deterministic when it is run again.
             check = Check(Verdict.UNCHECKED, "the graphs are the same, and their outputs differ from run to run")
         divergence = outputs.divergence(check, relative)
-        check = replace(check, reason=runtime.signed(check.reason))
-        return Diff(first.node_count, second.node_count, interface, regions, check, divergence)
+        samples, why_none = outputs.samples()
+        subject = Subject(first, second, pairing.backward, samples, bool(given), why_none, open_runtime)
+        overflows = survey_overflows(subject, runtime)
+        # Equal graphs compute the same from the same inputs.
+        errors = (
+            partial(survey_errors, subject, check.counterexample, relative) if regions or interface else ErrorSurvey
+        )
+        check = replace(check, reason=runtime.signed(_qualified(check, overflows)))
+        return Diff(first.node_count, second.node_count, interface, regions, check, divergence, overflows, errors)
+
+
+def _qualified(check: Check, survey: OverflowSurvey) -> str:
+    """Return the check's reason, without the claim that an overflow takes away."""
+    if not survey.overflows or check.verdict is Verdict.FAIL:
+        return check.reason
+    names = some([repr(entry.value) for entry in survey.overflows], 1)
+    reason = check.reason.replace(" are identical ", " agree ")
+    return f"{reason}, but that is on the CPU, which computes float16 in float32: float16 cannot hold {names}"
