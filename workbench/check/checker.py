@@ -21,16 +21,12 @@ from workbench.check.regions.sides import sides_of
 from workbench.check.regions.trial import Outcome
 from workbench.check.verdict import Check, Clues, Verdict
 from workbench.graph.model import Model
-from workbench.graph.nodes import Graph, Node, Value
+from workbench.graph.nodes import Node, Value
 from workbench.graph.patch import Patch
 from workbench.worker.client import Runtime
 from workbench.worker.process import RunError
 
 _NAMES = Names("the original model", "the model", "the model's outputs")
-
-
-def changed_graphs(patch: Patch) -> list[Graph]:
-    return list(dict.fromkeys(node.graph for node in (*patch.deleted, *patch.created)))
 
 
 class Checker:
@@ -111,8 +107,12 @@ class Checker:
     def questions(self, steps: Sequence[tuple[str, Patch, Check]]) -> Questions:
         """Return what the model check has to settle for these applied steps, each with its name and its own check."""
         unsettled = [(name, patch, check) for name, patch, check in steps if check.verdict is not Verdict.PASS]
-        bodies = (graph for _, patch, _ in unsettled for graph in changed_graphs(patch))
+        bodies = (graph for _, patch, _ in unsettled for graph in patch.changed_graphs)
         return Questions(bool(unsettled), list(_doubts(unsettled)), self._reference.tripwires(bodies))
+
+    def repeating(self, failure: Check) -> Questions:
+        """Return the questions with which a model check also tries the inputs on which an earlier one failed."""
+        return Questions(feeds=[failure.counterexample] if failure.counterexample else [])
 
     def whole(self, against: Snapshot | None = None, questions: Questions | None = None) -> Check:
         """Check the model as it stands against the original, or against another snapshot."""

@@ -120,6 +120,11 @@ class Patch:
         kept = {node.id for node in self.removed}
         return [node for node in self.added if node.id not in kept]
 
+    @property
+    def changed_graphs(self) -> list[Graph]:
+        """The graphs that lose or gain a node."""
+        return list(dict.fromkeys(node.graph for node in (*self.deleted, *self.created)))
+
 
 def initializer_bytes(item: Initializer) -> int:
     if item.tensor is not None:

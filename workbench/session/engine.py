@@ -9,9 +9,10 @@ import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from workbench.check.checker import Checker
 from workbench.check.feeds.given import contradicted_axes
 from workbench.check.feeds.variations import Feed
 from workbench.check.verdict import Check, combined
@@ -27,7 +28,6 @@ from workbench.rules.protocol import Pass, Target
 from workbench.session import interrupts
 from workbench.session.agenda import Agenda
 from workbench.session.definitions import Definitions, with_successors
-from workbench.session.explain.explainer import Explainer
 from workbench.session.explain.explanation import Move
 from workbench.session.follower import OPTION_STEPS, Follower, standing
 from workbench.session.history import Decision, History, Step
@@ -41,6 +41,11 @@ from workbench.session.trace.format import Settings
 from workbench.session.trace.journal import Journal
 from workbench.words import some
 from workbench.worker.client import Runtime
+
+# These two are imported on first use, since an unchecked run needs neither.
+if TYPE_CHECKING:
+    from workbench.check.checker import Checker
+    from workbench.session.explain.explainer import Explainer
 
 
 class Engine:
@@ -58,13 +63,12 @@ class Engine:
         if unrelated := contradicted_axes(given, model):
             model.separate_axes(unrelated)
         self.model, self.runtime, self.given = model, runtime, given
-        self.checker = None if mode is CheckMode.OFF else Checker(model, runtime, given)
+        self.checker = None if mode is CheckMode.OFF else self.new_checker()
         self.history = History(model, target)
         self.agenda = Agenda(self.history, runtime, passes)
         #: The passes that the session was opened with.
         self.first_passes = tuple(passes)
         self.stepper = Stepper(self.history, self.checker, mode)
-        self.explainer = Explainer(self.agenda, given)
         #: Held while the graph is read or changed, for views that work from other threads.
         self.lock = threading.RLock()
         #: Called after each change.
@@ -100,6 +104,18 @@ class Engine:
         #: How the journal's steps differed from the options when it was opened.
         self._differences: set[str] = set()
         self._stopping = False
+
+    def new_checker(self) -> Checker:
+        """Return a checker that takes the model as it is now for the original."""
+        from workbench.check.checker import Checker
+
+        return Checker(self.model, self.runtime, self.given)
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        from workbench.session.explain.explainer import Explainer
+
+        return Explainer(self.agenda, self.given)
 
     @property
     def is_open(self) -> bool:

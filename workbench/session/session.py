@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from onnx import ModelProto
 
@@ -31,7 +31,7 @@ from workbench.rules.protocol import Pass, Target
 from workbench.rules.visit import Answer, Visitor
 from workbench.session.activations import activations, value_named
 from workbench.session.engine import Engine
-from workbench.session.explain.attempt import Attempt
+from workbench.session.explain.blocked import blocked_sites
 from workbench.session.explain.explanation import Explanation, Site
 from workbench.session.extract import Extract, Piece, extract, nodes_of
 from workbench.session.history import Decision, Step
@@ -45,6 +45,9 @@ from workbench.session.trace.read import Trace
 from workbench.session.trace.write import save_trace
 from workbench.worker.client import Runtime
 from workbench.worker.process import TIME_LIMIT
+
+if TYPE_CHECKING:
+    from workbench.session.explain.attempt import Attempt
 
 _Path = str | os.PathLike[str]
 _Choice = TypeVar("_Choice", bound=enum.StrEnum)
@@ -400,7 +403,7 @@ class Session(display.Drawable):
             kept, unkept = (engine.own_later_decisions(), engine.unkept_later_decisions()) if keep_later else ([], [])
             run = engine.run_keeping(kept, names, until, stop_on_failure, progress)
             run = replace(run, waiting=engine.waiting, dropped=() if engine.history.undone else tuple(unkept))
-            return replace(run, held_back=engine.explainer.held_back(names)) if run.stopped is Stop.DONE else run
+            return replace(run, held_back=blocked_sites(engine.agenda, names)) if run.stopped is Stop.DONE else run
 
     # Asking why not
 

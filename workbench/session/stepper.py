@@ -6,16 +6,19 @@ import enum
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from workbench.check.checker import Checker, changed_graphs
-from workbench.check.models.reference import Questions
-from workbench.check.models.snapshot import Snapshot
-from workbench.check.regions.runner import Pending
 from workbench.check.verdict import Check, Verdict, combined
 from workbench.errors import RuleError
 from workbench.rules.findings import Proposal
 from workbench.session.history import Decision, History, SiteKey, Step, site_keys
 from workbench.words import count
+
+if TYPE_CHECKING:
+    from workbench.check.checker import Checker
+    from workbench.check.models.reference import Questions
+    from workbench.check.models.snapshot import Snapshot
+    from workbench.check.regions.runner import Pending
 
 NOT_CHECKED = Check(Verdict.UNCHECKED, "the check is off")
 NOTHING_TO_CHECK = Check(Verdict.UNCHECKED, "nothing changed")
@@ -135,7 +138,7 @@ class Stepper:
         assert checker is not None
         forced, against = self.baseline()
         good, bad = max(first, forced), len(history.steps)
-        known = Questions(feeds=[failure.counterexample] if failure.counterexample else [])
+        known = checker.repeating(failure)
         with history.restoring_position():
             history.goto(good)
             if good == bad or checker.whole(against, known).verdict is Verdict.FAIL:
@@ -195,7 +198,7 @@ class Stepper:
         steps, graphs = self.history.steps, self.history.model.graphs
         for step in steps[after:]:
             is_open = step.applied and step.check.verdict is Verdict.UNCHECKED and step.check.model is None
-            if is_open and all(graphs.get(graph.id) is graph for graph in changed_graphs(step.proposal.patch)):
+            if is_open and all(graphs.get(graph.id) is graph for graph in step.proposal.patch.changed_graphs):
                 steps[step.number - 1] = replace(step, check=combined(step.check.region, check))
 
 
