@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from workbench.check.checker import Checker
 from workbench.check.feeds.variations import Feed
 from workbench.errors import WorkbenchError
 from workbench.graph.data.dtypes import numpy_type
@@ -34,7 +33,7 @@ def value_named(engine: Engine, name: str) -> Value:
 
 def samples(engine: Engine, failure: str) -> list[Feed]:
     """Return the feeds that the model runs on, also with the check off. If there are none, say `failure` and why."""
-    checker = engine.checker or Checker(engine.model, engine.runtime, engine.given)
+    checker = engine.checker or engine.new_checker()
     try:
         if not checker.feeds:
             raise WorkbenchError(f"{failure}: {checker.why_no_feeds}")
