@@ -109,21 +109,28 @@ def signature(domain: str, op_type: str, opset: int) -> Signature | None:
     return Signature(schema, schema.since_version, names, types, defaults)
 
 
+def _versions(op: str) -> list[Signature]:
+    """Return the versions of a standard operator, the newest first."""
+    found: list[Signature] = []
+    while version := signature("", op, found[-1].since - 1 if found else defs.onnx_opset_version()):
+        found.append(version)
+    return found
+
+
 @cache
 def first_signature(op: str) -> Signature | None:
     """Return the oldest version of a standard operator, or None if onnx does not specify the operator.
 
     onnxruntime runs some operators below that opset too, such as LayerNormalization, with the same defaults.
     """
-    return next(filter(None, (signature("", op, opset) for opset in range(1, defs.onnx_opset_version() + 1))), None)
+    return next(reversed(_versions(op)), None)
 
 
 @cache
 def ever_attributes(op: str) -> frozenset[str]:
     """The names that are attributes of a standard operator at some opset, even if they are inputs at others."""
-    versions = filter(None, (signature("", op, opset) for opset in range(1, defs.onnx_opset_version() + 1)))
     renamed = {name for owner, name in RENAMED if owner == op}
-    return frozenset(name for version in versions for name in version.defaults) | renamed
+    return frozenset(name for version in _versions(op) for name in version.defaults) | renamed
 
 
 def decode(attribute: AttributeProto) -> Any:

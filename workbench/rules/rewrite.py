@@ -156,8 +156,8 @@ class Rule(Pass):
                 raise RuleError(
                     f"In rule {self.name!r}, `replace` has `...`. To keep a node's other inputs, use `like`."
                 )
-            copied = {term.part for term in terms if isinstance(term, Copy)}
-            unbound |= {formula(term) for pattern in patterns for term in copied.difference(walk(pattern.root))}
+            if copied := {term.part for term in terms if isinstance(term, Copy)}:
+                unbound |= {formula(term) for pattern in patterns for term in copied.difference(walk(pattern.root))}
             if unbound:
                 user = getattr(part, "__name__", "the replacement")
                 raise RuleError(f"In rule {self.name!r}, {user} uses {min(unbound)!r}, which `find` does not bind.")
