@@ -265,17 +265,16 @@ class Edit:
 
     def _remove_unused(self) -> None:
         """Remove the nodes and constants that nothing reads any more."""
-        change: Counter[Value] = Counter(self._kept)
-        removed = dict(self._removed)
+        gained, lost, removed = list(self._kept), list[Value](), dict(self._removed)
         for node in self._added.values():
             if node.id in removed and node.is_wide_rewiring_of(removed[node.id]):
                 pairs = differences(removed.pop(node.id).inputs, node.inputs)
-                change.update({new for _, new in pairs if new and node.id not in new.raw_readers})
-                change.subtract({old for old, _ in pairs if old and old not in node.inputs})
+                gained += {new for _, new in pairs if new and node.id not in new.raw_readers}
+                lost += {old for old, _ in pairs if old and old not in node.inputs}
             else:
-                change.update(_uses(node))
-        for node in removed.values():
-            change.subtract(_uses(node))
+                gained += _uses(node)
+        change = Counter(gained)
+        change.subtract([*lost, *(value for node in removed.values() for value in _uses(node))])
 
         def unused(value: Value) -> bool:
             return len(value.raw_readers) + len(value.exits) + change[value] <= 0

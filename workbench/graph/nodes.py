@@ -176,6 +176,8 @@ class Memo:
     wiring: tuple[list[str], list[str]] | None = None
     #: For a Constant: the fact of its output.
     fact: Fact | None = None
+    #: For a Constant: the bytes of its data.
+    nbytes: int | None = None
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)

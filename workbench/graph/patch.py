@@ -134,7 +134,13 @@ def initializer_bytes(item: Initializer) -> int:
 
 
 def constant_node_bytes(nodes: Iterable[Node]) -> int:
-    return sum(byte_counts.of_constant(node.proto) for node in nodes if node.op == "Constant")
+    return sum(_constant_bytes(node) for node in nodes if node.op == "Constant")
+
+
+def _constant_bytes(node: Node) -> int:
+    if node.memo.nbytes is None:
+        node.memo.nbytes = byte_counts.of_constant(node.proto)
+    return node.memo.nbytes
 
 
 def body_bytes(node: Node) -> int:

@@ -123,7 +123,8 @@ class Pattern:
             raise RuleError(f"`find` needs a formula with an operator in it, not {formula(root)}.")
         self.root = root
         terms = list(walk(root))
-        self.chains = {t: _chain(t, kind) for t in terms if isinstance(t, Call) and (kind := _family(t)) is not None}
+        #: For each product True, and for each sum False.
+        self._is_product = {t: kind for t in terms if isinstance(t, Call) and (kind := _family(t)) is not None}
         self.names = {term.name for term in terms if isinstance(term, Variable | Named)}
         self.variables = {term.name: term for term in terms if isinstance(term, Variable)}
         calls = [term for term in terms if isinstance(term, Call)]
@@ -141,11 +142,18 @@ class Pattern:
         required = self._required(root) if self.is_formula else set()
         #: The rarest operator that every match of a formula has. Without one, the matching starts at the root.
         self.key = min((call for call in calls if call in required), key=lambda call: commonness(call.op), default=None)
-        self.root_ops = self._root_ops(root)
         self.anchor_ops = self.root_ops if self.key is None else frozenset({self.key.op})
         self.is_rare = self.key is not None and not commonness(self.key.op)
 
     # The rest is worked out on first use, since most spellings never meet their key in a model.
+
+    @cached_property
+    def chains(self) -> dict[Call, Chain]:
+        return {term: _chain(term, is_product) for term, is_product in self._is_product.items()}
+
+    @cached_property
+    def root_ops(self) -> frozenset[str]:
+        return self._root_ops(self.root)
 
     @cached_property
     def around_key(self) -> set[Term]:
@@ -186,6 +194,16 @@ class Pattern:
     def anchor_skeleton(self) -> Skeleton:
         return self.root_skeleton if self.key is None else self._skeleton(self.key)
 
+    @cached_property
+    def skeletons_by_op(self) -> dict[str, list[Skeleton]]:
+        """For each operator, what a node of it has to fit in order to be part of a match. One of them is enough."""
+        found: dict[str, list[Skeleton]] = {op: [] for op in self.ops}
+        for call in (term for term in self._terms if isinstance(term, Call)):
+            for op in self._ops(call):
+                # A node inside a sum or product need not compute any one part of the pattern.
+                found[op].append(ANY if call in self.chains else self._skeleton(call))
+        return {op: [ANY] if ANY in choices else choices for op, choices in found.items()}
+
     @property
     def lookalikes(self) -> frozenset[str]:
         """The operators that may stand where the key should, in a near miss."""
@@ -197,23 +215,27 @@ class Pattern:
 
     def result_of(self, node: Node) -> Value | None:
         """Return the output that the pattern stands for, if its root is at this node."""
+        if (index := self._output_index) is None:
+            return node.output
+        return node.outputs[index] if index < len(node.outputs) else None
+
+    @cached_property
+    def _output_index(self) -> int | None:
         term = first_root(self.root)
         while isinstance(term, Named | Shared | Tested):
             term = term.inner
-        if isinstance(term, Output):
-            return node.outputs[term.index] if term.index < len(node.outputs) else None
-        return node.output
+        return term.index if isinstance(term, Output) else None
 
     def _ops(self, call: Call) -> frozenset[str]:
-        if call not in self.chains:
+        if call not in self._is_product:
             return call.ops
-        return PRODUCT_OPS if self.chains[call].is_product else SUM_OPS
+        return PRODUCT_OPS if self._is_product[call] else SUM_OPS
 
     def _required(self, term: Operand) -> set[Call]:
         if not isinstance(term, Term) or isinstance(term, Shared):
             return set()
         if term not in self._required_in:
-            own = {term} if isinstance(term, Call) and term not in self.chains else set()
+            own = {term} if isinstance(term, Call) and term not in self._is_product else set()
             parts = map(self._required, term.parts)
             self._required_in[term] = set.intersection(*parts) if isinstance(term, Either) else own.union(*parts)
         return self._required_in[term]
@@ -233,6 +255,12 @@ class Pattern:
         if isinstance(term, Either):
             choices = tuple(map(self._skeleton, term.choices))
             return ANY if ANY in choices else skeleton(self.producer_ops.get(term), choices, Where.EITHER)
+        if isinstance(term, Tested) and isinstance(term.inner, Variable) and len(parameters(term.test)) == 1:
+            return (
+                ANY
+                if term.inner.optional
+                else skeleton(None, (self._skeleton(term.inner),), Where.EITHER, test=term.test)
+            )
         if not isinstance(term, Call):
             return self._skeleton(term.parts[0])
         if chain := self.chains.get(term):

@@ -42,7 +42,7 @@ def alignments(
         reserved = next(costs, budget + 1)
     if reserved > budget:
         return
-    below = _below(pattern, anchor, budget - reserved)
+    below = _below(pattern, anchor, budget - reserved, screen)
     if not budget and not pattern.ops_after_key <= {node.op for node in below}:
         return
     matcher = new_matcher(pattern, anchor, budget, below, reserved)
@@ -57,7 +57,7 @@ def _producer_ops(node: Node) -> list[str]:
     return [producer.op for value in node.inputs if value and (producer := value.producer)]
 
 
-def _below(pattern: Pattern, anchor: Node, budget: int) -> dict[Node, tuple[int, int]]:
+def _below(pattern: Pattern, anchor: Node, budget: int, screen: Screen | None) -> dict[Node, tuple[int, int]]:
     """Return the nodes that can lie between key and root, each with its depth and the mismatches on the way."""
     found = {anchor: (0, 0)}
     for node in (todo := [anchor] if pattern.reach else []):
@@ -68,7 +68,9 @@ def _below(pattern: Pattern, anchor: Node, budget: int) -> dict[Node, tuple[int,
             stray = reader.op not in pattern.ops
             fits = not stray or (reader.op in _MAY_STRAY and strays < budget)
             is_new = reader not in found and len(found) < _MAX_NODES
-            if fits and is_new and reader.graph is anchor.graph and reader.results:
+            if fits and is_new and reader.graph is anchor.graph and any(reader.outputs):
+                if screen and not screen.fits_one(pattern.skeletons_by_op[reader.op], reader.output):
+                    continue
                 found[reader] = (depth + 1, strays + stray)
                 todo.append(reader)
     return found

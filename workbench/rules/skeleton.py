@@ -1,18 +1,20 @@
 """Rules out most places before the matcher runs, by comparing only a pattern's operators with the graph.
 
-A skeleton leaves out variables, numbers, attributes and tests, so comparing it needs no bindings and no backtracking.
+A skeleton leaves out variables, numbers and attributes, so comparing it needs no bindings and no backtracking.
 Every exact match fits the skeleton. The reverse is not true, and the matcher decides the rest.
 """
 
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from itertools import repeat
 
 from workbench.graph import operators
 from workbench.graph.nodes import Node, Value
+from workbench.rules.guards import call_with, parameters
 
 #: A sum or product with more parts than this is left to the matcher.
 _MAX_PARTS = 24
@@ -43,6 +45,8 @@ class Skeleton:
     chain_ops: frozenset[str] = frozenset()
     #: Whether the producer has to be the anchor.
     is_key: bool = False
+    #: The pattern's test of the value, where that needs nothing but the value.
+    test: Callable[..., object] | None = None
 
 
 ANY, CONSTANT = Skeleton(), Skeleton()
@@ -75,9 +79,12 @@ class Screen:
             answer = self._answers[wanted, value] = self._parts_fit(wanted, value, node)
         return answer
 
+    def fits_one(self, choices: Iterable[Skeleton], value: Value) -> bool:
+        return any(map(self.fits, choices, repeat(value)))
+
     def _parts_fit(self, wanted: Skeleton, value: Value, node: Node | None) -> bool:
         if wanted.where is Where.EITHER:
-            return any(map(self.fits, wanted.parts, repeat(value)))
+            return self.fits_one(wanted.parts, value) and (not wanted.test or _may_pass(wanted.test, value))
         if wanted.where is Where.IN_CHAIN:
             if (tree := self._trees.get((wanted.chain_ops, value))) is None:
                 tree = self._trees[wanted.chain_ops, value] = _tree(value, wanted.chain_ops)
@@ -89,6 +96,15 @@ class Screen:
 
     def _each_among(self, parts: tuple[Skeleton, ...], values: list[Value]) -> bool:
         return all(any(map(self.fits, repeat(part), values)) for part in parts if part is not ANY)
+
+
+def _may_pass(test: Callable[..., object], value: Value) -> bool:
+    (name,) = parameters(test)
+    try:
+        return bool(call_with(test, {name: value}))
+    except Exception:
+        # The test may not have been written for this value. The matcher reports the error if it gets this far.
+        return True
 
 
 def _tree(value: Value, ops: frozenset[str]) -> list[Value]:
