@@ -4,19 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from onnx import TensorProto
-
 from workbench.graph.data import sizes
-from workbench.graph.data.dtypes import type_name
 from workbench.graph.data.facts import show
-from workbench.graph.nodes import Node, Value
-from workbench.graph.operands import operand_orders
+from workbench.graph.nodes import Value
 from workbench.passes.norm_axes import affine_fits, affine_operands, axes_of, casts_only_widen, normalised_axes
-from workbench.passes.norm_spellings import other_layer_norms, other_rms_norms, reduce_mean, sqrt
-from workbench.rules.blockers import Blocker, Kind, escape
+from workbench.passes.norm_spellings import other_rms_norms, reduce_mean, sqrt
+from workbench.rules.blockers import Blocker, Kind
+from workbench.rules.guards import Guard
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Scalar, Term, like, op, together
-from workbench.rules.visit import Answer, visit
 
 microsoft = op["com.microsoft"]
 #: The place of the optional bias among each operator's inputs.
@@ -30,6 +26,11 @@ def _full_and_skip(a: Value, b: Value) -> tuple[Value, Value] | None:
         if len(shape) in (2, 3) and skip.shape in (shape, shape[-2:], (1, *shape[-2:])[-len(shape) :]):
             return full, skip
     return None
+
+
+def is_residual(a: Value, b: Value) -> bool:
+    """A sum of two tensors, and not the Add of a bias."""
+    return a.rank not in (0, 1) and b.rank not in (0, 1)
 
 
 def addends_fit(a: Value, b: Value) -> Blocker | bool:
@@ -50,14 +51,14 @@ def usual_epsilon(epsilon: float) -> bool:
     return epsilon >= 0
 
 
-def _rewrite(find: list[Term], operator: Callable[..., Term]) -> Rewrite:
+def _rewrite(find: list[Term], operator: Callable[..., Term], *more: Guard) -> Rewrite:
     """The guards and the replacement for a norm of `x`, the sum of `a` and `b`. A fused norm is its own `mean`."""
 
     def fused(a: Value, b: Value, x: Value, mean: Value, epsilon: float, scale: Value, bias: Value | None) -> Term:
         return operator(*_full_and_skip(a, b) or (), *affine_operands(x, mean, scale, bias), epsilon=epsilon)
 
-    guards: list[Callable[..., Blocker | bool]] = [normalised_axes, affine_fits, casts_only_widen]
-    return Rewrite(find, None, where=[addends_fit, static_last_axis, usual_epsilon, *guards], onnxruntime=fused)
+    guards: list[Guard] = [addends_fit, static_last_axis, usual_epsilon, normalised_axes, affine_fits, *more]
+    return Rewrite(find, None, only=is_residual, where=guards, onnxruntime=fused)
 
 
 @rule
@@ -68,7 +69,7 @@ def skip_layer_norm(
 
     The operator computes the same sum and normalisation. The rule holds back unless only the last axis is normalised,
     and the addends have rank 2 or 3 and provably one shape, except that one may lack the batch. An Add that has other
-    readers stays until `skip_sum` removes it.
+    readers stays until `skip_sum` removes it. Other spellings than the textbook's need `layer_norm` first.
 
     On onnxruntime's CPU provider the operator is slower than the two nodes on long sequences, but onnxruntime makes
     this fusion itself where it can. It is for providers on which each node has a cost, such as CUDA.
@@ -78,7 +79,6 @@ def skip_layer_norm(
     spellings = [
         op.LayerNormalization(x, scale, bias, epsilon=epsilon).named("mean"),
         d / sqrt(mean(d**2) + epsilon) * scale + bias,
-        *other_layer_norms(mean, x, epsilon, scale, bias),
     ]
     return _rewrite(spellings, microsoft.SkipLayerNormalization)
 
@@ -99,7 +99,7 @@ def skip_rms_norm(a: Term, b: Term, axes: Term, epsilon: Scalar, scale: Term = A
         x / sqrt(mean(x**2).named("mean") + epsilon) * scale,
         *other_rms_norms(mean, x, epsilon, scale),
     ]
-    return _rewrite(spellings, microsoft.SkipSimplifiedLayerNormalization)
+    return _rewrite(spellings, microsoft.SkipSimplifiedLayerNormalization, casts_only_widen)
 
 
 @rule
@@ -125,23 +125,3 @@ def skip_sum(x: Term, skip: Term) -> Rewrite:
     return Rewrite(
         together(norm.where(is_plain), op.one_of("Add")(x, skip)), together(fused, fused[3]), where=keeps_shape
     )
-
-
-@visit(*_BIAS_INPUT)
-def skip_bias(node: Node) -> Answer:
-    """Fold the Add of a constant vector into the skip normalisation that reads its result.
-
-    The operator has an input for the bias of the MatMul before it, and adds that to the sum. The pass holds back if
-    another node reads the Add's result, and in float16, where that Add's rounding shows. It is a visitor because it
-    keeps whichever outputs the node has.
-    """
-    place, inputs = _BIAS_INPUT[node.op], [*node.inputs, None, None]
-    for index, addend in enumerate(node.operands[:2]) if inputs[place] is None else ():
-        add = addend.source("Add")
-        for x, bias in operand_orders(add) if add else ():
-            if bias.is_constant and x.shape and bias.shape == x.shape[-1:] and inputs[1 - index] is not addend:
-                if x.element != TensorProto.FLOAT:
-                    return Blocker(Kind.DTYPE, add, "float32", type_name(x.element))
-                inputs[index], inputs[place] = x, bias
-                return escape(addend, [node]) or {node.outputs: like(node, *inputs)}
-    return None
