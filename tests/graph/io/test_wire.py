@@ -28,6 +28,16 @@ def test_lengths_of_one_to_four_bytes(count):
     assert_same_bytes(load(model))
 
 
+@pytest.mark.parametrize("unknown_field", [b"", b"\xf8\x07\x01"])
+def test_a_large_weight_keeps_its_other_fields(unknown_field):
+    model = parse("g () => (uint8[N] y) { y = Identity(w) }")
+    weight = model.graph.initializer.add()
+    weight.CopyFrom(numpy_helper.from_array(np.ones(2**15, np.uint8), "w"))
+    weight.doc_string = "comes after the data"
+    weight.MergeFromString(unknown_field)
+    assert weight.SerializeToString() in b"".join(wire.pieces(load(model)))
+
+
 def test_the_weights_that_steps_made_have_their_names():
     with wb.Session(wb.examples.tiny_cnn(), check="off") as session:
         session.run()

@@ -7,6 +7,7 @@ that message's bytes.
 from __future__ import annotations
 
 from google.protobuf.message import Message
+from google.protobuf.unknown_fields import UnknownFieldSet
 from onnx import GraphProto, ModelProto, TensorProto
 
 from workbench.errors import WorkbenchError
@@ -16,12 +17,14 @@ from workbench.graph.to_proto import copy_except, stored_tensors, write_model
 
 _MAX_BYTES = 2**31 - 1
 _LENGTH_FOLLOWS = 2
+#: From this many elements on, copying a tensor takes longer than taking its proto apart.
+_LARGE = 2**14
 
 
 def pieces(model: Model) -> list[bytes]:
     """Return pieces that together are the bytes of `write_model(model)`."""
     proto = write_model(model, with_initializers=False)
-    tensors = [[_named(tensor, value.name).SerializeToString()] for value, tensor in stored_tensors(model.main)]
+    tensors = [_initializer(tensor, value.name) for value, tensor in stored_tensors(model.main)]
     graph = _with_field(proto.graph, GraphProto.INITIALIZER_FIELD_NUMBER, tensors)
     whole = _with_field(proto, ModelProto.GRAPH_FIELD_NUMBER, [graph])
     if sum(map(len, whole)) > _MAX_BYTES:
@@ -29,13 +32,16 @@ def pieces(model: Model) -> list[bytes]:
     return whole
 
 
-def _named(tensor: Tensor, name: str) -> TensorProto:
-    if (proto := tensor.inline()).name == name and proto.HasField("name"):
-        return proto
-    renamed = TensorProto()
-    renamed.CopyFrom(proto)
-    renamed.name = name
-    return renamed
+def _initializer(tensor: Tensor, name: str) -> list[bytes]:
+    proto, copy = tensor.inline(), TensorProto()
+    if tensor.size > _LARGE and proto.HasField("raw_data") and not len(UnknownFieldSet(proto)):
+        # Reading the data copies it once, and serialising it twice.
+        copy_except(proto, copy, "raw_data")
+        copy.name = name
+        return _with_field(copy, TensorProto.RAW_DATA_FIELD_NUMBER, [[proto.raw_data]])
+    copy.CopyFrom(proto)
+    copy.name = name
+    return [copy.SerializeToString()]
 
 
 def _with_field(message: Message, number: int, values: list[list[bytes]]) -> list[bytes]:
