@@ -23,10 +23,9 @@ from workbench.rules.protocol import Pass
 from workbench.rules.rewrite import Rule
 from workbench.session.agenda import Agenda
 from workbench.session.explain.explanation import Equivalence, Site, overflows
+from workbench.session.explain.site_search import is_plain_match
 from workbench.session.explain.sites import move_of, play, reexamine, retarget
 from workbench.worker.client import Runtime
-
-_MISMATCHES = (Kind.OPERATOR, Kind.WIRING, Kind.CONSTANT, Kind.ATTRIBUTE, Kind.DTYPE)
 
 
 class Referee:
@@ -70,11 +69,6 @@ def equivalence_of(check: Check) -> Equivalence:
         return Equivalence.SAME
     is_open = all(output.agrees for output in check.outputs) or overflows(check)
     return Equivalence.UNKNOWN if is_open else Equivalence.DIFFERENT
-
-
-def is_plain_match(finding: Finding) -> bool:
-    """Return True if the nodes are the pattern. A guard that names a wrong axis, type or number says they are not."""
-    return not finding.distance and not any(b.source and b.kind in _MISMATCHES for b in finding.blockers)
 
 
 def judged(sites: Sequence[Site], agenda: Agenda, referee: Referee, progress: Callable[[str], None]) -> list[Site]:

@@ -20,6 +20,7 @@ from workbench.rules.rewrite import Rule
 from workbench.session.agenda import Agenda
 from workbench.session.explain.absence import absence
 from workbench.session.explain.attempt import Attempt, attempt_at
+from workbench.session.explain.blocked import blocked_sites
 from workbench.session.explain.equivalence import Referee, judged, waived
 from workbench.session.explain.events import find_events
 from workbench.session.explain.explanation import Equivalence, Explanation, Move, Remedy, Site
@@ -28,7 +29,7 @@ from workbench.session.explain.hidden.frozen import frozen_sites
 from workbench.session.explain.hidden.interposed import interposed_sites
 from workbench.session.explain.hidden.lookahead import Lookahead
 from workbench.session.explain.remedies import RemedySearch
-from workbench.session.explain.site_search import find_sites, is_fusion, matches
+from workbench.session.explain.site_search import find_sites, is_fusion
 from workbench.session.explain.sites import nodes_near, reexamine, successors
 from workbench.session.explain.spellings.recognition import Recogniser
 from workbench.session.history import Decision
@@ -150,12 +151,7 @@ class Explainer:
 
     def held_back(self, only: Collection[str] | None = None) -> Explanation:
         """Return the sites that match but are blocked, or would match with frozen weights. It seeks no near misses."""
-        asked = [owner for owner in self.agenda.passes if only is None or owner.name in only]
-        gathering = Gathering(Site(*pair, self.model.state) for pair in matches(self.agenda, asked) if pair[1].near)
-        with self.model.unnoticed():
-            for site in frozen_sites(self.agenda, asked):
-                gathering.add(site)
-        return Explanation(tuple(ranked([s for s in gathering.sites if s.blockers], [owner.name for owner in asked])))
+        return blocked_sites(self.agenda, only)
 
     def _remedied(self, sites: Sequence[Site], progress: Callable[[str], None] = _quietly) -> list[Site]:
         search = RemedySearch(self.agenda, list(self.known_passes.values()), self._sample_shapes, progress)

@@ -19,6 +19,7 @@ from workbench.session.agenda import Agenda
 from workbench.session.explain.sites import examine, nodes_near, with_rejection
 
 _TELLING = (Kind.OPERATOR, Kind.WIRING, Kind.CONSTANT, Kind.ATTRIBUTE)
+_MISMATCHES = (Kind.OPERATOR, Kind.WIRING, Kind.CONSTANT, Kind.ATTRIBUTE, Kind.DTYPE)
 _MAX_DEPTH = 4
 
 
@@ -120,6 +121,11 @@ class _Search:
 def is_fusion(owner: Pass) -> bool:
     """Return True if a match says what its nodes compute. A clean-up also matches inside other passes' sites."""
     return isinstance(owner, Rule) and owner.is_formula
+
+
+def is_plain_match(finding: Finding) -> bool:
+    """Return True if the nodes are the pattern. A guard that names a wrong axis, type or number says they are not."""
+    return not finding.distance and not any(b.source and b.kind in _MISMATCHES for b in finding.blockers)
 
 
 def is_only_cluttered(finding: Finding) -> bool:

@@ -13,9 +13,8 @@ from workbench.rules.findings import Finding
 from workbench.rules.protocol import Pass
 from workbench.rules.rewrite import Rule
 from workbench.session.agenda import Agenda
-from workbench.session.explain.equivalence import is_plain_match
 from workbench.session.explain.explanation import Equivalence, Move, Site
-from workbench.session.explain.site_search import matches
+from workbench.session.explain.site_search import is_plain_match, matches
 from workbench.session.explain.sites import freezing, play, reexamine
 from workbench.words import some
 

@@ -15,8 +15,8 @@ from workbench.rules.findings import Finding, Proposal
 from workbench.rules.protocol import Context, Pass
 from workbench.rules.rewrite import Rule
 from workbench.session.agenda import Agenda
-from workbench.session.explain.equivalence import is_plain_match
 from workbench.session.explain.explanation import Equivalence, Move, Site
+from workbench.session.explain.site_search import is_plain_match
 from workbench.session.explain.sites import carried_over, move_of, play, reexamine, successors
 from workbench.session.history import Decision
 from workbench.words import listed

@@ -23,8 +23,9 @@ from workbench.rules.rewrite import Rule
 from workbench.rules.terms import Operand, formula
 from workbench.rules.visit import Visitor
 from workbench.session.agenda import Agenda
-from workbench.session.explain.equivalence import Referee, equivalence_of, is_plain_match
+from workbench.session.explain.equivalence import Referee, equivalence_of
 from workbench.session.explain.explanation import Equivalence, Move, Site
+from workbench.session.explain.site_search import is_plain_match
 from workbench.session.explain.sites import carried_over, examine, play
 from workbench.session.explain.spellings import fitting
 from workbench.session.explain.spellings.forms import Form, forms_of, written_out
