@@ -478,6 +478,80 @@ def quantised(d, x):
         d.node("DequantizeLinear", d.node("QuantizeLinear", _rearranged(d, x, x.shape)[0], *grid), *grid)
 
 
+def _images(d, x, *shape):
+    """x's elements, repeated or cut, as a batch of one dynamic size and this shape."""
+    size = math.prod(shape)
+    rows = d.node("Tile", d.node("Flatten", x), repeats=[1, size])
+    return d.node("Reshape", d.node("Slice", rows, starts=[0], ends=[size], axes=[1]), shape=[0, *shape])
+
+
+@motif
+def rotation(d, x):
+    d.rounds, heads = True, d.node("Add", _images(d, x, 2, 3, 4), d.weights([3, 4], x.dtype))
+    angles = d.numbers.normal(size=(3, 2))
+    doubled = d.near(np.tile(angles, 2), angles.repeat(2, 1))
+    cos, sin = (d.constant(function(doubled), x.dtype) for function in (np.cos, np.sin))
+    a, b = (d.node("Slice", heads, starts=[start], ends=[start + 2], axes=[3]) for start in (d.near(0, 1), 2))
+    turned = d.node("Concat", *d.near([d.node("Neg", b), a], [d.node("Neg", a), b], [b, a]), axis=3)
+    d.swapped("Add", d.swapped("Mul", heads, cos), d.swapped("Mul", turned, sin))
+
+
+@motif
+def cached_attention(d, x):
+    d.rounds, q, new = True, _images(d, x, 2, 2, 4), _images(d, x, 1, 2, 4)
+    keys, values = (d.node("Concat", *d.near([_images(d, x, 1, n, 4), new], [new, new]), axis=2) for n in (3, 3))
+    k, v = (d.node("Expand", each, shape=[1, 2, 1, 1]) for each in (keys, values))
+    scores = d.node("MatMul", q, d.node("Transpose", k, perm=[0, 1, 3, 2]))
+    sizes = d.node("Shape", scores)
+    if d.rarely(2):
+        scores = d.node("Mul", d.node("Tanh", scores), d.number(d.near(2, -2), x.dtype))
+    mask = d.node("Expand", d.weights([2, 1], x.dtype), sizes)
+    d.node("MatMul", d.node("Softmax", d.node("Add", scores, mask), axis=3), v)
+
+
+@motif
+def groups(d, x):
+    d.rounds, image, count = True, d.node("Add", _images(d, x, 4, 3), d.weights([4, 3], x.dtype)), d.near(2, 3)
+    scale, bias = (d.weights([count], x.dtype) for _ in range(2))
+    normed = d.node("InstanceNormalization", d.node("Reshape", image, shape=[0, count, -1]), scale, bias, epsilon=0.5)
+    _affine(d, d.node("Reshape", normed, shape=[0, 4, 3]), 4, 3, x.dtype)
+
+
+@motif
+def blocks(d, x):
+    split, perm, joined = d.pick(
+        ([0, 2, 2, 1, 2, 2], [0, 3, 4, 1, 5, 2], [0, 1, 4, 4]), ([0, 4, 1, 2, 1, 2], [0, 3, 5, 1, 2, 4], [0, 16, 1, 1])
+    )
+    image = d.node("Softsign", _images(d, x, 4, 2, 2))
+    moved = d.node("Transpose", d.node("Reshape", image, shape=split), perm=d.near(perm, [0, 1, 2, 3, 5, 4]))
+    d.rounds = True
+    d.node("Reshape", moved, shape=joined)
+
+
+@motif
+def before_convolution(d, x):
+    d.rounds, value = True, _images(d, x, 2, 3, 3)
+    for op in d.random.sample(["Mul", "Add", "BatchNormalization", "Gather"], 2):
+        if op == "Gather":
+            value = d.node(op, value, d.constant(d.near([1, 0], [1, 1])), axis=1)
+        elif op == "BatchNormalization":
+            value = d.node(op, value, *(d.weights([2], x.dtype, low=0.5) for _ in range(4)))
+        else:
+            value = d.swapped(op, value, d.weights(d.near([2, 1, 1], [3]), x.dtype))
+    d.node("Conv", value, d.weights([2, 2, 2, 2], x.dtype), pads=d.near([0] * 4, [1] * 4))
+
+
+@motif
+def moved_integers(d, x):
+    if not x.rounded:
+        scale, zero = d.constant(0.1, np.float32), d.constant(128, np.uint8)
+        floats = d.node("DequantizeLinear", d.node("QuantizeLinear", x, scale, zero), scale, zero)
+        other = d.near(scale, d.constant(0.25, np.float32))
+        d.node(
+            "DequantizeLinear", d.node("QuantizeLinear", _rearranged(d, floats, x.shape)[0], other, zero), scale, zero
+        )
+
+
 #: The motifs that may read an empty tensor. On some of the rest onnxruntime would crash the process.
 FOR_EMPTY = [rearrangements, casts, squeezed_activation, transposed_stretch, arithmetic, choice, sums, clips, twins]
 FOR_EMPTY += [broadcasts, gelu, gated, normalisation]

@@ -27,7 +27,7 @@ FIRES = {
             u = Reshape(k, [1, 3, 2, 1, 2])  e = Tile(u, [1, 1, 1, 2, 1])  r = Reshape(e, [1, 3, 4, 2])
             t = Transpose<perm=[0,2,1,3]>(r)  y = Attention(q, t, t)
         }""",
-        "Attention(q, Transpose(Reshape(k, c)), Transpose(Reshape(k, c)))",
+        "Attention(q, Transpose(Squeeze(Reshape(k, c), c)), Transpose(Squeeze(Reshape(k, c), c)))",
         23,
     ),
     "attention_heads: split and joined": (

@@ -11,7 +11,7 @@ from workbench.graph.data import sizes
 from workbench.graph.data.facts import show
 from workbench.graph.io.load import load
 from workbench.graph.nodes import Node, Value
-from workbench.passes.heads import has_no_cache, joined_heads, repeated
+from workbench.passes.heads import has_no_cache, joined_heads, repeated, unrepeated_shape
 from workbench.passes.measuring import sizes_of
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.guards import Guard
@@ -86,6 +86,11 @@ def heads_suit_groups(k: Value, v: Value, keys: Node) -> Blocker | bool:
     return is_fit or Blocker(Kind.SHAPE, keys, "keys and values of one size, a multiple of 8", show(k.shape))
 
 
+def cache_is_repeated(keys: Value, values: Value, fused: Node) -> bool:
+    """A cache whose own heads are repeated, and not regrouped first."""
+    return [keys.shape, values.shape] == [unrepeated_shape(each) for each in fused.operands[1:3]]
+
+
 def each_query_brings_a_key(q: Value, k: Value, fused: Node) -> Blocker | bool:
     is_equal = q.shape and k.shape and q.shape[1:2] == k.shape[2:3]
     return bool(is_equal) or Blocker(
@@ -135,6 +140,7 @@ def group_query_attention(q: Term, past_k: Term, k: Term, past_v: Term, v: Term,
         parts_line_up,
         heads_are_static,
         heads_suit_groups,
+        cache_is_repeated,
         each_query_brings_a_key,
         takes_every_feed,
         runtime_takes_any_mask,

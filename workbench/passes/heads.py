@@ -20,42 +20,37 @@ from workbench.rules.terms import Operand, Term, either, like, op, together
 SPLIT_HEADS = (0, 2, 1, 3)
 
 
+def _without(shape: sizes.Shape | None, axis: int) -> sizes.Shape:
+    return (shape or ())[:axis] + (shape or ())[axis + 1 :]
+
+
+def _copied(repeats: Value) -> tuple[Value, Value]:
+    """Return the input and the result of the Expand or Tile that makes these repeated heads."""
+    wide = repeats if repeats.source("Expand", "Tile") else maker(repeats).input
+    return maker(wide).input, wide
+
+
+def unrepeated_shape(repeats: Value, axis: int = 1) -> sizes.Shape:
+    """Return the shape of these heads before they were repeated."""
+    narrow, _ = _copied(repeats)
+    return _without(narrow.shape, axis + 1) if narrow.rank == 5 else narrow.shape or ()
+
+
 def repeated(heads: Term, axis: int = 1) -> Term:
     """K or V, with each head repeated for its group of query heads. `axis` is that of the heads."""
 
-    def without(shape: sizes.Shape, dropped: int) -> sizes.Shape:
-        return shape[:dropped] + shape[dropped + 1 :]
-
     def repeats(y: Value) -> bool:
         """Each head several times in a row."""
-        wide = y if y.source("Expand", "Tile") else maker(y).input
-        narrow = maker(wide).input
-        small = (maker(narrow).input if narrow.rank == 5 else narrow).shape or ()
-        if axis == 2 and len(small) == 3 and narrow.shape and narrow.shape[:2] == small[:2]:
-            # One Reshape both splits the heads and adds the axis for their copies.
-            small = without(narrow.shape, 3)
-        if len(small) != 4 or not wide.shape or without(y.shape or (), axis) != without(small, axis):
+        (narrow, wide), small = _copied(y), unrepeated_shape(y, axis)
+        if len(small) != 4 or _without(y.shape, axis) != _without(small, axis):
             return False
         if narrow.rank == 4:
             return y is wide and small[axis] == 1
-        return narrow.shape == (*small[: axis + 1], 1, *small[axis + 1 :]) and without(wide.shape, axis + 1) == small
+        return (narrow.shape or ())[axis + 1] == 1 and _without(wide.shape, axis + 1) == small
 
     reshape, copy = op.one_of(*operators.RESHAPES, called="reshape"), op.one_of("Expand", "Tile")
     several = reshape(copy(reshape(heads, ...).where(lambda y: y.rank == 5), ...), ...)
     return either(several, copy(heads, ...).where(lambda y: maker(y).input.rank == 4)).where(repeats).shared()
-
-
-def _head_count(heads: Value, repeats: Value, axis: int) -> sizes.Dim | None:
-    """Return the number of heads before they are repeated. With three axes their size must be static too."""
-    shape, size = heads.shape or (), (repeats.shape or ())[-1]
-    return (
-        shape[axis] if len(shape) == 4 else sizes.quotient(shape[2], size) if sizes.static((shape[2], size)) else None
-    )
-
-
-def _with_heads(heads: Value, repeats: Value) -> Operand:
-    target = [0, 0, _head_count(heads, repeats, 2), (repeats.shape or ())[-1]]
-    return heads if heads.rank == 4 else op.Reshape(heads, np.array(target, np.int64))
 
 
 @rule
@@ -67,18 +62,21 @@ def attention_groups(q: Term, k: Term, v: Term) -> list[Rewrite]:
     """
 
     def case(axis: int, laid_out: Callable[[Any], Term]) -> Rewrite:
-        def are_alike(y: Value, k: Value, v: Value) -> bool:
+        def are_alike(y: Value, keys: Value, values: Value) -> bool:
             """K and V with the same number of heads, and no cache."""
-            node = maker(y)
-            counts = {_head_count(heads, wide, axis) for heads, wide in zip((k, v), node.operands[1:])}
-            return len(counts) == 1 and None not in counts and has_no_cache(node)
+            counts = {unrepeated_shape(each, axis)[axis] for each in (keys, values)}
+            return len(counts) == 1 and has_no_cache(maker(y))
 
-        def shared(fused: Node, k: Value, v: Value) -> Term:
-            parts = (laid_out(_with_heads(heads, wide)) for heads, wide in zip((k, v), fused.operands[1:]))
-            return like(fused, fused.input, *parts, q_num_heads=None, kv_num_heads=None)
+        def unrepeated(heads: Value, repeats: Value) -> Term:
+            is_split = heads.shape == unrepeated_shape(repeats, axis)
+            return laid_out(heads if is_split else op.Squeeze(_copied(repeats)[0], axes=[axis + 1]))
 
-        fused = op.Attention(q, laid_out(repeated(k, axis)), laid_out(repeated(v, axis)), ...)
-        return Rewrite(fused.where(are_alike).named("fused"), shared, exact=True)
+        def shared(root: Node, k: Value, v: Value, keys: Value, values: Value) -> Term:
+            heads = unrepeated(k, keys), unrepeated(v, values)
+            return like(root, root.input, *heads, q_num_heads=None, kv_num_heads=None)
+
+        keys, values = repeated(k, axis).named("keys"), repeated(v, axis).named("values")
+        return Rewrite(op.Attention(q, laid_out(keys), laid_out(values), ...).where(are_alike), shared, exact=True)
 
     # Meta's Llama repeats the heads while they are still behind the positions.
     return [case(1, lambda heads: heads), case(2, lambda heads: op.Transpose(heads, perm=SPLIT_HEADS))]
