@@ -120,6 +120,11 @@ class Patch:
         kept = {node.id for node in self.removed}
         return [node for node in self.added if node.id not in kept]
 
+    @property
+    def changed_graphs(self) -> list[Graph]:
+        """The graphs that lose or gain a node."""
+        return list(dict.fromkeys(node.graph for node in (*self.deleted, *self.created)))
+
 
 def initializer_bytes(item: Initializer) -> int:
     if item.tensor is not None:
@@ -129,7 +134,13 @@ def initializer_bytes(item: Initializer) -> int:
 
 
 def constant_node_bytes(nodes: Iterable[Node]) -> int:
-    return sum(byte_counts.of_constant(node.proto) for node in nodes if node.op == "Constant")
+    return sum(_constant_bytes(node) for node in nodes if node.op == "Constant")
+
+
+def _constant_bytes(node: Node) -> int:
+    if node.memo.nbytes is None:
+        node.memo.nbytes = byte_counts.of_constant(node.proto)
+    return node.memo.nbytes
 
 
 def body_bytes(node: Node) -> int:

@@ -11,7 +11,7 @@ from workbench.graph.data import sizes
 from workbench.graph.data.facts import show
 from workbench.graph.io.load import load
 from workbench.graph.nodes import Node, Value
-from workbench.passes.heads import has_no_cache, joined_heads, repeated
+from workbench.passes.heads import has_no_cache, joined_heads, repeated, unrepeated_shape
 from workbench.passes.measuring import sizes_of
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.guards import Guard
@@ -38,6 +38,13 @@ def parts_line_up(past_k: Value, k: Value, past_v: Value, v: Value, keys: Node) 
     return Blocker(Kind.SHAPE, keys, "four axes, and as many new keys as values", ", ".join(map(show, shapes)), k)
 
 
+def new_keys_are_there(q: Value, k: Value, keys: Node) -> Blocker | bool:
+    """The operator takes an empty past, and refuses empty new keys, as it does empty queries."""
+    length, queries = (k.shape or ())[2], (q.shape or (0, 0))[-2]
+    expected = "the cache first, and then a key for each query or a fixed number of keys"
+    return isinstance(length, int) or length == queries or Blocker(Kind.SHAPE, keys, expected, show(k.shape), k)
+
+
 def heads_are_static(k: Value, v: Value, keys: Node) -> Blocker | bool:
     is_static = all(sizes.static((value.shape or ())[1::2]) for value in (k, v))
     return is_static or Blocker(Kind.SHAPE, keys, "static heads", show(k.shape), k)
@@ -62,7 +69,7 @@ def attention_cache(q: Term, past_k: Term, k: Term, past_v: Term, v: Term, mask:
     keys, values = _grown(past_k, k, past_v, v)
     fused = op.Attention(q, keys, values, mask).named("fused")
     cached = like(fused, q, k, v, mask, past_k, past_v)
-    guards: list[Guard] = [has_none_yet, parts_line_up]
+    guards: list[Guard] = [has_none_yet, parts_line_up, new_keys_are_there]
     standard = Rewrite(together(fused, keys, values), _with_cache(cached), where=guards)
 
     def contributed(fused: Node, k: Value, v: Value, mask: Value | None, past_k: Value, past_v: Value) -> Term:
@@ -77,6 +84,11 @@ def heads_suit_groups(k: Value, v: Value, keys: Node) -> Blocker | bool:
     shape = k.shape or (0,)
     is_fit = shape == v.shape and isinstance(shape[-1], int) and shape[-1] % 8 == 0
     return is_fit or Blocker(Kind.SHAPE, keys, "keys and values of one size, a multiple of 8", show(k.shape))
+
+
+def cache_is_repeated(keys: Value, values: Value, fused: Node) -> bool:
+    """A cache whose own heads are repeated, and not regrouped first."""
+    return [keys.shape, values.shape] == [unrepeated_shape(each) for each in fused.operands[1:3]]
 
 
 def each_query_brings_a_key(q: Value, k: Value, fused: Node) -> Blocker | bool:
@@ -128,6 +140,7 @@ def group_query_attention(q: Term, past_k: Term, k: Term, past_v: Term, v: Term,
         parts_line_up,
         heads_are_static,
         heads_suit_groups,
+        cache_is_repeated,
         each_query_brings_a_key,
         takes_every_feed,
         runtime_takes_any_mask,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,19 +20,33 @@ from workbench.rules.terms import Operand, Term, either, like, op, together
 SPLIT_HEADS = (0, 2, 1, 3)
 
 
-def repeated(heads: Term) -> Term:
-    """K or V, with each head repeated for its group of query heads."""
+def _without(shape: sizes.Shape | None, axis: int) -> sizes.Shape:
+    return (shape or ())[:axis] + (shape or ())[axis + 1 :]
+
+
+def _copied(repeats: Value) -> tuple[Value, Value]:
+    """Return the input and the result of the Expand or Tile that makes these repeated heads."""
+    wide = repeats if repeats.source("Expand", "Tile") else maker(repeats).input
+    return maker(wide).input, wide
+
+
+def unrepeated_shape(repeats: Value, axis: int = 1) -> sizes.Shape:
+    """Return the shape of these heads before they were repeated."""
+    narrow, _ = _copied(repeats)
+    return _without(narrow.shape, axis + 1) if narrow.rank == 5 else narrow.shape or ()
+
+
+def repeated(heads: Term, axis: int = 1) -> Term:
+    """K or V, with each head repeated for its group of query heads. `axis` is that of the heads."""
 
     def repeats(y: Value) -> bool:
         """Each head several times in a row."""
-        wide = y if y.source("Expand", "Tile") else maker(y).input
-        narrow = maker(wide).input
-        small = (maker(narrow).input if narrow.rank == 5 else narrow).shape or ()
-        if len(small) != 4 or not wide.shape or y.rank != 4 or y.shape != (small[0], (y.shape or ())[1], *small[2:]):
+        (narrow, wide), small = _copied(y), unrepeated_shape(y, axis)
+        if len(small) != 4 or _without(y.shape, axis) != _without(small, axis):
             return False
         if narrow.rank == 4:
-            return y is wide and small[1] == 1
-        return narrow.shape == (*small[:2], 1, *small[2:]) and (*wide.shape[:2], *wide.shape[3:]) == small
+            return y is wide and small[axis] == 1
+        return (narrow.shape or ())[axis + 1] == 1 and _without(wide.shape, axis + 1) == small
 
     reshape, copy = op.one_of(*operators.RESHAPES, called="reshape"), op.one_of("Expand", "Tile")
     several = reshape(copy(reshape(heads, ...).where(lambda y: y.rank == 5), ...), ...)
@@ -39,15 +54,32 @@ def repeated(heads: Term) -> Term:
 
 
 @rule
-def attention_groups(q: Term, k: Term, v: Term) -> Rewrite:
+def attention_groups(q: Term, k: Term, v: Term) -> list[Rewrite]:
     """Remove the Expand that repeats key and value heads, because Attention shares them among query heads itself.
 
     The operator gives each group of consecutive query heads one key head, which is the order that the Expand produces.
     The pass holds back unless K and V are repeated in the same way, and if the node already has a cache.
     """
-    fused = op.Attention(q, repeated(k), repeated(v), ...)
-    alike = fused.where(lambda y, k, v: k.shape[1] == v.shape[1] and has_no_cache(maker(y)))
-    return Rewrite(find=alike, replace=like(fused, q, k, v, q_num_heads=None, kv_num_heads=None), exact=True)
+
+    def case(axis: int, laid_out: Callable[[Any], Term]) -> Rewrite:
+        def are_alike(y: Value, keys: Value, values: Value) -> bool:
+            """K and V with the same number of heads, and no cache."""
+            counts = {unrepeated_shape(each, axis)[axis] for each in (keys, values)}
+            return len(counts) == 1 and has_no_cache(maker(y))
+
+        def unrepeated(heads: Value, repeats: Value) -> Term:
+            is_split = heads.shape == unrepeated_shape(repeats, axis)
+            return laid_out(heads if is_split else op.Squeeze(_copied(repeats)[0], axes=[axis + 1]))
+
+        def shared(root: Node, k: Value, v: Value, keys: Value, values: Value) -> Term:
+            heads = unrepeated(k, keys), unrepeated(v, values)
+            return like(root, root.input, *heads, q_num_heads=None, kv_num_heads=None)
+
+        keys, values = repeated(k, axis).named("keys"), repeated(v, axis).named("values")
+        return Rewrite(op.Attention(q, laid_out(keys), laid_out(values), ...).where(are_alike), shared, exact=True)
+
+    # Meta's Llama repeats the heads while they are still behind the positions.
+    return [case(1, lambda heads: heads), case(2, lambda heads: op.Transpose(heads, perm=SPLIT_HEADS))]
 
 
 def has_no_cache(node: Node) -> bool:

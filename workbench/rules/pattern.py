@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from onnx import defs
 
@@ -10,6 +11,7 @@ from workbench.errors import RuleError
 from workbench.graph import operators
 from workbench.graph.nodes import Node, Value
 from workbench.rules.guards import parameters
+from workbench.rules.skeleton import ANY, CONSTANT, Skeleton, Where, skeleton
 from workbench.rules.terms import (
     Call,
     Copy,
@@ -64,6 +66,11 @@ class Chain:
     def neutral(self) -> float:
         return 1.0 if self.is_product else 0.0
 
+    @property
+    def needs_number(self) -> bool:
+        """Whether every match has a constant among its operands."""
+        return not self.scalar[0].optional if self.scalar else self.coefficient != self.neutral
+
 
 def _is_power(call: Call) -> bool:
     return call.op == "Pow" and isinstance(call.operands[1], int | float) and call.operands[1] in (2, 3, 4)
@@ -116,7 +123,8 @@ class Pattern:
             raise RuleError(f"`find` needs a formula with an operator in it, not {formula(root)}.")
         self.root = root
         terms = list(walk(root))
-        self.chains = {t: _chain(t, kind) for t in terms if isinstance(t, Call) and (kind := _family(t)) is not None}
+        #: For each product True, and for each sum False.
+        self._is_product = {t: kind for t in terms if isinstance(t, Call) and (kind := _family(t)) is not None}
         self.names = {term.name for term in terms if isinstance(term, Variable | Named)}
         self.variables = {term.name: term for term in terms if isinstance(term, Variable)}
         calls = [term for term in terms if isinstance(term, Call)]
@@ -128,24 +136,73 @@ class Pattern:
         ) and not any(is_condition(setting) for call in calls for setting in call.attributes.values())
         self.size = len(calls)
         self.ops = frozenset().union(*map(self._ops, calls))
+        self._terms = terms
+        self._required_in: dict[Term, set[Call]] = {}
+        self._skeletons: dict[Term, Skeleton] = {}
         required = self._required(root) if self.is_formula else set()
         #: The rarest operator that every match of a formula has. Without one, the matching starts at the root.
         self.key = min((call for call in calls if call in required), key=lambda call: commonness(call.op), default=None)
-        #: The parts of the pattern that contain the key, whichever choices of `either` are taken.
-        self.around_key = {term for term in terms if self.key is not None and self.key in self._required(term)}
-        #: The operators that every match has between the key and the root.
-        self.ops_after_key = {call.op for call in required if call in self.around_key}
-        self.root_ops = self._root_ops(root)
-        #: For each part that must be a node's output, the operators that this node can have.
-        self.producer_ops = {term: self._root_ops(term) for term in terms if not self._may_be_bare(term)}
-        #: The operators that can read the key's result.
-        self.key_readers = frozenset().union(*(self._ops(call) for call in calls if self._reads_key(call)))
         self.anchor_ops = self.root_ops if self.key is None else frozenset({self.key.op})
-        #: One of the anchor's operands must come from one of these operators. None if nothing is known about them.
-        self.feeders = self._feeders(root if self.key is None else self.key)
         self.is_rare = self.key is not None and not commonness(self.key.op)
-        #: How many nodes can lie between the key and the root.
-        self.reach = 0 if self.key is None else self._reach(root) or 0
+
+    # The rest is worked out on first use, since most spellings never meet their key in a model.
+
+    @cached_property
+    def chains(self) -> dict[Call, Chain]:
+        return {term: _chain(term, is_product) for term, is_product in self._is_product.items()}
+
+    @cached_property
+    def root_ops(self) -> frozenset[str]:
+        return self._root_ops(self.root)
+
+    @cached_property
+    def around_key(self) -> set[Term]:
+        """The parts of the pattern that contain the key, whichever choices of `either` are taken."""
+        return {term for term in self._terms if self.key is not None and self.key in self._required(term)}
+
+    @cached_property
+    def ops_after_key(self) -> set[str]:
+        """The operators that every match has between the key and the root."""
+        return {call.op for call in self._required(self.root) if call in self.around_key}
+
+    @cached_property
+    def producer_ops(self) -> dict[Term, frozenset[str]]:
+        """For each part that must be a node's output, the operators that this node can have."""
+        return {term: self._root_ops(term) for term in self._terms if not self._may_be_bare(term)}
+
+    @cached_property
+    def key_readers(self) -> frozenset[str]:
+        """The operators that can read the key's result."""
+        calls = (term for term in self._terms if isinstance(term, Call))
+        return frozenset().union(*(self._ops(call) for call in calls if self._reads_key(call)))
+
+    @cached_property
+    def feeders(self) -> frozenset[str] | None:
+        """One of the anchor's operands must come from one of these operators. None if nothing is known about them."""
+        return self._feeders(self.root if self.key is None else self.key)
+
+    @cached_property
+    def reach(self) -> int:
+        """How many nodes can lie between the key and the root."""
+        return 0 if self.key is None else self._reach(self.root) or 0
+
+    @cached_property
+    def root_skeleton(self) -> Skeleton:
+        return self._skeleton(self.root)
+
+    @cached_property
+    def anchor_skeleton(self) -> Skeleton:
+        return self.root_skeleton if self.key is None else self._skeleton(self.key)
+
+    @cached_property
+    def skeletons_by_op(self) -> dict[str, list[Skeleton]]:
+        """For each operator, what a node of it has to fit in order to be part of a match. One of them is enough."""
+        found: dict[str, list[Skeleton]] = {op: [] for op in self.ops}
+        for call in (term for term in self._terms if isinstance(term, Call)):
+            for op in self._ops(call):
+                # A node inside a sum or product need not compute any one part of the pattern.
+                found[op].append(ANY if call in self.chains else self._skeleton(call))
+        return {op: [ANY] if ANY in choices else choices for op, choices in found.items()}
 
     @property
     def lookalikes(self) -> frozenset[str]:
@@ -158,25 +215,62 @@ class Pattern:
 
     def result_of(self, node: Node) -> Value | None:
         """Return the output that the pattern stands for, if its root is at this node."""
+        if (index := self._output_index) is None:
+            return node.output
+        return node.outputs[index] if index < len(node.outputs) else None
+
+    @cached_property
+    def _output_index(self) -> int | None:
         term = first_root(self.root)
         while isinstance(term, Named | Shared | Tested):
             term = term.inner
-        if isinstance(term, Output):
-            return node.outputs[term.index] if term.index < len(node.outputs) else None
-        return node.output
+        return term.index if isinstance(term, Output) else None
 
     def _ops(self, call: Call) -> frozenset[str]:
-        if call not in self.chains:
+        if call not in self._is_product:
             return call.ops
-        return PRODUCT_OPS if self.chains[call].is_product else SUM_OPS
+        return PRODUCT_OPS if self._is_product[call] else SUM_OPS
 
     def _required(self, term: Operand) -> set[Call]:
-        if isinstance(term, Either):
-            return set.intersection(*map(self._required, term.choices))
         if not isinstance(term, Term) or isinstance(term, Shared):
             return set()
-        own = {term} if isinstance(term, Call) and term not in self.chains else set()
-        return own.union(*map(self._required, term.parts))
+        if term not in self._required_in:
+            own = {term} if isinstance(term, Call) and term not in self._is_product else set()
+            parts = map(self._required, term.parts)
+            self._required_in[term] = set.intersection(*parts) if isinstance(term, Either) else own.union(*parts)
+        return self._required_in[term]
+
+    def _skeleton(self, term: Operand) -> Skeleton:
+        if not isinstance(term, Term):
+            return ANY if term is None else CONSTANT
+        if term not in self._skeletons:
+            self._skeletons[term] = self._new_skeleton(term)
+        return self._skeletons[term]
+
+    def _new_skeleton(self, term: Term) -> Skeleton:
+        if isinstance(term, Spread):
+            return ANY
+        if isinstance(term, Variable):
+            return ANY if term.optional or term.role is Role.ANY else CONSTANT
+        if isinstance(term, Either):
+            choices = tuple(map(self._skeleton, term.choices))
+            return ANY if ANY in choices else skeleton(self.producer_ops.get(term), choices, Where.EITHER)
+        if isinstance(term, Tested) and isinstance(term.inner, Variable) and len(parameters(term.test)) == 1:
+            return (
+                ANY
+                if term.inner.optional
+                else skeleton(None, (self._skeleton(term.inner),), Where.EITHER, test=term.test)
+            )
+        if not isinstance(term, Call):
+            return self._skeleton(term.parts[0])
+        if chain := self.chains.get(term):
+            items = tuple(self._skeleton(item) for item in self._needed_items(term))
+            parts = (*items, CONSTANT) if chain.needs_number else items
+            return skeleton(self.producer_ops.get(term), parts, Where.IN_CHAIN, self._ops(term))
+        operands = () if isinstance(term, Family) and term.repeats else term.operands
+        is_shifted = any(isinstance(operand, Spread) for operand in operands[:-1])
+        where = Where.AMONG_INPUTS if is_shifted else Where.IN_ORDER
+        return skeleton(term.ops, tuple(map(self._skeleton, operands)), where, is_key=term is self.key)
 
     def _root_ops(self, term: Operand) -> frozenset[str]:
         if isinstance(term, Together):

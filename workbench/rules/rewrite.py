@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from workbench.errors import RuleError
@@ -22,6 +22,7 @@ from workbench.rules.protocol import Context, Pass, Target
 from workbench.rules.replacement import Builder, SameRounding, opset_blockers
 from workbench.rules.root_search import alignments
 from workbench.rules.safeguards import patch_blockers
+from workbench.rules.skeleton import Screen
 from workbench.rules.terms import (
     Call,
     Copy,
@@ -63,7 +64,7 @@ class Rewrite:
     #: Whether results stay the same bit for bit.
     exact: bool = False
     #: A different replacement for target="onnxruntime". With `replace=None` the rule fires only for that target.
-    onnxruntime: Operand | Callable[..., Operand] = None
+    onnxruntime: Operand | Callable[..., Operand | Blocker] = None
     #: A filter: where it returns False, `explain` lists no near miss, and a run's summary does not count the site.
     only: Guard | None = None
     #: The opset that `replace` needs at every site, if known. It spares a run at an older opset the matching.
@@ -155,8 +156,8 @@ class Rule(Pass):
                 raise RuleError(
                     f"In rule {self.name!r}, `replace` has `...`. To keep a node's other inputs, use `like`."
                 )
-            copied = {term.part for term in terms if isinstance(term, Copy)}
-            unbound |= {formula(term) for pattern in patterns for term in copied.difference(walk(pattern.root))}
+            if copied := {term.part for term in terms if isinstance(term, Copy)}:
+                unbound |= {formula(term) for pattern in patterns for term in copied.difference(walk(pattern.root))}
             if unbound:
                 user = getattr(part, "__name__", "the replacement")
                 raise RuleError(f"In rule {self.name!r}, {user} uses {min(unbound)!r}, which `find` does not bind.")
@@ -171,7 +172,7 @@ class Rule(Pass):
 
     def glance(self, node: Node | None, context: Context) -> Proposal | bool:
         assert node is not None
-        if not self._applies_to_target(context) or (context.model.opset < self._opset and self._is_standard(context)):
+        if self._cannot_fire(context):
             return True
         found, is_site = self._placements(node, 0), False
         if not found:
@@ -204,6 +205,11 @@ class Rule(Pass):
                 return found[1:]
             found.append(sibling)
 
+    def _cannot_fire(self, context: Context) -> bool:
+        """Return True if the target or the opset blocks every site."""
+        is_too_old = context.model.opset < self._opset and self._is_standard(context)
+        return is_too_old or not self._applies_to_target(context)
+
     def _is_standard(self, context: Context) -> bool:
         return context.target is Target.ONNX or all(case.onnxruntime is None for case in self.cases.values())
 
@@ -218,11 +224,16 @@ class Rule(Pass):
 
     def _placements(self, anchor: Node, budget: int) -> list[Placement]:
         anchor.graph.model.consulted.clear()
-        patterns = (
-            [p for p in self.patterns if anchor.op in p.lookalikes] if budget else self._starting_at.get(anchor.op)
-        )
+        screen = None if budget else Screen(anchor)
+        if screen:
+            patterns = [p for p in self._starting_at.get(anchor.op, ()) if screen.fits_anchor(p.anchor_skeleton)]
+        else:
+            patterns = [p for p in self.patterns if anchor.op in p.lookalikes]
+        if not patterns:
+            return []
+        search = partial(alignments, screen=screen)
         try:
-            found = [Placement(p, anchor, *pair) for p in patterns or () for pair in alignments(p, anchor, budget)]
+            found = [Placement(p, anchor, *pair) for p in patterns for pair in search(p, anchor, budget)]
         except Exception:
             with self.blamed(anchor):
                 raise
@@ -237,13 +248,18 @@ class Rule(Pass):
             for placement in found[:_MAX_JUDGED]:
                 context.model.consulted[:] = tested
                 findings.append(self._judge(placement, self.arguments(placement, context), context, waive))
-                if findings[-1].proposal:
+                if findings[-1].proposal or (not waive and self._is_as_good_as_any(findings[-1], context)):
                     return findings[-1]
 
         # `escapes` blockers only break ties. Otherwise a match could hide a mismatch by leaving that node out.
         closest = min(findings, key=lambda finding: (finding.distance, not finding.near, len(finding.faults)))
         alike = (finding for finding in findings if (finding.near, finding.faults) == (closest.near, closest.faults))
         return min(alike, key=lambda finding: len(finding.blockers))
+
+    def _is_as_good_as_any(self, finding: Finding, context: Context) -> bool:
+        """Return True if the finding's one blocker is the target or the opset, which blocks every other match too."""
+        is_alone = finding.near and not finding.distance and len(finding.blockers) == 1
+        return is_alone and self._cannot_fire(context) and not (finding.faults and self._applies_to_target(context))
 
     def _judge(
         self, placement: Placement, match: Match, context: Context, waive: Collection[Blocker], asks: bool = True
