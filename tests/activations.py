@@ -10,7 +10,7 @@ from workbench.graph.io.load import load
 def wrong_facts(model, feed):
     """The values whose inferred type, sizes or elements are not those that onnxruntime gives."""
     main = load(model).main
-    values = [value for node in main.ordered() for value in node.results if value.element]
+    values = [value for node in main.ordered() for value in node.results if value.element or value.shape]
     opened = onnx.ModelProto.FromString(model.SerializeToString())
     del opened.graph.output[:]
     opened.graph.output.extend(onnx.ValueInfoProto(name=value.name) for value in values)
@@ -28,7 +28,7 @@ def wrong_facts(model, feed):
     return [
         value
         for value, data in results.items()
-        if (value.dtype != data.dtype and value.dtype.kind in "fiub")
+        if (value.element and value.dtype != data.dtype and value.dtype.kind in "fiub")
         or (value.shape is not None and not agree(value.shape, data.shape))
         or (value.fact.content is not None and not agree(value.fact.content, data.ravel().tolist()))
     ]

@@ -129,7 +129,7 @@ def test_growth_that_does_not_last_goes_through(case):
         assert session.model.ByteSize() < source.ByteSize() + 1024
 
 
-def test_a_function_with_a_large_constant_is_inlined_at_each_call():
+def test_a_function_with_a_large_constant_stores_it_once_for_all_calls():
     data = ", ".join(map(str, range(1000)))
     source = onnx.parser.parse_model(
         f"""<ir_version: 10, opset_import: ["": 18, "own": 1]>
@@ -140,7 +140,7 @@ def test_a_function_with_a_large_constant_is_inlined_at_each_call():
     with wb.Session(source, check="off") as session:
         run = session.run(progress=False)
         assert not session.model.functions and run.bytes_before == run.bytes_after == 4000
-        assert [step.proposal.bytes_change for step in run.steps] == [4000, 4000, 0, -8000]
+        assert [step.proposal.bytes_change for step in run.steps] == [4000, 0, -4000]
 
 
 def test_many_small_steps_share_one_allowance():

@@ -408,6 +408,7 @@ def test_a_decision_is_about_the_site_on_screen(lab):
     lab.click("Show the next proposal")
     lab.tab("Why not?")
     lab.widget.get_by_label("Pass", exact=True).select_option("layer_norm")
+    lab.settle()
     lab.click("Next site")
     lab.click("Accept")
     expect(latest(lab)).to_contain_text(re.compile("Step 3 accepted: layer_norm at /h.0/ln_2"))

@@ -6,8 +6,8 @@ import statistics
 from dataclasses import dataclass, replace
 
 from workbench.check.feeds.variations import Feed
+from workbench.check.models.snapshot import set_inputs
 from workbench.errors import WorkbenchError
-from workbench.graph.data.dtypes import Array
 from workbench.graph.model import Model
 from workbench.ort import optimizer, timers
 from workbench.ort.model_files import ModelFiles, obstacle_to_running
@@ -36,22 +36,13 @@ def latency(session: Session) -> Latency:
     return latency_with(engine_of(session), optimizer.Settings())
 
 
-def _set_inputs(model: Model) -> Feed:
-    """Return the data of the inputs that a step has replaced by constants. The model as loaded still needs them."""
-    loaded = {info.name for info in model.proto.graph.input} - {tensor.name for tensor in model.proto.graph.initializer}
-    gone, found = loaded - {value.name for value in model.main.inputs}, dict[str, Array]()
-    for patch in (patch for patch in model.patches if gone and patch.header):
-        # A patch stores no constant whose only readers it removes, but it has the fact.
-        tensors = {value: fact.tensor for value, fact in patch.facts.items()}
-        tensors |= {item.value: item.tensor for item in patch.added_initializers}
-        found |= {value.name: tensor.array for value, tensor in tensors.items() if tensor and value.name in gone}
-    return found
-
-
 def common_feeds(engine: Engine, what: str) -> list[Feed]:
     """Return the feeds for the model as loaded and as it is, or raise with the reason why `what` cannot be measured."""
     engine.require_open()
-    return [{**feed, **_set_inputs(engine.model)} for feed in samples(engine, f"The {what} cannot be measured")]
+    graph = engine.model.proto.graph
+    required = {info.name for info in graph.input} - {tensor.name for tensor in graph.initializer}
+    constants = {name: tensor.array for name, tensor in set_inputs(engine.model, required).items()}
+    return [{**feed, **constants} for feed in samples(engine, f"The {what} cannot be measured")]
 
 
 def timing_feed(engine: Engine, what: str) -> Feed:

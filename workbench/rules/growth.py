@@ -101,7 +101,7 @@ def _used(model: Model) -> int:
 
 
 def _is_call(model: Model, node: Node) -> bool:
-    """Return True for a call of a local function. Inlining copies the function's constants, and the copies merge."""
+    """Return True for a call of a local function. Its constants are copied once, and go with the last call."""
     return any(node.op == operators.qualified(function.domain, function.name) for function in model.header.functions)
 
 

@@ -13,6 +13,7 @@ from workbench.check import flow
 from workbench.check.allowances import allowances_for, model_tolerance
 from workbench.check.comparer.pair import Pair, Runnable
 from workbench.check.feeds.limits import size_limits
+from workbench.graph.data.tensors import Tensor
 from workbench.graph.metadata import declarations
 from workbench.graph.model import Model
 from workbench.graph.nodes import Value
@@ -30,6 +31,18 @@ def as_saved(program: Program, model: Model) -> Program:
     graph = GraphProto(value_info=[info for info in declared if info.name in computed])
     # Parsing two serialised protos in a row merges them.
     return replace(program, model=program.model + ModelProto(graph=graph).SerializeToString())
+
+
+def set_inputs(model: Model, names: Collection[str]) -> dict[str, Tensor]:
+    """Return the data of those of these inputs that a step has made constants."""
+    gone, found = set(names) - {value.name for value in model.main.inputs}, dict[str, Tensor]()
+    for patch in reversed(model.patches if gone else ()):
+        listed = gone.intersection(info.name for info in patch.header[0].graph.input) if patch.header else set()
+        # A patch stores no constant whose only readers it removes, but it has the fact.
+        tensors = {value: fact.tensor for value, fact in patch.facts.items()} if listed else {}
+        tensors |= {item.value: item.tensor for item in patch.added_initializers}
+        found |= {value.name: tensor for value, tensor in tensors.items() if tensor and value.name in listed}
+    return found
 
 
 class Snapshot:
@@ -60,16 +73,9 @@ class Snapshot:
     def _fed(self, program: Program) -> Program:
         """Give the program the value of each input that a later step has made a constant."""
         constants = dict(program.constants)
-        gone = self._inputs.difference(self._model.main.inputs)
-        for patch in reversed(self._model.patches if gone else ()):
-            listed = {info.name for info in patch.header[0].graph.input} if patch.header else ()
-            # A patch stores no constant whose only readers it removes, but it has the fact.
-            tensors = {value: fact.tensor for value, fact in patch.facts.items()}
-            tensors |= {item.value: item.tensor for item in patch.added_initializers}
-            for value in gone:
-                if value.name in listed and (tensor := tensors.get(value)):
-                    data = tensor.array.astype("float32") if tensor.element == TensorProto.BFLOAT16 else tensor.array
-                    constants[fed_name(value.name, tensor.element)] = data
+        for name, tensor in set_inputs(self._model, [value.name for value in self._inputs]).items():
+            data = tensor.array.astype("float32") if tensor.element == TensorProto.BFLOAT16 else tensor.array
+            constants[fed_name(name, tensor.element)] = data
         return self._programs.refreshed(replace(program, constants=constants))
 
     def pair(self, new: Runnable, relative: float, kept_ops: Collection[str] | None) -> Pair:
