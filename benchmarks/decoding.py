@@ -7,7 +7,7 @@ import onnxruntime as ort
 
 def session_of(model: onnx.ModelProto) -> ort.InferenceSession:
     options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
     return ort.InferenceSession(model.SerializeToString(), options)
 
 
