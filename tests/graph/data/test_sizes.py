@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from workbench.graph.data import sizes
+from workbench.graph.data.facts import show
 
 N, M = sizes.symbol("N"), sizes.symbol("M")
 
@@ -72,3 +73,10 @@ def test_fitting_needs_proof():
         False,
         None,
     ]
+
+
+def test_a_size_without_a_short_name_is_shown_as_a_question_mark():
+    hashed = sizes.maximum(sizes.symbol("N" * 200), M)
+    assert len(str(hashed)) < 32
+    shape = (3, sizes.maximum(N, M), hashed, hashed + 1, sizes.unknown("y", 0), sizes.symbol("N" * 40))
+    assert show(shape) == "[3,max(M,N),?,?,?,?]"

@@ -46,7 +46,7 @@ def show(shape: Shape | None) -> str:
     """A shape for people to read, with a question mark for each size that has no short name."""
     if shape is None:
         return "an unknown shape"
-    return "[" + ",".join("?" if "?" in (text := str(size)) or len(text) > 32 else text for size in shape) + "]"
+    return "[" + ",".join(str(size) if sizes.has_short_name(size) else "?" for size in shape) + "]"
 
 
 def constant_fact(tensor: Tensor) -> Fact:

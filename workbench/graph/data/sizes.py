@@ -10,7 +10,9 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
+#: A call with a longer text is written as a hash of it, as in `max(#09ad…)`.
 _LONGEST_TEXT = 160
+_LONGEST_NAME = 32
 
 
 class _Atom(NamedTuple):
@@ -122,6 +124,12 @@ def symbol(name: str) -> Size:
 def unknown(owner: str, axis: int) -> Size:
     """A size that equals nothing but itself."""
     return Size({(_Atom(f"?{owner!r}[{axis}]"),): 1})
+
+
+def has_short_name(size: Dim) -> bool:
+    """Return True if people can read the size's text: it is short, and has no unknown size and no hash in it."""
+    text = str(size)
+    return len(text) <= _LONGEST_NAME and "?" not in text and "(#" not in text
 
 
 def symbols(size: Dim) -> set[str]:
