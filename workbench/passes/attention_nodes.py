@@ -11,7 +11,7 @@ from workbench.graph.data.dtypes import FLOATS, holds_all
 from workbench.graph.nodes import Value
 from workbench.passes.heads import SPLIT_HEADS, joined_heads
 from workbench.passes.masks import Masks, for_contributed, for_standard
-from workbench.passes.measuring import sizes_of
+from workbench.passes.size_lists import sizes_of
 from workbench.passes.transposes import transposed
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.protocol import Context

@@ -1,4 +1,4 @@
-"""Rules for the operators that move blocks of pixels into the channels and back."""
+"""Rules for the operators that move blocks of pixels into the channels and back, and for a Conv between them."""
 
 from __future__ import annotations
 

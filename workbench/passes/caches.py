@@ -12,7 +12,7 @@ from workbench.graph.data.facts import show
 from workbench.graph.io.load import load
 from workbench.graph.nodes import Node, Value
 from workbench.passes.heads import has_no_cache, joined_heads, repeated, unrepeated_shape
-from workbench.passes.measuring import sizes_of
+from workbench.passes.size_lists import sizes_of
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.guards import Guard
 from workbench.rules.protocol import Context
@@ -26,7 +26,7 @@ _WITHOUT_CAUSAL_MASK = """<ir_version: 8, opset_import: ["": 17, "com.microsoft"
 }"""
 
 
-def has_none_yet(fused: Node) -> bool:
+def has_no_cache_or_causal_mask(fused: Node) -> bool:
     """An operator without a cache, and without a causal mask of its own, which a cache would shift."""
     return has_no_cache(fused) and not (fused.attribute("is_causal") or fused.attribute("unidirectional"))
 
@@ -38,7 +38,7 @@ def parts_line_up(past_k: Value, k: Value, past_v: Value, v: Value, keys: Node) 
     return Blocker(Kind.SHAPE, keys, "four axes, and as many new keys as values", ", ".join(map(show, shapes)), k)
 
 
-def new_keys_are_there(q: Value, k: Value, keys: Node) -> Blocker | bool:
+def new_keys_are_not_empty(q: Value, k: Value, keys: Node) -> Blocker | bool:
     """The operator takes an empty past, and refuses empty new keys, as it does empty queries."""
     length, queries = (k.shape or ())[2], (q.shape or (0, 0))[-2]
     expected = "the cache first, and then a key for each query or a fixed number of keys"
@@ -69,7 +69,7 @@ def attention_cache(q: Term, past_k: Term, k: Term, past_v: Term, v: Term, mask:
     keys, values = _grown(past_k, k, past_v, v)
     fused = op.Attention(q, keys, values, mask).named("fused")
     cached = like(fused, q, k, v, mask, past_k, past_v)
-    guards: list[Guard] = [has_none_yet, parts_line_up, new_keys_are_there]
+    guards: list[Guard] = [has_no_cache_or_causal_mask, parts_line_up, new_keys_are_not_empty]
     standard = Rewrite(together(fused, keys, values), _with_cache(cached), where=guards)
 
     def contributed(fused: Node, k: Value, v: Value, mask: Value | None, past_k: Value, past_v: Value) -> Term:
@@ -136,7 +136,7 @@ def group_query_attention(q: Term, past_k: Term, k: Term, past_v: Term, v: Term,
     keys, values = _grown(past_k, k, past_v, v)
     fused = _CONTRIBUTED.MultiHeadAttention(q, repeated(keys), repeated(values), None, None, mask).named("fused")
     guards: list[Guard] = [
-        has_none_yet,
+        has_no_cache_or_causal_mask,
         parts_line_up,
         heads_are_static,
         heads_suit_groups,

@@ -66,7 +66,7 @@ def _absorbed(
     return like(conv, like(moved, x) if moved else x, *operands)
 
 
-def ends_no_formula(x: Value) -> Blocker | bool:
+def is_outside_larger_formula(x: Value) -> Blocker | bool:
     """Leave the last factor or addend of a written-out GELU or normalisation, without which nothing would fuse it."""
     while node := x.source("Mul", "Div"):
         varying = [value for value in node.operands if varies(value)]
@@ -119,7 +119,7 @@ def scale_conv(x: Term, k: Constant, w: Constant, b: Term = ABSENT) -> Rewrite:
             return _absorbed(x, moved, root, w, None, 1 / scale if changed.op == "Div" else scale, None)
 
     find = _conv_of(op.one_of("Mul", "Div")(x, k), w, b)
-    return Rewrite(find, fold, only=has_weights, where=[ends_no_formula, own_weights])
+    return Rewrite(find, fold, only=has_weights, where=[is_outside_larger_formula, own_weights])
 
 
 @rule
@@ -138,7 +138,7 @@ def shift_conv(x: Term, k: Constant, w: Constant, b: Constant = ABSENT) -> Rewri
         return _absorbed(x, moved, root, w, b, None, -shift if changed.op == "Sub" else shift)
 
     find = _conv_of(op.one_of("Add", "Sub")(x, k), w, b)
-    return Rewrite(find, fold, only=has_weights, where=[no_padding, ends_no_formula, keeps_digits])
+    return Rewrite(find, fold, only=has_weights, where=[no_padding, is_outside_larger_formula, keeps_digits])
 
 
 @rule

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from workbench.graph.nodes import Node, Value
-from workbench.passes.measuring import has_attention
+from workbench.passes.attention_operators import has_attention
 from workbench.passes.transposes import transposed
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.protocol import Context

@@ -89,7 +89,7 @@ def _always_fails(node: Node, context: Context) -> bool:
     # onnxruntime computes constant nodes as it loads a model. Where inference has the result, the node is valid.
     is_constant = all(_known_data(value.fact) is not None for value in node.operands)
     is_open = all(not value.fact.container and _known_data(value.fact) is None for value in node.results)
-    if not (is_constant and is_open) and not infer.onnx_objects(node):
+    if not (is_constant and is_open) and not infer.onnx_refuses(node):
         return False
     # onnxruntime's kernels accept a few shapes that the specification does not, so the kernel has the last word.
     return bool(context.runtime.has_kernel(node, given)) and all(_fails_alone(node, n, context) for n in _TRIAL_SIZES)

@@ -1,4 +1,4 @@
-"""Passes that fuse Adds, Transposes, Reshapes and scales into a MatMul or Gemm."""
+"""Passes that fuse Adds, Transposes, Reshapes, Expands and scales into a MatMul or Gemm."""
 
 from __future__ import annotations
 

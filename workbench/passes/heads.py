@@ -1,4 +1,4 @@
-"""Passes that fold the splitting and repeating of attention heads into the Attention node itself."""
+"""Passes that fold the splitting, joining and repeating of attention heads into the Attention node itself."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from workbench.graph.data import sizes
 from workbench.graph.data.facts import show
 from workbench.graph.nodes import Node, Value
 from workbench.graph.operands import maker
-from workbench.passes.measuring import ROTARIES
+from workbench.passes.attention_operators import ROTARIES
 from workbench.rules.blockers import Blocker, Kind
 from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import Operand, Term, either, like, op, together

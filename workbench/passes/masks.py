@@ -14,7 +14,7 @@ from workbench.graph.data import sizes
 from workbench.graph.data.dtypes import FLOATS, numpy_type, rounding
 from workbench.graph.data.sizes import Shape
 from workbench.graph.nodes import Node, Value
-from workbench.passes.measuring import sizes_of
+from workbench.passes.size_lists import sizes_of
 from workbench.rules.terms import Operand, op
 
 #: Adding any score or any other mask to a fill value this low leaves it unchanged.

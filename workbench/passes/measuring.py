@@ -1,60 +1,23 @@
-"""Reads a run-time size from an earlier tensor that has it, so that a fusion can remove the later ones."""
+"""The pass that stops mask code from measuring the scores and the cache, so that attention can be fused."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-import numpy as np
-
-from workbench.graph import operators
-from workbench.graph.data import sizes
-from workbench.graph.data.sizes import Dim
 from workbench.graph.nodes import Node, Value
-from workbench.rules.protocol import Context, Target
-from workbench.rules.terms import Operand, op
+from workbench.passes.attention_operators import ATTENTIONS, REPEATING, has_attention
+from workbench.passes.size_lists import sizes_of
+from workbench.rules.protocol import Context
 from workbench.rules.visit import Answer, visit
 
-ATTENTIONS = ("Attention", "com.microsoft.MultiHeadAttention")
-ROTARIES = ("RotaryEmbedding", "com.microsoft.RotaryEmbedding")
-_REPEATING = ("Expand", "Tile", *operators.RESHAPES)
-#: The operators that split, join, repeat or rotate attention heads.
-_LAYOUT = ("Concat", "Gather", "Slice", "Split", "Transpose", *ROTARIES, *_REPEATING)
 #: The operators that may stand between the two MatMuls of an attention block.
 _SCORING = ("Add", "Cast", "Div", "Max", "Mul", "Reshape", "Softmax", "Tanh", "Where")
 _MAX_SCORING = 10
-
-
-def has_attention(context: Context) -> bool:
-    """Return True if the opset or the target has an attention operator."""
-    return context.model.opset >= 23 or context.target is Target.ONNXRUNTIME
-
-
-def sizes_of(wanted: Sequence[Dim], *values: Value) -> Operand:
-    """Return the list of these sizes, each of which is static or that of an axis of one of the values."""
-    if (known := sizes.static(tuple(wanted))) is not None:
-        return np.array(known, np.int64)
-    parts = [np.array([size], np.int64) if isinstance(size, int) else _size(size, values) for size in wanted]
-    return op.Concat(*parts, axis=0) if parts[1:] else parts[0]
-
-
-def _size(size: Dim, values: Sequence[Value]) -> Operand:
-    value = next(value for value in values if size in (value.shape or ()))
-    while (node := value.producer) and node.op in _LAYOUT and size in (node.input.shape or ()):
-        value = node.input
-    axis = (value.shape or ()).index(size)
-    parts = node.operands if node and node.op == "Concat" and node.attribute("axis") == axis else []
-    if len(parts) == 2 and all(part.rank == value.rank for part in parts):
-        return op.Add(*(sizes_of((part.shape or ())[axis : axis + 1], part) for part in parts))
-    if value.graph.model.opset >= 15:
-        return op.Shape(value, start=axis, end=axis + 1)
-    return op.Gather(op.Shape(value), np.array([axis], np.int64))
 
 
 def _is_attended(value: Value, depth: int = 3) -> bool:
     """Return True if an attention operator reads the value as K or V, perhaps after its heads are repeated."""
     return any(
         (node.op in ATTENTIONS and value in node.inputs[1:3])
-        or (depth > 0 and node.op in _REPEATING and _is_attended(node.output, depth - 1))
+        or (depth > 0 and node.op in REPEATING and _is_attended(node.output, depth - 1))
         for node in value.readers
     )
 

@@ -74,7 +74,7 @@ def same_grid(source: Node, pieces: Sequence[Value] | None, root: Node) -> Block
     return next((Blocker(Kind.CONSTANT, node, str(wanted), str(grid)) for node, grid in odd), True)
 
 
-def parts_no_pair(source: Node, pieces: Sequence[Value] | None, root: Node) -> Blocker | bool:
+def keeps_int8_pairs(source: Node, pieces: Sequence[Value] | None, root: Node) -> Blocker | bool:
     """On x86 onnxruntime fuses an int8 operator only if each QuantizeLinear around it meets its DequantizeLinear."""
     if root.output.element != TensorProto.INT8:
         return True
@@ -125,6 +125,8 @@ def move_quantised(x: Term, pieces: Term) -> list[Rewrite]:
     run = op.one_of(*_MOVING, called="move").repeated(dequantised, ...).named("run")
     concat = op.Concat(*pieces).where(lambda y, pieces: all(piece.source("DequantizeLinear") for piece in pieces))
     return [
-        Rewrite(op.QuantizeLinear(run, ...), moved, where=[same_grid, parts_no_pair], exact=True),
-        Rewrite(op.QuantizeLinear(concat.named("concat"), ...), joined, where=[same_grid, parts_no_pair], exact=True),
+        Rewrite(op.QuantizeLinear(run, ...), moved, where=[same_grid, keeps_int8_pairs], exact=True),
+        Rewrite(
+            op.QuantizeLinear(concat.named("concat"), ...), joined, where=[same_grid, keeps_int8_pairs], exact=True
+        ),
     ]

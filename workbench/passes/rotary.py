@@ -15,7 +15,7 @@ from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Operand, Term, either, op
 
 
-def tables_are_told_from_data(pair: Value, **matched: Any) -> bool:
+def tables_and_data_are_not_swapped(pair: Value, **matched: Any) -> bool:
     """The data and the tables in their own places, since a product matches in both orders."""
     rotation = Rotation.among(pair, matched)
     data, table = rotation.data.shape, rotation.cos.shape
@@ -53,7 +53,7 @@ def tables_suit_all_heads(pair: Value, **matched: Any) -> Blocker | bool:
 def pairs_share_an_angle(pair: Value, **matched: Any) -> Blocker | bool:
     rotation = Rotation.among(pair, matched)
     for table in (rotation.cos, rotation.sin) if rotation.is_known else ():
-        if rotation.fits(table) and not rotation.has_one_number_a_pair(table):
+        if rotation.fits(table) and not rotation.has_one_number_per_pair(table):
             which = "neighbours" if rotation.is_interleaved else "halves"
             relation = "opposite" if rotation.swap and table is rotation.sin else "equal"
             found = f"no proof of that for {table.name!r}"
@@ -72,7 +72,7 @@ def _rewrite(spellings: list[Term], backward: bool = False) -> Rewrite:
         return Rotation.among(pair, matched).fused(backward, contributed=context.model.opset < 23)
 
     return Rewrite(
-        spellings, standard, where=_GUARDS, only=tables_are_told_from_data, onnxruntime=contributed, opset=23
+        spellings, standard, where=_GUARDS, only=tables_and_data_are_not_swapped, onnxruntime=contributed, opset=23
     )
 
 

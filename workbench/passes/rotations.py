@@ -15,8 +15,8 @@ from workbench.graph.data.sizes import Shape
 from workbench.graph.nodes import Value
 from workbench.graph.operands import maker
 from workbench.passes.columns import Columns, are_equal, computed_alone, in_one_tensor
-from workbench.passes.measuring import sizes_of
 from workbench.passes.reshapes import reshaped
+from workbench.passes.size_lists import sizes_of
 from workbench.rules.blockers import Blocked, Blocker, Kind
 from workbench.rules.terms import Operand, op
 
@@ -145,7 +145,7 @@ class Rotation:
             return Columns.whole(table, self.half)
         return Columns.whole(table, 2 * self.half).among(self._places()[which])
 
-    def has_one_number_a_pair(self, table: Value) -> bool:
+    def has_one_number_per_pair(self, table: Value) -> bool:
         sign = -1 if self.swap and table is self.sin else 1
         return self.x is None or are_equal(self._angles(table, 0), self._angles(table, 1), sign)
 

@@ -149,6 +149,10 @@ class Builder:
                 places |= dict.fromkeys(taken, self._common_place(call, taken))
 
     def _common_place(self, call: Term, taken: Sequence[Value]) -> Node:
+        """Return the place for one node that defines all these values: after its inputs, and before their readers.
+
+        If there is none, it goes where the last of the values was computed, and the earlier readers move behind it.
+        """
         parts = (self._resolved(part) for term in walk(call) for part in term.parts)
         sources = [value.producer for value in parts if isinstance(value, Value) and value.producer]
         readers = [reader for value in taken for reader in value.readers if reader not in self.matched]

@@ -2,49 +2,32 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from workbench.errors import RuleError
 from workbench.graph.edit import Edit
-from workbench.graph.nodes import Node, Value
-from workbench.graph.operands import maker
-from workbench.rules.alignment import Alignment
-from workbench.rules.blockers import Blocked, Blocker, Kind, escape
+from workbench.graph.nodes import Node
+from workbench.rules.blockers import Blocked, Blocker, Kind
 from workbench.rules.findings import Finding, Proposal
-from workbench.rules.guards import Guard, Match, parameters
+from workbench.rules.guards import Guard, Match
 from workbench.rules.matcher import given
-from workbench.rules.pattern import Pattern, similar_ops
+from workbench.rules.pattern import Pattern
+from workbench.rules.placement import Placement, escapes, filled_in, is_near, most_mismatches
 from workbench.rules.protocol import Context, Pass, Target
 from workbench.rules.replacement import Builder, SameRounding, opset_blockers
 from workbench.rules.root_search import alignments
 from workbench.rules.safeguards import patch_blockers
 from workbench.rules.skeleton import Screen
-from workbench.rules.terms import (
-    Call,
-    Copy,
-    Named,
-    Operand,
-    Output,
-    Role,
-    Spread,
-    Term,
-    Tested,
-    Together,
-    Variable,
-    formula,
-    like,
-    walk,
-)
+from workbench.rules.terms import Operand, Term, Together
+from workbench.rules.variables import require_bound, variables_of
 from workbench.words import count
 
 #: How far a near miss may be from the pattern.
 MAX_DISTANCE = 3
 _MAX_JUDGED = 24
-_ROLES = {"Constant": Role.CONSTANT, "Scalar": Role.SCALAR}
 
 
 @dataclass(frozen=True)
@@ -79,34 +62,10 @@ def _listed(given: Any) -> list[Any]:
     return list(given) if isinstance(given, Sequence) else [given]
 
 
-class Placement(NamedTuple):
-    """One match of one spelling, with the nodes at its anchor and its root."""
-
-    pattern: Pattern
-    anchor: Node
-    root: Node
-    alignment: Alignment
-
-    @property
-    def results(self) -> tuple[Value, ...]:
-        """The values that are replaced."""
-        return self.alignment.roots or (self.pattern.result_of(self.root) or self.root.output,)
-
-
 class _Built(NamedTuple):
     edit: Edit | None
     obstacles: Sequence[Blocker]
     same_rounding: bool = False
-
-
-def _variable(parameter: inspect.Parameter) -> Variable:
-    annotation = parameter.annotation
-    if isinstance(annotation, str):
-        role = _ROLES.get(annotation.rpartition(".")[2], Role.ANY)
-    else:
-        role = next((mark for mark in getattr(annotation, "__metadata__", ()) if isinstance(mark, Role)), Role.ANY)
-    optional = parameter.default is not parameter.empty
-    return Variable(parameter.name, role, optional, parameter.default if optional else None)
 
 
 class Rule(Pass):
@@ -116,11 +75,7 @@ class Rule(Pass):
     """
 
     def __init__(self, function: Callable[..., Rewrite | Sequence[Rewrite]]) -> None:
-        for starred in (p.name for p in parameters(function).values() if p.kind is p.VAR_POSITIONAL):
-            raise RuleError(
-                f"Declare {starred} without a star, and write the star where it stands: op.Sum(*{starred})."
-            )
-        self.variables = {name: _variable(parameter) for name, parameter in parameters(function).items()}
+        self.variables = variables_of(function)
         answer: Any = function(**self.variables)
         cases: list[Rewrite] = list(answer) if isinstance(answer, list | tuple) and answer else [answer]
         for case in cases:
@@ -139,28 +94,9 @@ class Rule(Pass):
         self._names: set[str] = set().union(*(pattern.names for pattern in self.patterns))
         self._starting_at = {op: [each for each in self.patterns if op in each.anchor_ops] for op in self.ops}
         for case in cases:
-            self._require_bound(case, [pattern for pattern in self.patterns if self.cases[pattern] is case])
-
-    def _require_bound(self, case: Rewrite, patterns: Sequence[Pattern]) -> None:
-        if not patterns:
-            raise RuleError(f"In rule {self.name!r}, `find` is empty.")
-        everywhere = set.intersection(*(pattern.names for pattern in patterns))
-        defaulted = {name for name, variable in self.variables.items() if variable.optional}
-        for part in (case.replace, case.onnxruntime, case.only, *case.guards):
-            terms = [] if callable(part) else list(walk(part))  # type: ignore[arg-type]
-            if callable(part):
-                unbound = set(parameters(part)) - self._names - defaulted - {"root", "context"}
-            else:
-                unbound = {term.name for term in terms if isinstance(term, Variable | Named)} - everywhere - defaulted
-            if any(isinstance(term, Spread) and term.variable is None for term in terms):
-                raise RuleError(
-                    f"In rule {self.name!r}, `replace` has `...`. To keep a node's other inputs, use `like`."
-                )
-            if copied := {term.part for term in terms if isinstance(term, Copy)}:
-                unbound |= {formula(term) for pattern in patterns for term in copied.difference(walk(pattern.root))}
-            if unbound:
-                user = getattr(part, "__name__", "the replacement")
-                raise RuleError(f"In rule {self.name!r}, {user} uses {min(unbound)!r}, which `find` does not bind.")
+            spellings = [pattern for pattern in self.patterns if self.cases[pattern] is case]
+            users = case.replace, case.onnxruntime, case.only, *case.guards
+            require_bound(self.name, users, spellings, self.variables.values(), self._names)
 
     @cached_property
     def suspects(self) -> frozenset[str]:
@@ -184,7 +120,7 @@ class Rule(Pass):
                 context.model.consulted[:] = tested
                 if case.only and not match.holds(case.only):
                     continue
-                is_site, is_open = True, all(map(match.holds, case.guards)) and not any(_escapes(placement))
+                is_site, is_open = True, all(map(match.holds, case.guards)) and not any(escapes(placement))
                 if is_open and (proposal := self._judge(placement, match, context, (), asks=False).proposal):
                     return proposal
         return is_site
@@ -218,7 +154,7 @@ class Rule(Pass):
 
     def examine(self, node: Node | None, context: Context, waive: Collection[Blocker] = ()) -> Finding | None:
         assert node is not None and self.ops is not None
-        limit = min(MAX_DISTANCE - (node.op not in self.ops), max(map(_most_mismatches, self.patterns)))
+        limit = min(MAX_DISTANCE - (node.op not in self.ops), max(map(most_mismatches, self.patterns)))
         budgets = range(limit + 1 if self._applies_to_target(context) else 1)
         return next(filter(None, (self._best(self._placements(node, n), context, waive) for n in budgets)), None)
 
@@ -271,8 +207,8 @@ class Rule(Pass):
         filtered_out = match.ask(case.only) if case.only and asks else None
         refusals = (blocker for _, blocker in match.answers(case.guards if asks else ()) if blocker)
         objections = [filtered_out] if filtered_out else list(refusals)
-        blockers = [*alignment.blockers, *(_escapes(placement) if asks else ()), *objections]
-        near = not filtered_out and _is_near(pattern, anchor, alignment, bool(objections))
+        blockers = [*alignment.blockers, *(escapes(placement) if asks else ()), *objections]
+        near = not filtered_out and is_near(pattern, anchor, alignment, bool(objections))
         edit, same_rounding = None, False
         if waive or near or (pattern.is_formula and not filtered_out):
             edit, obstacles, same_rounding = self._build(context, placement, nodes, match, bool(blockers))
@@ -321,7 +257,7 @@ class Rule(Pass):
             if isinstance(answer, Blocker):
                 return _Built(None, [answer if answer.at else replace(answer, at=root)])
             term: Any = answer.replacement if isinstance(answer, SameRounding) else answer
-            term = term if callable(chosen) else _filled_in(term, placement.alignment, {})
+            term = term if callable(chosen) else filled_in(term, placement.alignment, {})
             if blockers := opset_blockers(term, context.model.opset, root):
                 other_target = special is not None and chosen is not special
                 return _Built(None, [replace(blocker, other_target=other_target) for blocker in blockers])
@@ -339,55 +275,9 @@ class Rule(Pass):
         return _Built(edit, (), isinstance(answer, SameRounding))
 
 
-def _filled_in(term: Any, alignment: Alignment, done: dict[Term, Any]) -> Any:
-    """Return a replacement with the matched nodes for each `like`, and the matched inputs for each `*variable`."""
-    if not isinstance(term, Call | Output | Together):
-        return term
-    if term not in done:
-        parts: list[Any] = []
-        for part in term.parts:
-            if isinstance(part, Spread) and part.variable is not None:
-                parts += alignment.bindings[part.variable.name]
-            else:
-                parts.append(_filled_in(part, alignment, done))
-        if isinstance(term, Copy) and term.part is not None:
-            nodes = alignment.runs.get(term.part) or maker(alignment.placed[term.part])
-            done[term] = like(nodes, *parts, **term.attributes)
-        elif isinstance(term, Call):
-            done[term] = replace(term, operands=tuple(parts))
-        else:
-            done[term] = Output(parts[0], term.index) if isinstance(term, Output) else Together(tuple(parts))
-    return done[term]
-
-
-def _most_mismatches(pattern: Pattern) -> int:
-    """A pattern with families and conditions fits many nodes already, so it gets fewer mismatches than a formula."""
-    return pattern.size if pattern.is_formula else max(pattern.size // 2, 1)
-
-
-def _is_near(pattern: Pattern, anchor: Node, alignment: Alignment, objected: bool) -> bool:
-    """Return True if far more of the pattern matches than differs. Whether a rare operator is there weighs most."""
-    swaps = [blocker for blocker in alignment.blockers if blocker.kind is Kind.OPERATOR]
-    if not pattern.is_formula:
-        is_doubtful = (alignment.cost and objected) or any(isinstance(b.term, Tested) for b in alignment.blockers)
-        return not is_doubtful and alignment.evidence >= 2 * (alignment.cost + len(swaps))
-    if anchor.op in pattern.anchor_ops:
-        # One rare operator is half of a small pattern. That is too little if the other half is something unrelated.
-        is_related = all(blocker.found in similar_ops(blocker.expected) for blocker in swaps)
-        is_enough = pattern.is_rare and pattern.size <= 2 and alignment.cost == 1 and is_related
-        return alignment.evidence >= alignment.cost * (1 if is_enough else 2)
-    return not objected and alignment.evidence >= 2 * alignment.cost + (pattern.size > 3)
-
-
 def rule(function: Callable[..., Rewrite | Sequence[Rewrite]]) -> Rule:
     """Make a pass of a function that returns a `Rewrite`, or a list of them. Its parameters are the variables.
 
     Annotate one with `Constant` or `Scalar` to demand that; give it a default to let it be absent.
     """
     return Rule(function)
-
-
-def _escapes(placement: Placement) -> Iterator[Blocker]:
-    nodes, shared, results = placement.alignment.nodes, placement.alignment.shared, placement.results
-    inner = (v for node in sorted(nodes, key=lambda n: n.position) if node not in shared for v in node.results)
-    return filter(None, (escape(value, nodes) for value in inner if value not in results))

@@ -49,6 +49,7 @@ class Skeleton:
     test: Callable[..., object] | None = None
 
 
+#: These two are told apart by identity: the first fits anything, and the second any constant.
 ANY, CONSTANT = Skeleton(), Skeleton()
 #: Makes each skeleton once, so that the spellings of a rule share the answers for the parts that they have in common.
 skeleton = cache(Skeleton)

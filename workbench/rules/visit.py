@@ -163,6 +163,7 @@ def only_at(test: Callable[[Node], bool]) -> Callable[[Pass], Pass]:
 
 
 def computes(node: Node) -> bool:
+    """Return True for any node but a Constant."""
     return node.op != "Constant"
 
 

@@ -49,7 +49,10 @@ _WHOLLY_MASKED = """<ir_version: 11, opset_import: ["": 23]> masked () => (float
 
 
 class Runtime:
-    """`python` names another interpreter, whose onnxruntime then takes the place of the installed one."""
+    """Runs one session's jobs in the worker.
+
+    `python` names another interpreter, whose onnxruntime then takes the place of the installed one.
+    """
 
     def __init__(
         self,

@@ -104,7 +104,7 @@ def _by_onnx(node: Node, given: Sequence[Fact]) -> list[Fact]:
     ]
 
 
-def onnx_objects(node: Node) -> bool:
+def onnx_refuses(node: Node) -> bool:
     """Return True if onnx's own inference refuses the node's inputs, or finds a size below 1 that no input has."""
     given = node.input_facts
     if (answers := _onnx_types(node, given)) is None:

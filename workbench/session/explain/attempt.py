@@ -12,8 +12,9 @@ from workbench.errors import WorkbenchError
 from workbench.graph.nodes import Node
 from workbench.rules.blockers import Blocker
 from workbench.rules.findings import Finding, Proposal
+from workbench.rules.placement import Placement
 from workbench.rules.protocol import Context, Pass
-from workbench.rules.rewrite import Placement, Rule
+from workbench.rules.rewrite import Rule
 from workbench.rules.root_search import alignments
 from workbench.rules.source_lines import returning_line
 from workbench.rules.terms import Operand, Term, formula
