@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 
-from workbench.adapters.watching.effects import Effects, names_in
-from workbench.adapters.watching.foreign_nodes import Shape, shapes_among
+from workbench.adapters.watching.effects import names_in
+from workbench.adapters.watching.flow import Flow
 from workbench.adapters.watching.recorder import Call
 from workbench.adapters.watching.source import (
     LOOPS,
@@ -19,11 +19,14 @@ from workbench.adapters.watching.source import (
     is_idle,
     is_literal,
     may_set,
+    own_names,
     reports_a_match,
+    sets_a_failure,
+    sets_a_literal,
     source_of,
     walk,
 )
-from workbench.adapters.watching.steps import Step, steps_of
+from workbench.adapters.watching.steps import Step, deciding_part
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +60,9 @@ class Decision:
 
     @property
     def is_firm(self) -> bool:
-        """Whether it is a test of the node on which the matcher left in so many words."""
+        """Whether it tests the node, and the matcher then gave up explicitly, with return, continue or raise."""
         step = self.step
-        leaves = not isinstance(step.statement, ast.If) or gives_up(_taken(step))
+        leaves = not isinstance(step.statement, ast.If) or gives_up(step.taken)
         return leaves and self.reading.effects.is_about_the_node(self.condition)
 
 
@@ -86,26 +89,12 @@ class Reader:
         return reading.decision() if reading else None
 
 
-class Reading:
-    """The statements that one call ran."""
+class Reading(Flow):
+    """Finds what decided one call, also inside the helpers that it called."""
 
     def __init__(self, reader: Reader, call: Call, source: Source) -> None:
-        self.call, self._reader, self._source = call, reader, source
-        self._steps = steps_of(call, source)
-
-    @cached_property
-    def nodes(self) -> list[Shape]:
-        """The nodes that its variables have held."""
-        values = {id(value): value for step in self._steps for value in step.variables.values()}
-        return list({shape.key: shape for shape in shapes_among(values.values())}.values())
-
-    @cached_property
-    def effects(self) -> Effects:
-        variables = {(name, id(value)): value for step in self._steps for name, value in step.variables.items()}
-        nodes = {name for (name, _), value in variables.items() if any(shapes_among([value]))}
-        arguments = self._steps[0].variables if self._steps else {}
-        # A helper that gets no node gets something of one, such as the name of a value.
-        return Effects(self._source, nodes if self.call.node else {*nodes, *arguments} - {"self"}, arguments)
+        super().__init__(call, source)
+        self._reader = reader
 
     def has_acted(self) -> bool:
         """Return True if it ran a statement that may have rewritten the node, or noted it down for a rewrite."""
@@ -140,21 +129,12 @@ class Reading:
         best = closest(missed)
         return self._doubted(best) if best else self._empty_loop()
 
-    def _passed_over(self) -> list[int]:
-        """Return the tests whose other block may have rewritten the node, while the one they took did not."""
-        return [
-            index
-            for index, step in enumerate(self._steps)
-            if step.held is not None and self.effects.may_act(_other(step)) and not _is_refusal(_other(step))
-            if not (gives_up(_taken(step)) or self.effects.may_act(_taken(step)))
-        ]
-
     def _doubted(self, decision: Decision) -> Decision:
         """Add the unrelated tests that also passed over a possible rewrite. Which of them was meant is not known."""
         own = decision.step.statement
         if decision.reading is not self or not isinstance(own, ast.If):
             return decision
-        if any(map(reports_a_match, walk(_other(decision.step)))):
+        if any(map(reports_a_match, walk(decision.step.not_taken))):
             return decision
 
         def nested(inner: ast.stmt, outer: ast.stmt) -> bool:
@@ -190,19 +170,10 @@ class Reading:
         ):
             return None
         last = self._last_busy_step()
-        is_own_guard = isinstance(last.statement, ast.If) and gives_up(_taken(last))
+        is_own_guard = isinstance(last.statement, ast.If) and gives_up(last.taken)
         if is_own_guard and not attempts[-1].is_watched:
             return None
         return closest(self._reader.decision(call) for call in attempts if call.error or is_failure(call.result))
-
-    def _last_busy_step(self) -> Step:
-        busy = (s for s in reversed(self._steps) if not (is_idle(s.statement) or isinstance(s.statement, LOOPS)))
-        return next(busy, self._steps[-1])
-
-    def _only_passes_on_a_failure(self, returned: ast.expr, index: int) -> bool:
-        """Return True if a variable is returned that was set to a failure at the start and never again."""
-        settings = self._settings(returned.id, index) if isinstance(returned, ast.Name) else []
-        return bool(settings) and _sets_a_literal(self._steps[settings[0]].statement)
 
     def _guard(self, index: int) -> Decision | None:
         """Return the nearest condition, case or exception that led to a statement."""
@@ -221,71 +192,6 @@ class Reading:
             if isinstance(parent, LOOPS):
                 break
         return None
-
-    def _is_moot(self, step: Step) -> bool:
-        """Return True for a test that only chose how to give up, such as quietly or with a message."""
-        assert isinstance(step.statement, ast.If)
-        gave_up = is_failure(self.call.result) and gives_up(_taken(step))
-        return gave_up and self.call.node is not None and self.effects.is_moot(step.statement, _other(step))
-
-    def _break_gives_up(self, index: int) -> bool:
-        """Return True if leaving the loop around a step ends the match, and False if it ends a search."""
-        around = (parent for parent, _ in self._source.ancestors(self._steps[index].statement))
-        if (loop := next((parent for parent in around if isinstance(parent, LOOPS)), None)) is None:
-            return False
-        if loop.orelse:
-            return not gives_up(loop.orelse) and self.effects.may_matter(loop.orelse)
-        block = self._source.places[loop][1]
-        return not self.effects.may_matter(block[block.index(loop) + 1 :])
-
-    def _missed_chances(self, start: int = 0) -> list[int]:
-        """Return the steps whose conditions, had they gone the other way, would have let the match go on."""
-        found = []
-        for index, step in enumerate(self._steps[start:], start):
-            statement = step.statement
-            if isinstance(statement, ast.Match) and self._leads_nowhere(index):
-                found.append(index)
-            if not isinstance(statement, ast.If) or step.held is None or is_idle(statement):
-                continue
-            taken, other = _taken(step), _other(step)
-            succeeds = any(map(reports_a_match, walk(other)))
-            if self._only_continuing_goes_on(statement):
-                found += [] if step.held else [index]
-                continue
-            skips = self._skips(taken, index)
-            only_gives_up = (gives_up(other) and all(map(is_idle, other))) or self._skips(other, index)
-            matters = self.effects.may_matter(other) or any(isinstance(s, ast.Break) for s in other)
-            if succeeds or skips or (matters and not only_gives_up and self._leads_nowhere(index)):
-                found.append(index)
-        return found
-
-    def _only_continuing_goes_on(self, test: ast.If) -> bool:
-        """Return True for `if fits: continue` in a loop that otherwise gives up on the match."""
-        loop, block = self._source.places[test]
-        rest = test.orelse or block[block.index(test) + 1 :]
-        if not (
-            isinstance(loop, LOOPS) and isinstance(test.body[-1], ast.Continue) and rest and all(map(is_idle, rest))
-        ):
-            return False
-        if isinstance(rest[-1], ast.Break):
-            return self.effects.may_matter(loop.orelse)
-        return gives_up(rest) and not isinstance(rest[-1], ast.Continue)
-
-    def _skips(self, block: list[ast.stmt], index: int) -> bool:
-        """Return True if a block of the test at a step does nothing but give up on a round of a loop, or on all."""
-        if not block or not all(map(is_idle, block)):
-            return False
-        return isinstance(block[-1], ast.Continue) or (isinstance(block[-1], ast.Break) and self._break_gives_up(index))
-
-    def _leads_nowhere(self, index: int) -> bool:
-        """Return True if nothing was done after a step, up to the end of the call or of a loop's round."""
-        around = {parent for parent, _ in self._source.ancestors(self._steps[index].statement)}
-        for step in self._steps[index + 1 :]:
-            if step.statement in around:
-                return True
-            if not is_idle(step.statement):
-                return isinstance(step.statement, ast.Return) and is_failure(self.call.result) and not step.calls
-        return True
 
     def _empty_loop(self) -> Decision | None:
         for index, step in reversed(list(enumerate(self._steps))):
@@ -316,16 +222,9 @@ class Reading:
             return outer
         return self._decision(index, step.statement.test, step.held)
 
-    def _is_option(self, test: ast.expr) -> bool:
-        """Return True for a test of the matcher's own setting, or of a flag that it was called with."""
-        test = test.operand if isinstance(test, ast.UnaryOp) else test
-        if isinstance(test, ast.Name):
-            return isinstance(self._steps[0].variables.get(test.id), bool)
-        return isinstance(test, ast.Attribute) and ast.unparse(test.value) == "self"
-
     def _decision(self, index: int, condition: ast.expr, held: bool | None) -> Decision:
         step = self._steps[index]
-        part, part_held, passed = (condition, None, 0) if held is None else _deciding_part(step, condition, held)
+        part, part_held, passed = (condition, None, 0) if held is None else deciding_part(step, condition, held)
         if earlier := self._flag_behind(part, index) or self._helper_behind(part, index):
             return earlier
         # Where all operands of `and` or `or` were needed, the earlier ones mostly say which case this is.
@@ -344,7 +243,7 @@ class Reading:
         for earlier in range(index - 1, -1, -1):
             step = self._steps[earlier]
             if names <= assigned_names(step.statement):
-                if not _sets_a_literal(step.statement):
+                if not sets_a_literal(step.statement):
                     break
                 if step.truth(test) == (not now):
                     # A flag that each round of a loop resets was not turned by any condition.
@@ -368,14 +267,14 @@ class Reading:
         for node in ast.walk(expression):
             if (call := step.call_of(node)) and (call.error or is_failure(call.result) or call.result is True):
                 yield from filter(None, [self._reader.decision(call)])
-        operands = [name for name in _own_names(expression) if name in step.variables]
+        operands = [name for name in own_names(expression) if name in step.variables]
         for name in (name for name in operands if type(step.variables[name]) is int and not step.variables[name]):
             yield from self._fallback_behind(name, index)
         for name in (name for name in operands if is_failure(step.variables[name])):
             settings = self._settings(name, index)[::-1]
-            for setting in [i for i in settings if not _sets_a_literal(self._steps[i].statement)] or settings:
+            for setting in [i for i in settings if not sets_a_literal(self._steps[i].statement)] or settings:
                 statement = self._steps[setting].statement
-                if _sets_a_literal(statement):
+                if sets_a_literal(statement):
                     missed = (i for i in range(setting, index) if self._would_have_set(self._steps[i], name))
                     yield from map(self._decision_at, missed)
                 elif isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
@@ -402,71 +301,8 @@ class Reading:
         missed = map(self._decision_at, self._missed_chances() if handed_on else ())
         return (inner and inner._why_it_returned(handed_on=True)) or self._guard(index) or closest(missed)
 
-    def _settings(self, name: str, index: int) -> list[int]:
-        """Return the steps that set a variable to a failure since it last held anything else, the latest first."""
-        found = []
-        for earlier in range(index - 1, -1, -1):
-            step = self._steps[earlier]
-            if name in assigned_names(step.statement):
-                if not is_failure(step.after.get(name, True)):
-                    break
-                found.append(earlier)
-        return found
-
     def _would_have_set(self, step: Step, name: str) -> bool:
         if not isinstance(step.statement, ast.If) or step.held is None:
             return False
-        setters = (statement for statement in walk(_other(step)) if name in assigned_names(statement))
-        return not all(map(_sets_a_failure, setters))
-
-
-def _taken(step: Step) -> list[ast.stmt]:
-    assert isinstance(step.statement, ast.If)
-    return step.statement.body if step.held else step.statement.orelse
-
-
-def _other(step: Step) -> list[ast.stmt]:
-    assert isinstance(step.statement, ast.If)
-    return step.statement.orelse if step.held else step.statement.body
-
-
-def _is_refusal(block: list[ast.stmt]) -> bool:
-    match block:
-        case [*_, ast.Return(ast.Constant(False)) | ast.Raise()]:
-            return True
-    return False
-
-
-def _sets_a_failure(statement: ast.stmt) -> bool:
-    return _sets_a_literal(statement) and gives_up([ast.Return(getattr(statement, "value", None))])
-
-
-def _sets_a_literal(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Assign | ast.AnnAssign) and is_literal(statement.value)
-
-
-def _own_names(expression: ast.AST) -> Sequence[str]:
-    """Return the variables in an expression, other than those that it only passes to a function."""
-    if isinstance(expression, ast.Name):
-        return [expression.id]
-    if isinstance(expression, ast.Call):
-        return _own_names(expression.args[0]) if ast.unparse(expression.func) == "len" and expression.args else []
-    return list(dict.fromkeys(name for child in ast.iter_child_nodes(expression) for name in _own_names(child)))
-
-
-def _deciding_part(step: Step, expression: ast.expr, held: bool) -> tuple[ast.expr, bool, int]:
-    """Return the operand of `and`, `or` and `not` that decided, its truth, and how many operands came before it."""
-    if isinstance(expression, ast.UnaryOp) and isinstance(expression.op, ast.Not):
-        return _deciding_part(step, expression.operand, not held)
-    if isinstance(expression, ast.IfExp) and (chose := step.truth(expression.test)) is not None:
-        chosen = expression.body if chose else expression.orelse
-        return _deciding_part(step, *((expression.test, chose) if is_literal(chosen) else (chosen, held)))
-    if isinstance(expression, ast.BoolOp) and held == isinstance(expression.op, ast.Or):
-        for number, operand in enumerate(expression.values):
-            truth = held if operand is expression.values[-1] else step.truth(operand)
-            if truth is None:
-                break
-            if truth == held:
-                part, part_held, passed = _deciding_part(step, operand, held)
-                return part, part_held, passed + number
-    return expression, held, 0
+        setters = (statement for statement in walk(step.not_taken) if name in assigned_names(statement))
+        return not all(map(sets_a_failure, setters))

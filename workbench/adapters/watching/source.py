@@ -169,3 +169,27 @@ def assigned_names(statement: ast.stmt) -> set[str]:
         return set()
     names = (node for target in targets for node in ast.walk(target) if isinstance(node, ast.Name))
     return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+
+
+def is_refusal(block: list[ast.stmt]) -> bool:
+    match block:
+        case [*_, ast.Return(ast.Constant(False)) | ast.Raise()]:
+            return True
+    return False
+
+
+def sets_a_failure(statement: ast.stmt) -> bool:
+    return sets_a_literal(statement) and gives_up([ast.Return(getattr(statement, "value", None))])
+
+
+def sets_a_literal(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Assign | ast.AnnAssign) and is_literal(statement.value)
+
+
+def own_names(expression: ast.AST) -> Sequence[str]:
+    """Return the variables in an expression, other than those that it only passes to a function."""
+    if isinstance(expression, ast.Name):
+        return [expression.id]
+    if isinstance(expression, ast.Call):
+        return own_names(expression.args[0]) if ast.unparse(expression.func) == "len" and expression.args else []
+    return list(dict.fromkeys(name for child in ast.iter_child_nodes(expression) for name in own_names(child)))

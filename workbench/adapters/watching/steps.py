@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.adapters.watching.recorder import Call
-from workbench.adapters.watching.source import Source, called_name
+from workbench.adapters.watching.source import Source, called_name, is_literal
 
 #: Stands for a value that was not recorded, and that cannot be computed again without running the matcher's code.
 UNKNOWN: Any = object()
@@ -35,6 +35,17 @@ class Step:
     error: BaseException | None = None
     #: For an `if`: whether its condition held. None where that is not known.
     held: bool | None = None
+
+    @property
+    def taken(self) -> list[ast.stmt]:
+        """For an `if`: the block that ran."""
+        assert isinstance(self.statement, ast.If)
+        return self.statement.body if self.held else self.statement.orelse
+
+    @property
+    def not_taken(self) -> list[ast.stmt]:
+        assert isinstance(self.statement, ast.If)
+        return self.statement.orelse if self.held else self.statement.body
 
     def call_of(self, expression: ast.AST) -> Call | None:
         """Return the recorded call that an expression is. A built-in's callback, such as a sort key, is none."""
@@ -110,3 +121,21 @@ def steps_of(call: Call, source: Source) -> list[Step]:
     while complete[1:] and isinstance(complete[-1].statement, ast.With | ast.Try):
         complete.pop()
     return complete
+
+
+def deciding_part(step: Step, expression: ast.expr, held: bool) -> tuple[ast.expr, bool, int]:
+    """Return the operand of `and`, `or` and `not` that decided, its truth, and how many operands came before it."""
+    if isinstance(expression, ast.UnaryOp) and isinstance(expression.op, ast.Not):
+        return deciding_part(step, expression.operand, not held)
+    if isinstance(expression, ast.IfExp) and (chose := step.truth(expression.test)) is not None:
+        chosen = expression.body if chose else expression.orelse
+        return deciding_part(step, *((expression.test, chose) if is_literal(chosen) else (chosen, held)))
+    if isinstance(expression, ast.BoolOp) and held == isinstance(expression.op, ast.Or):
+        for number, operand in enumerate(expression.values):
+            truth = held if operand is expression.values[-1] else step.truth(operand)
+            if truth is None:
+                break
+            if truth == held:
+                part, part_held, passed = deciding_part(step, operand, held)
+                return part, part_held, passed + number
+    return expression, held, 0
