@@ -219,4 +219,4 @@ def test_attention_is_not_pointed_to_an_opset_that_the_runtime_lacks(monkeypatch
     path, _ = oracle.export("t5_encoder_ts")
     monkeypatch.setattr(Runtime, "knows", lambda _, opset: opset <= 21)
     said = repr(wb.runtime(path))
-    assert "needs a newer onnxruntime" in said and "opset=23" not in said
+    assert 'try a session with target="onnxruntime".' in said and "opset=23" not in said

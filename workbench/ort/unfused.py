@@ -19,7 +19,7 @@ from workbench.session.engine import Engine
 from workbench.session.history import Decision
 from workbench.session.stepper import NOT_CHECKED
 
-#: The first opset with an Attention operator.
+#: The first opset with a standard Attention operator.
 ATTENTION_OPSET = 23
 
 #: Each pattern's key operator, which every fusion of the pattern removes.
@@ -62,7 +62,7 @@ class Unfused(display.Shown):
     nodes: tuple[Node, ...]
     #: What stands in the way, where that is known.
     cause: str = ""
-    #: For attention: whether this onnxruntime loads the opset that has an operator for it.
+    #: For attention: whether this onnxruntime loads the opset that has a standard operator for it.
     has_operator: bool = True
 
     def __repr__(self) -> str:

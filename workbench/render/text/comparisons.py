@@ -40,11 +40,8 @@ def site_advice(site: Unfused, searched: bool) -> str:
     cause = site.cause and f"{site.cause[0].upper()}{site.cause[1:]}."
     if site.pattern != "attention" or not (cause or searched):
         return cause
-    way_out = (
-        f'The workbench can fuse it beforehand: use a session with target="onnxruntime" and opset={ATTENTION_OPSET}.'
-        if site.has_operator
-        else f"To fuse it beforehand, the workbench needs a newer onnxruntime, which loads opset {ATTENTION_OPSET}."
-    )
+    standard = f", or with opset={ATTENTION_OPSET}" if site.has_operator else ""
+    way_out = f'To fuse it beforehand, try a session with target="onnxruntime"{standard}.'
     return f"{cause or 'No spelling that was tried made onnxruntime fuse it.'} {way_out}"
 
 
