@@ -11,6 +11,6 @@ _ARITHMETIC = frozenset({"Add", "Div", "Mul", "Sub", "Sum"})
 
 
 def importance(node: Node) -> tuple[bool, bool, int]:
-    """Sort the nodes that compute before those that move data or work out sizes, and plain arithmetic in between."""
+    """Return a sort key: other operators first, then plain arithmetic, then what moves data or works out sizes."""
     is_about_sizes = all(value.raw_fact.element in COUNTING for value in node.results)
     return node.op in _MOVING or is_about_sizes, node.op in _ARITHMETIC, node.id

@@ -60,7 +60,7 @@ class Repair(display.Shown):
     unfused: tuple[Unfused, ...]
     #: The repaired model with the optimizer on, against the original with it off.
     check: Check
-    #: None where nothing was repaired, or the model does not run.
+    #: None where nothing was repaired, the model does not run, or the optimizer breaks the original.
     latency: Latency | None
     tried: tuple[str, ...]
     #: Respellings that made onnxruntime fuse more, and failed a check.

@@ -57,7 +57,7 @@ def time_models(paths: Sequence[str], settings: Settings, feed: Mapping[str, Any
     runs = [partial(Optimized(path, settings).compiled(), feed) for path in paths]
     for run in runs * _WARM_UPS:
         run()
-    # A few turns would be a poor return for a long load.
+    # A model that is slow to load is timed for at least half as long as that took.
     return take_turns(runs, max(seconds, (clock() - start) / 2), clock)
 
 

@@ -20,7 +20,7 @@ _QUANTISED = 0.1
 
 
 class Verifier:
-    """It compares with the model as it is when the verifier is made, whatever the repair does to it later."""
+    """Compares an optimised model with the model as it was when this was made, before any step of a repair."""
 
     def __init__(self, engine: Engine) -> None:
         model = engine.model

@@ -69,7 +69,7 @@ class Actions(Deciding, Profiling, Asking, Files):
         self._session.passes, self._view.pick = self._engine.first_passes, None
         self._view.forget_order()
 
-    # Measuring
+    # Checking, refuting and latency
 
     def check_model(self) -> None:
         with self._view.tasks.running("Checking the model…", can_stop=False):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from workbench.render.html.held_back import in_python
+from workbench.render.text.held_back import held_back_in_python
 from workbench.session.explain.held_back import Row
 from workbench.session.history import Decision
 from workbench.session.run import Run, Stop
@@ -12,7 +12,7 @@ from workbench.words import count
 
 def held_back(view: View) -> list[Row]:
     key = (view.history_key, view.session.passes)
-    return view.remembered("held back", key, lambda: in_python(view.engine.explainer.held_back()))
+    return view.remembered("held back", key, lambda: held_back_in_python(view.engine))
 
 
 def run_summary(view: View, run: Run, stop_at: Breakpoint, only: str | None, was_stopped: bool) -> str:

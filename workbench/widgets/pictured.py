@@ -18,14 +18,15 @@ from workbench.render.pictures.proposals import proposal_scenes
 from workbench.render.pictures.scene import Mark, Scene
 from workbench.rules.findings import Proposal
 from workbench.session.explain.attempt import Attempt
+from workbench.session.explain.explanation import Site
 from workbench.session.extract import Piece
 from workbench.widgets.view import Tab, View
 
 _NEAR = 6
 
 
-def site_text(proposal: Proposal, limit: int = 60) -> str:
-    return proposal.pass_name + (f" at {node_name(proposal.anchor, limit)}" if proposal.anchor else "")
+def site_text(site: Proposal | Site) -> str:
+    return site.pass_name + (f" at {node_name(site.anchor, 60)}" if site.anchor else "")
 
 
 def change_scenes(view: View, proposal: Proposal) -> tuple[Scene, Scene]:
@@ -86,8 +87,7 @@ def pictured(view: View) -> Pictured | None:
         site = view.site
         if site is None:
             return None
-        text = site.pass_name + (f" at {node_name(site.anchor, 60)}" if site.anchor else "")
-        return Pictured(text, lambda: figure(site), site if site.nodes else None)
+        return Pictured(site_text(site), lambda: figure(site), site if site.nodes else None)
     proposal, step = view.drawn, view.step_shown
     if proposal is None:
         return None

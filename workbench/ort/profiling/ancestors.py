@@ -10,7 +10,7 @@ from workbench.graph.succession import heirs
 
 
 class Ancestors:
-    """It answers for the model's current nodes, and for those that the steps so far have removed."""
+    """Maps the current nodes, and those that steps have removed, to the loaded nodes whose work they do."""
 
     def __init__(self, model: Model) -> None:
         self._loaded = model.loaded

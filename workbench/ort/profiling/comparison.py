@@ -17,7 +17,7 @@ from dataclasses import dataclass
 #: The numbers of trials after which a comparison may end, each with Student's t for 99% confidence.
 #: The two orders take two degrees of freedom.
 _STUDENT = {6: 4.604, 12: 3.169, 24: 2.819}
-#: Any change to a graph moves its tensors in memory, alike in every trial. A smaller difference says nothing of it.
+#: Any change to a graph moves its tensors in memory, alike in every trial, and can change its time by this much.
 _LEAST_NOISE = 0.02
 
 
@@ -45,7 +45,7 @@ class Trial:
 
     @property
     def log_ratio(self) -> float:
-        """Two runs of one turn meet the same machine, and the median leaves out the turns that were disturbed."""
+        """The median over the turns. The machine is equally busy in both runs of a turn, and outliers do not count."""
         return statistics.median(math.log(after / before) for before, after in zip(self.before, self.after))
 
 

@@ -65,7 +65,7 @@ def untagged(text: str, model: Model) -> str:
 
 
 def namesake(op: str, nodes: Iterable[Node]) -> Node | None:
-    """Return the node that best stands for an operator: the MatMul for a FusedMatMul, or else the weightiest."""
+    """Return the node that best stands for an operator: the MatMul for a FusedMatMul, or else by `importance`."""
     return min(nodes, key=lambda n: (-len(n.proto.op_type) * (n.proto.op_type in op), importance(n)), default=None)
 
 

@@ -12,7 +12,7 @@ from workbench.ort.profiling.kernels import Insertion
 
 @dataclass(frozen=True)
 class NodeTime:
-    """The time of a node of the loaded model. That of a fusion is charged to its weightiest node."""
+    """The time of a node of the loaded model. A fusion's time is charged to the node that best stands for it."""
 
     node: str
     op: str

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 
-from workbench.render.html.inline import faint, image, line
+from workbench.render.html.inline import GREEN, GREY, RED, faint, image, line
 from workbench.render.html.static import to_html
 from workbench.render.markup import Child, tag
 from workbench.render.pictures.patterns import SiteScenes, comparison_scenes
@@ -16,7 +16,7 @@ from workbench.session.explain.attempt import Attempt
 #: Each picture is a file of its own in the notebook, so only this many comparisons get one.
 _DRAWN = 60
 _HEIGHT = 560
-_SIGNS = {Outcome.YES: ("✓", "#1a7f37"), Outcome.NO: ("✕", "#c62834"), Outcome.BACK: ("↩", "#6e7781")}
+_SIGNS = {Outcome.YES: ("✓", GREEN), Outcome.NO: ("✕", RED), Outcome.BACK: ("↩", GREY)}
 
 
 def _picture(number: int, comparison: Comparison, scenes: SiteScenes) -> Child:

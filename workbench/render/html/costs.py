@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from workbench.compare.numerics.errors import ErrorSurvey
 from workbench.graph.model import Model
 from workbench.ort.profiling.costs import Costs, error_costs
-from workbench.render.html.depth_plot import depth_plot
+from workbench.render.html.depth_plot import depth_figure
 from workbench.render.html.inline import faint, fold, image, line, table
 from workbench.render.markup import Child, Markup, join, tag
 from workbench.render.pictures.heat import cost_scenes, cost_text
@@ -45,7 +45,7 @@ def cost_details(costs: Costs, make_table: MakeTable) -> Markup:
         make_table(("node", "operator", costs.measure.noun), rows)
         if rows
         else bool(costs.amounts) and line("No node that was measured has any."),
-        bool(survey.ranked) and line(image(depth_plot(survey), "Added and accumulated error by depth")),
+        bool(survey.ranked) and depth_figure(survey),
         (line(f"Not measured: {gap}") for gap in survey.gaps),
     )
 

@@ -5,12 +5,18 @@ from __future__ import annotations
 import math
 
 from workbench.compare.numerics.errors import ErrorSurvey
+from workbench.render.html.inline import image, line
 from workbench.render.markup import Child, Markup, palette, tag
 from workbench.words import clip
 
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 720, 260, 64, 704, 48, 222
 #: The scale spans at most this many powers of ten. Smaller errors are drawn on its floor.
 _DECADES = 7
+
+
+def depth_figure(survey: ErrorSurvey) -> Markup:
+    """Return the plot as an image on a line of its own."""
+    return line(image(depth_plot(survey), "Added and accumulated error by depth"))
 
 
 def depth_plot(survey: ErrorSurvey) -> Markup:

@@ -11,7 +11,8 @@ from collections.abc import Iterable, Sequence
 from workbench.check.verdict import Check, Verdict
 from workbench.render.markup import Child, Markup, join, tag
 
-_COLOURS = {Verdict.PASS: "#1a7f37", Verdict.FAIL: "#c62834", Verdict.UNCHECKED: "#6e7781"}
+GREEN, RED, GREY = "#1a7f37", "#c62834", "#6e7781"
+_COLOURS = {Verdict.PASS: GREEN, Verdict.FAIL: RED, Verdict.UNCHECKED: GREY}
 _LEFT = "text-align:left;vertical-align:top"
 
 
@@ -37,9 +38,12 @@ def beside(**pictures: str) -> Markup:
     return tag("div", (join(cell, " ") for cell in cells))
 
 
+def badge(word: str, colour: str) -> Markup:
+    return tag("b", word, style=f"background-color:{colour};color:#fff;border-radius:9px;padding:1px 8px")
+
+
 def badge_and_reason(check: Check) -> Markup:
-    style = f"background-color:{_COLOURS[check.verdict]};color:#fff;border-radius:9px;padding:1px 8px"
-    return join(tag("b", check.verdict, style=style), " ", check.reason)
+    return join(badge(check.verdict, _COLOURS[check.verdict]), " ", check.reason)
 
 
 def fold(head: Child, *body: Child, opened: bool = False) -> Markup:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from workbench.compare.numerics.errors import ErrorSurvey
 from workbench.compare.numerics.overflows import Overflow, OverflowSurvey
-from workbench.render.html.depth_plot import depth_plot
-from workbench.render.html.inline import faint, fold, image, line, table
+from workbench.render.html.depth_plot import depth_figure
+from workbench.render.html.inline import faint, fold, line, table
 from workbench.render.markup import Child, Markup, join, tag
 from workbench.render.text import numerics as wording
 
@@ -27,7 +27,7 @@ def error_section(survey: ErrorSurvey) -> Markup:
     return join(
         line(tag("b", wording.error_headline(survey))),
         bool(rows) and _table(wording.ERROR_COLUMNS, rows),
-        bool(rows) and is_deep and line(image(depth_plot(survey), "Added and accumulated error by depth")),
+        bool(rows) and is_deep and depth_figure(survey),
         map(line, wording.error_notes(survey)),
     )
 

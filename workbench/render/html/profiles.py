@@ -8,16 +8,12 @@ from workbench.ort.profiling.comparison import Speed
 from workbench.ort.profiling.profiler import Profile
 from workbench.ort.profiling.records import NodeTime, PassTime
 from workbench.render.html.costs import MakeTable, coloured_graph
-from workbench.render.html.inline import faint, fold, line, table
+from workbench.render.html.inline import GREEN, GREY, RED, badge, faint, fold, line, table
 from workbench.render.html.static import to_html
 from workbench.render.markup import Child, Markup, join, prose, tag
 from workbench.render.text import profiles as wording
 
-_COLOURS = {Speed.FASTER: "#1a7f37", Speed.SLOWER: "#c62834", Speed.SAME: "#6e7781"}
-
-
-def _badge(speed: Speed) -> Markup:
-    return tag("b", speed, style=f"background-color:{_COLOURS[speed]};color:#fff;border-radius:9px;padding:1px 8px")
+_COLOURS = {Speed.FASTER: GREEN, Speed.SLOWER: RED, Speed.SAME: GREY}
 
 
 def profile_tables(
@@ -30,7 +26,7 @@ def profile_tables(
 
     def pass_row(entry: PassTime) -> list[Child]:
         notes = (tag("div", faint(note)) for note in wording.pass_notes(entry))
-        return [*wording.pass_cells(entry)[:-1], _badge(entry.verdict), notes, action(entry)]
+        return [*wording.pass_cells(entry)[:-1], badge(entry.verdict, _COLOURS[entry.verdict]), notes, action(entry)]
 
     slowest = ([name(e), *wording.node_cells(profile, e)[1:]] for e in profile.nodes[: wording.LISTED_NODES])
     return join(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from workbench.render.html.inline import beside, faint, fold, line, table
+from workbench.render.html.inline import GREY, RED, badge, beside, faint, fold, line, table
 from workbench.render.html.static import to_html
 from workbench.render.markup import Child, Markup, tag
 from workbench.render.pictures.records import proposal_svgs
@@ -10,7 +10,7 @@ from workbench.render.text.refutations import headline, mishaps, remarks, value_
 from workbench.testing.search.refutation import Outcome, Refutation, graph_text
 
 #: "not refuted" is not green, since it is no pass.
-_COLOURS = {Outcome.REFUTED: "#c62834", Outcome.NOT_REFUTED: "#0b62d0", Outcome.NEVER_FIRED: "#6e7781"}
+_COLOURS = {Outcome.REFUTED: RED, Outcome.NOT_REFUTED: "#0b62d0", Outcome.NEVER_FIRED: GREY}
 
 
 def _source(text: str) -> Markup:
@@ -19,10 +19,8 @@ def _source(text: str) -> Markup:
 
 @to_html.register
 def _refutation(found: Refutation) -> str:
-    style = f"background-color:{_COLOURS[found.verdict]};color:#fff;border-radius:9px;padding:1px 8px"
-    parts: list[Child] = [
-        line(tag("b", found.pass_name), " ", tag("b", found.verdict, style=style), " ", headline(found))
-    ]
+    verdict = badge(found.verdict, _COLOURS[found.verdict])
+    parts: list[Child] = [line(tag("b", found.pass_name), " ", verdict, " ", headline(found))]
     if found.model is None or found.proposal is None:
         parts += [line(faint(text)) for text in remarks(found)]
     else:

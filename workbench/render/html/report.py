@@ -9,7 +9,6 @@ from workbench.ort.profiling.costs import Measure
 from workbench.ort.profiling.measuring import costs_of, known_costs
 from workbench.ort.profiling.profiler import known_profile
 from workbench.render.html.costs import cost_details
-from workbench.render.html.held_back import in_python
 from workbench.render.html.legend import change_legend, legend, scale_legend
 from workbench.render.html.plots import error_plot, node_plot, operator_table
 from workbench.render.html.profiles import profile_tables
@@ -21,6 +20,7 @@ from workbench.render.pictures.records import proposal_svgs, site_svg
 from workbench.render.pictures.scene import Mark
 from workbench.render.pictures.svg import to_svg
 from workbench.render.text.attempts import closing_lines, comparison_text
+from workbench.render.text.held_back import held_back_in_python
 from workbench.session.engine import Engine
 from workbench.session.explain.attempt import attempt_at
 from workbench.session.explain.explanation import Site
@@ -34,7 +34,7 @@ _LISTED = 200
 #: Finding near misses takes milliseconds per node. Above this many nodes, the report lists only the blocked sites that
 #: match a pattern in full.
 _SEARCHED = 5000
-#: Above that many nodes or this many bytes of weights, it shows time and error only if they were measured before.
+#: Above `_SEARCHED` nodes or this many bytes of weights, time and error are shown only if they were measured before.
 _MEASURED_BYTES = 500_000_000
 
 
@@ -99,7 +99,7 @@ def _attempt(engine: Engine, site: Site) -> Child:
 
 
 def _held_back(engine: Engine) -> Child:
-    rows = [(row.pass_name, prose(row.text)) for row in in_python(engine.explainer.held_back())]
+    rows = [(row.pass_name, prose(row.text)) for row in held_back_in_python(engine)]
     return bool(rows) and [tag("h4", "Held back"), grid((), rows)]
 
 

@@ -7,11 +7,11 @@ from functools import singledispatch
 
 from workbench.ort.profiling.measuring import known_costs
 from workbench.render.html.costs import costs_fold
-from workbench.render.html.held_back import in_python
-from workbench.render.html.inline import badge_and_reason, beside, faint, image, line, table
+from workbench.render.html.inline import RED, badge_and_reason, beside, faint, image, line, table
 from workbench.render.markup import Child, Markup, join, prose, tag
 from workbench.render.pictures.records import pattern_svg, proposal_svgs, site_svg
 from workbench.render.pictures.scene import Mark
+from workbench.render.text.held_back import held_back_in_python
 from workbench.render.text.records import short_source, to_text
 from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Pass
@@ -63,7 +63,7 @@ def _session(session: Session) -> str:
         pictures = proposal and [line("Next: ", _heading(proposal)), _pictures(proposal)]
         nodes = f": {session.nodes_before:,} → {session.node_count:,} nodes in {count(len(steps), 'step')}"
         constants = faint(f" Constants: {sizes(session.bytes_before, session.byte_count)}")
-        held = [] if proposal else in_python(engine_of(session).explainer.held_back())
+        held = [] if proposal else held_back_in_python(engine_of(session))
         measured = [costs_fold(costs) for costs in known_costs(engine_of(session)).values()]
     tally = Counter(
         (step.pass_name, step.outcome, step.check.verdict if step.decision is Decision.ACCEPT else "") for step in steps
@@ -111,7 +111,7 @@ def _explanation(explanation: Explanation) -> str:
             places = [site.place for site in sites if site.anchor]
             where = bool(places) and faint(" at ", some(places))
             body = [line(f"{count(len(sites), 'site')} blocked", where), _site_body(sites[0], drawn < _PICTURES)]
-            parts.append(tag("div", body, style="border-left:3px solid #c62834;padding-left:12px;margin:8px 0"))
+            parts.append(tag("div", body, style=f"border-left:3px solid {RED};padding-left:12px;margin:8px 0"))
             drawn += 1
         ready = [site for site in explanation.ready if site.pass_name == name]
         events = [*dict.fromkeys(event for site in ready for event in site.events), *explanation.events.get(name, ())]

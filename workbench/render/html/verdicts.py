@@ -113,9 +113,13 @@ def check_section(title: str, check: Check) -> Markup:
     )
 
 
+def last_forced_before(step: Step, steps: Sequence[Step]) -> Step | None:
+    return next((other for other in reversed(steps[: step.number - 1]) if other.forced), None)
+
+
 def baseline_of(step: Step, steps: Sequence[Step]) -> str:
     """Name the model that a step's model check compares with: the original, unless an earlier step was forced."""
-    forced = next((other for other in reversed(steps[: step.number - 1]) if other.forced), None)
+    forced = last_forced_before(step, steps)
     return f"the model after forced step {forced.number}" if forced else "the original"
 
 

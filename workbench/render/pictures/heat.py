@@ -21,7 +21,7 @@ _LEAST_DECADE = -2
 
 def amount_text(measure: Measure, amount: float) -> str:
     if measure is Measure.ERROR:
-        return numerics.share(amount)
+        return numerics.percent(amount)
     return duration(amount) if measure is Measure.TIME else size(round(amount))
 
 

@@ -24,7 +24,7 @@ def shows_errors(diff: Diff) -> bool:
     return bool(diff.regions) and (diff.check.verdict is not Verdict.PASS or changes_precision(diff.regions))
 
 
-def share(error: float | None) -> str:
+def percent(error: float | None) -> str:
     if error is None:
         return "not run"
     if math.isinf(error):
@@ -38,7 +38,7 @@ def error_row(entry: AddedError) -> tuple[str, ...]:
     notes = [f"{entry.factor:.3g} times the right result"] if entry.factor is not None else []
     if len(entry.nodes) > 1:
         notes.append(f"measured with {count(len(entry.nodes) - 1, 'other node')}")
-    return share(entry.error), share(entry.accumulated), entry.node, entry.op, "; ".join(notes)
+    return percent(entry.error), percent(entry.accumulated), entry.node, entry.op, "; ".join(notes)
 
 
 def error_headline(survey: ErrorSurvey) -> str:
@@ -46,7 +46,7 @@ def error_headline(survey: ErrorSurvey) -> str:
         return "Added error: not measured"
     if not (ranked := survey.ranked):
         return f"Added error: none in the {count(len(survey.measured), 'value')} measured, on {survey.feeds}"
-    median = share(statistics.median(entry.error for entry in ranked))
+    median = percent(statistics.median(entry.error for entry in ranked))
     typical = f" ({len(ranked):,} add some; median {median})" if len(ranked) > SHOWN else ""
     return f"Error that each node adds to the first model's values, on {survey.feeds}{typical}"
 

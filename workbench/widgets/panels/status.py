@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from workbench.check.verdict import Verdict
-from workbench.render.html.verdicts import pill
+from workbench.render.html.verdicts import last_forced_before, pill
 from workbench.render.markup import Child, Markup, join, tag
 from workbench.render.names import node_name
 from workbench.session.history import Decision, Step
@@ -26,8 +26,7 @@ def _comparison(view: View, step: Step) -> str:
         return check.reason
     if check.model is None or check.model.reason != check.reason:
         return f"against the nodes before, {check.reason}"
-    forced = next((other for other in reversed(view.engine.history.steps[: step.number - 1]) if other.forced), None)
-    if forced:
+    if forced := last_forced_before(step, view.engine.history.steps):
         return f"against forced step {forced.number}, not the original, {check.reason.partition(', compared with')[0]}"
     return f"against the original, {check.reason}"
 
