@@ -74,7 +74,7 @@ class _Flip:
 
 @dataclass(frozen=True)
 class Allowances:
-    """It holds no part of the graph, and so stays true for a snapshot."""
+    """What the comparer allows for in one program. It holds no part of the graph, so it stays true for a snapshot."""
 
     outputs: tuple[Output, ...]
     #: The nodes that may flip, by the name of their first output.

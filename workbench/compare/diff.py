@@ -147,7 +147,7 @@ def diff(
 
 
 def _qualified(check: Check, survey: OverflowSurvey) -> str:
-    """Return the check's reason, without the claim that an overflow takes away."""
+    """Return the check's reason. If a value overflows, add that the CPU's verdict does not show it."""
     if not survey.overflows or check.verdict is Verdict.FAIL:
         return check.reason
     names = some([repr(entry.value) for entry in survey.overflows], 1)

@@ -29,7 +29,7 @@ _NO_FIT = "no feed fits the inputs of both models"
 
 
 class OutputComparison:
-    """If feeds are given, only those are run on the whole models."""
+    """Runs both models and compares their results. If feeds are given, the whole models run only on those."""
 
     def __init__(self, first: Model, pairs: Correspondence, runtime: Runtime, given: Sequence[Feed]) -> None:
         self._first, self._second, self._pairs, self._runtime = first, pairs.second.model, pairs, runtime

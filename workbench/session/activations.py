@@ -54,10 +54,8 @@ def activations(engine: Engine, values: Sequence[Value]) -> list[Any]:
     found: dict[Value, Any] = {}
     if wanted:
         engine.require_open()
-        feed, program = (
-            samples(engine, "There are no activations")[0],
-            engine.runtime.programs.whole(engine.model, wanted),
-        )
+        feed = samples(engine, "There are no activations")[0]
+        program = engine.runtime.programs.whole(engine.model, wanted)
         try:
             found = dict(zip(wanted, engine.runtime.call(execute.run, program, feed)))
         except RunError as error:

@@ -72,10 +72,10 @@ class _Queue:
 class Agenda:
     """The pending sites of all passes, with one queue for each pass.
 
-    Some changes are costly to follow up: those at a wide node, those that very many sites have read, and that of the
-    allowance for growth, which every step may make. When one of them keeps recurring, it is postponed until the passes
-    that have fired so far are done, which keeps a run linear. That can only delay a proposal, since every proposal is
-    made again for the current graph before it is returned.
+    Three kinds of change are costly to follow up: one at a wide node, one that very many sites have read, and one to
+    the allowance for growth, which any step may use. When such a change keeps recurring, it is postponed until the
+    passes that have fired so far are done, which keeps a run linear. That can only delay a proposal, since every
+    proposal is made again for the current graph before it is returned.
     """
 
     def __init__(self, history: History, runtime: Runtime, passes: Sequence[Pass]) -> None:

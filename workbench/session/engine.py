@@ -203,13 +203,13 @@ class Engine:
         try:
             with self.lock:
                 self.require_open()
-                before, self._depth = self._position, self._depth + 1
+                before, self._depth = self.history.end, self._depth + 1
                 try:
                     yield
                 finally:
                     self._depth -= 1
                     if not self._depth:
-                        calls = [*self.observers, *(self.listeners if self._position != before else ())]
+                        calls = [*self.observers, *(self.listeners if self.history.end != before else ())]
                         if self.journal:
                             self.journal.write(self._journal_settings, self.waiting)
         finally:
@@ -222,11 +222,6 @@ class Engine:
         lists = {"passes": list(settings.passes), "unrelated_axes": list(settings.unrelated_axes)}
         own = {"definitions": dict(self._definitions.hashes)} if self._definitions.hashes else {}
         return {"options": self._options, "target": settings.target, "differs": bool(self._differences), **lists, **own}
-
-    @property
-    def _position(self) -> tuple[int, Proposal | None]:
-        steps = self.history.steps
-        return len(steps), steps[-1].proposal if steps else None
 
     @contextlib.contextmanager
     def deciding(self) -> Iterator[None]:

@@ -9,7 +9,6 @@ from workbench.errors import RuleError, WorkbenchError
 from workbench.graph.data import sizes
 from workbench.graph.data.facts import input_fact
 from workbench.graph.nodes import Node
-from workbench.graph.patch import Patch
 from workbench.passes import constant_inputs, input_shapes
 from workbench.passes.failing_branches import WithoutFailingBranches
 from workbench.passes.opset import raise_opset
@@ -17,7 +16,7 @@ from workbench.rules.findings import Proposal
 from workbench.rules.protocol import Pass, Target
 from workbench.rules.visit import Visitor
 from workbench.session.agenda import Agenda
-from workbench.session.explain.sites import nodes_near
+from workbench.session.explain.sites import nodes_near, retarget
 from workbench.session.history import Decision, Step
 from workbench.session.stepper import NOTHING_TO_CHECK, Stepper
 from workbench.session.trace.decisions import Recorded
@@ -68,16 +67,11 @@ class Follower:
         while True:
             each = next(self._round, None)
             if each is None:
-                if self._round_began == self._position:
+                if self._round_began == self._history.end:
                     return None
-                self._round, self._round_began = iter(self.missed), self._position
+                self._round, self._round_began = iter(self.missed), self._history.end
             elif proposal := self._make(each):
                 return proposal
-
-    @property
-    def _position(self) -> tuple[int, Proposal | None]:
-        steps = self._history.steps
-        return len(steps), steps[-1].proposal if steps else None
 
     def _forget_rolled_back(self) -> None:
         """A check that fails late undoes the steps after its own, so their decisions have to be made once more."""
@@ -96,7 +90,7 @@ class Follower:
     def _make(self, each: Recorded) -> Proposal | None:
         history, stepper = self._history, self._stepper
         if self._is_made_already(each):
-            self._note(each, *self._position)
+            self._note(each, *self._history.end)
             return None
         proposal = self._find(each)
         if proposal is None:
@@ -116,7 +110,7 @@ class Follower:
             decision = Decision.REJECT if each.decision is Decision.ACCEPT else each.decision
             joined = each.joined and bool(self._made) and self._made[-1][0].number == each.number - 1
             history.record(decision, proposal, False, NOTHING_TO_CHECK, joined)
-        self._note(each, *self._position)
+        self._note(each, *self._history.end)
         return None
 
     def _is_made_already(self, each: Recorded) -> bool:
@@ -130,7 +124,7 @@ class Follower:
 
     def _find(self, each: Recorded) -> Proposal | None:
         if each.decision is Decision.RETARGET:
-            return Proposal("target", None, (), Patch(), note="target onnxruntime")
+            return retarget().proposal
         stored = each.replacement and Visitor(each.replacement.draft, (), False, each.pass_name)
         owner = each.owner or stored or self._option(each) or self._passes.get(each.pass_name)
         for anchor in [None] if each.site is None else self._anchors(each):

@@ -98,6 +98,11 @@ class History:
         """The current steps, followed by those that can be redone."""
         return [*self.steps, *reversed(self.undone)]
 
+    @property
+    def end(self) -> tuple[int, Proposal | None]:
+        """The number of steps and the last one's proposal. A new step, an undo or a redo changes the pair."""
+        return len(self.steps), self.steps[-1].proposal if self.steps else None
+
     def step(self, number: int) -> Step:
         """Return the step of the timeline that has this number."""
         return self.steps[number - 1] if number <= len(self.steps) else self.undone[len(self.steps) - number]
@@ -127,7 +132,7 @@ class History:
 
     def record(self, decision: Decision, proposal: Proposal, applied: bool, check: Check, joined: bool = False) -> Step:
         """Carry out a decision."""
-        # The patch keeps this figure, which later steps inside a body that it creates would falsify.
+        # Cache the figure now. Later steps may change a body that this patch creates, and so would change the figure.
         _ = proposal.patch.bytes_change
         if applied:
             self.model.apply(proposal.patch)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from onnx import ModelProto
 
 from workbench import display, words
-from workbench.check.feeds.given import FeedSource, read_feeds
+from workbench.check.feeds.given import FeedSource, feed_files, read_feeds
 from workbench.check.verdict import Check
 from workbench.errors import WorkbenchError
 from workbench.graph.io.files import replacing
@@ -36,7 +36,6 @@ from workbench.session.explain.explanation import Explanation, Site
 from workbench.session.extract import Extract, Piece, extract, nodes_of
 from workbench.session.history import Decision, Step
 from workbench.session.run import Run, Stop
-from workbench.session.sources import feed_files
 from workbench.session.stepper import NOTHING_TO_CHECK, CheckMode
 from workbench.session.trace.decisions import EDIT, Recorded
 from workbench.session.trace.files import read_decisions

@@ -3,25 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-from workbench.check.feeds.given import FeedSource
 from workbench.errors import WorkbenchError
-from workbench.graph.io.files import expanded, target_of
+from workbench.graph.io.files import target_of
 from workbench.session.trace.format import is_journal
 
 #: Files that must stay as they are, each with what it is, such as "the source model".
 Sources = Mapping[Path, str]
-
-
-def feed_files(source: FeedSource | None) -> Iterator[Path]:
-    if isinstance(source, list | tuple):
-        for item in source:
-            yield from feed_files(item)
-    elif isinstance(source, str | os.PathLike):
-        path = expanded(source).resolve()
-        yield from [*path.glob("input_*.pb"), *path.glob("test_data_set_*/input_*.pb")] if path.is_dir() else [path]
 
 
 def _is_same(a: Path, b: Path) -> bool:

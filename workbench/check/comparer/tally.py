@@ -51,7 +51,10 @@ class _OutputTally:
 
 
 class Tally:
-    """`exhaustive` says that no input can be given other data, so that even a NaN is all that there is to see."""
+    """The rounds of one check so far.
+
+    `exhaustive` says that no input can be given other data. A result then counts even if it is NaN.
+    """
 
     def __init__(self, outputs: Sequence[Output], exhaustive: bool = False) -> None:
         self._outputs, self._exhaustive = [_OutputTally(output.name) for output in outputs], exhaustive

@@ -26,11 +26,27 @@ from workbench.worker.programs import fed_name
 
 _One: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 FeedSource: TypeAlias = _One | Sequence[_One]
+#: The names in a folder of ONNX test data.
+_DATA_SET, _INPUT_FILE = r"test_data_set_(\d+)", r"input_(\d+)\.pb"
 
 
 def read_feeds(source: FeedSource | None, model: Model) -> list[Feed]:
     """Read feeds from a dict, an .npz file, test_data_set folders, or a list of those. Inputs may be left out."""
     return [] if source is None else [_fitted(feed, model) for feed in _read(source, model)]
+
+
+def feed_files(source: FeedSource | None) -> Iterator[Path]:
+    """Yield the files that hold these feeds, which `read_feeds` must have accepted."""
+    if isinstance(source, list | tuple):
+        for item in source:
+            yield from feed_files(item)
+    elif isinstance(source, str | os.PathLike):
+        path = expanded(source).resolve()
+        if path.is_dir():
+            for folder in (path, *_numbered(path, _DATA_SET)):
+                yield from _numbered(folder, _INPUT_FILE)
+        else:
+            yield path
 
 
 def _read(source: FeedSource, model: Model) -> Iterator[Mapping[str, Any]]:
@@ -71,8 +87,8 @@ def _numbered(folder: Path, pattern: str) -> list[Path]:
 
 def _read_folder(folder: Path, model: Model) -> Iterator[Feed]:
     required = [value for value in model.main.inputs if value.initializer is None]
-    for subfolder in _numbered(folder, r"test_data_set_(\d+)") or [folder]:
-        files = _numbered(subfolder, r"input_(\d+)\.pb")
+    for subfolder in _numbered(folder, _DATA_SET) or [folder]:
+        files = _numbered(subfolder, _INPUT_FILE)
         if not files or len(files) > len(model.main.inputs):
             raise FeedError(f"{subfolder} has {len(files)} input_N.pb files, and the model has {len(required)} inputs.")
         inputs = required if len(files) <= len(required) else model.main.inputs

@@ -20,7 +20,8 @@ from workbench.graph.nodes import Node, Value
 
 #: No axis is made longer than this to get past a limit.
 LONGEST = 4100
-_BOUNDING = operators.COMPARISONS | {"Clip", "Max", "Min", "Shrink", "ThresholdedRelu"}
+#: Operators that compare their data with a bound.
+BOUNDING = operators.COMPARISONS | {"Clip", "Max", "Min", "Shrink", "ThresholdedRelu"}
 
 FactOf = Callable[[Value], Fact]
 _known: FactOf = attrgetter("raw_fact")
@@ -33,7 +34,7 @@ def thresholds(nodes: Iterable[Node], fact_of: FactOf = _known) -> list[float]:
 
 
 def _thresholds(node: Node, fact_of: FactOf) -> Iterator[object]:
-    if node.op in _BOUNDING:
+    if node.op in BOUNDING:
         yield from node.attributes.values()
         for tensor in (fact_of(value).tensor for value in node.operands):
             if tensor and tensor.size and tensor.element in NATIVE:
@@ -58,7 +59,7 @@ def tested_for_nan(nodes: Sequence[Node]) -> set[Value]:
 
 def size_limits(model: Model) -> list[SizeLimit]:
     """Return the numbers that the model compares a dynamic size with, or at which it cuts an axis."""
-    nodes = (node for op in (*_BOUNDING, "Slice", "Trilu") for node in model.by_op[op].values())
+    nodes = (node for op in (*BOUNDING, "Slice", "Trilu") for node in model.by_op[op].values())
     limits = (limit for node in nodes for limit in _size_limits(node))
     return [limit for limit in limits if 1 < limit.number < LONGEST and not isinstance(limit.size, int)]
 

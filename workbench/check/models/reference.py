@@ -36,7 +36,10 @@ class Questions:
 
 
 class Reference:
-    """`make_maker` gives the source of feeds for the model's inputs as they are when it is called."""
+    """The original model and its samples.
+
+    `make_maker` gives the source of feeds for the model's inputs as they are when it is called.
+    """
 
     def __init__(
         self,

@@ -46,7 +46,7 @@ def set_inputs(model: Model, names: Collection[str]) -> dict[str, Tensor]:
 
 
 class Snapshot:
-    """It does not read the graph again after it is created, except to learn what inputs have become constants."""
+    """A model at one moment. It reads the graph again only to learn which inputs have become constants."""
 
     def __init__(self, model: Model, programs: Programs, outputs: Sequence[Value] | None = None) -> None:
         outputs = model.main.outputs if outputs is None else outputs

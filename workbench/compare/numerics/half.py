@@ -122,7 +122,10 @@ class Arithmetic:
 
 
 class Search(Arithmetic):
-    """`unconverted` gives the float32 data from which a float16 constant was made, or None."""
+    """A run that finds the escapes, and follows what each does to later values.
+
+    `unconverted` gives the float32 data from which a float16 constant was made, or None.
+    """
 
     def __init__(self, runner: NodeRunner, feed: Data, unconverted: Callable[[Value], Array | None]) -> None:
         super().__init__(runner, feed)
@@ -212,7 +215,7 @@ class Search(Arithmetic):
                 self._store(value, data, node, [])
 
     def _rescue_divisor(self, node: Node, results: Data) -> bool:
-        """Return True if the node divides by a zero that is none in float32. The divisor is then widened."""
+        """Return True if the node divides by a number that is zero only in float16. The divisor is then widened."""
         divisor = node.operand(_DIVISORS[node.op]) if node.op in _DIVISORS else None
         if divisor is None or np.isfinite(results[node.output]).all():
             return False

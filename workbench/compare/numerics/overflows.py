@@ -127,8 +127,8 @@ def survey_overflows(subject: Subject, runtime: Runtime, tolerance: float | None
             value in run.data and not wrong_elements(want, run.narrow(value)).size for value, want in wanted.items()
         )
     return OverflowSurvey(
-        overflows=tuple(_overflow(group) for group in groups if not _is_meant(group)),
-        clamped=tuple(group[0].value.name for group in groups if _is_meant(group)),
+        overflows=tuple(_overflow(group) for group in groups if not _is_harmless(group)),
+        clamped=tuple(group[0].value.name for group in groups if _is_harmless(group)),
         large_sums=_labels(large_sums),
         keep_in_float32=_labels(kept),
         is_cured=is_cured,
@@ -172,10 +172,11 @@ def _inner_sum(node: Node, search: Search) -> float:
     return float(np.square(wide).sum(-1).max() if node.op in _STASHING else np.square(wide).max())
 
 
-def _is_meant(group: list[Escape]) -> bool:
+def _is_harmless(group: list[Escape]) -> bool:
+    """Return True for an underflow, a clamped constant or an absorbed infinity that made no value wrong."""
     absorbers = {node.proto.op_type for escape in group for node in escape.absorbers}
-    is_idle = group[0].is_underflow or group[0].stored is not None or (bool(absorbers) and absorbers <= _CLAMPS)
-    return is_idle and not any(escape.harm for escape in group)
+    is_excusable = group[0].is_underflow or group[0].stored is not None or (bool(absorbers) and absorbers <= _CLAMPS)
+    return is_excusable and not any(escape.harm for escape in group)
 
 
 def _overflow(group: list[Escape]) -> Overflow:

@@ -38,7 +38,7 @@ def is_random(node: Node) -> bool:
 
 
 class NodeRunner:
-    """Each result leaves onnxruntime in its declared type, so a float16 value is rounded and can overflow."""
+    """Runs single nodes. Each result comes back in its declared type, so float16 is rounded and can overflow."""
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
         self.model, self._runtime = model, runtime

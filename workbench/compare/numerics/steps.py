@@ -13,7 +13,10 @@ from workbench.worker.process import RunError
 
 
 class Steps:
-    """A weight's DequantizeLinear or Cast counts as part of the node that reads it, which is the one to blame."""
+    """The nodes that are measured.
+
+    A weight's DequantizeLinear or Cast counts as part of the node that reads it, which is the one to blame.
+    """
 
     def __init__(self, runner: NodeRunner, fed: Iterable[Value]) -> None:
         self._runner = runner

@@ -44,7 +44,7 @@ class Measurement:
 
 
 def walk(runs: Runs) -> Walk:
-    """Walk, and again if the result shows that some values were lined up wrongly."""
+    """Walk through the model, and do so again if the result shows that some values were lined up wrongly."""
     mistaken: set[tuple[Value, Value]] = set()
     lone: set[Value] = set()
     for _ in range(_WALKS):
@@ -58,7 +58,10 @@ def walk(runs: Runs) -> Walk:
 
 
 class Walk:
-    """`lone` has the values that are known to have no counterpart."""
+    """One walk and its measurements.
+
+    Earlier walks have shown that the pairs in `mistaken` are wrong, and that the values in `lone` have no counterpart.
+    """
 
     def __init__(self, runs: Runs, mistaken: Container[tuple[Value, Value]], lone: Container[Value]) -> None:
         self._lone = lone

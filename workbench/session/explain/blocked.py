@@ -1,4 +1,4 @@
-"""Finds the sites that a run has left blocked. It needs none of the searches of why-not, nor the check."""
+"""Finds the sites that a run has left blocked. It uses neither the slow searches of `explain` nor the check."""
 
 from __future__ import annotations
 

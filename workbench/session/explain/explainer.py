@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -149,9 +149,8 @@ class Explainer:
             raise WorkbenchError(f"A step has removed {name!r}. `explain(at=...)` says which, and `goto` goes back.")
         return attempt_at(self.agenda, owner, node)
 
-    def held_back(self, only: Collection[str] | None = None) -> Explanation:
-        """Return the sites that match but are blocked, or would match with frozen weights. It seeks no near misses."""
-        return blocked_sites(self.agenda, only)
+    def held_back(self) -> Explanation:
+        return blocked_sites(self.agenda)
 
     def _remedied(self, sites: Sequence[Site], progress: Callable[[str], None] = _quietly) -> list[Site]:
         search = RemedySearch(self.agenda, list(self.known_passes.values()), self._sample_shapes, progress)

@@ -1,4 +1,4 @@
-"""Sums up the sites that match but are blocked, by the options that would free them."""
+"""Sums up the sites that match but are blocked, by their cause and by what would free them."""
 
 from __future__ import annotations
 

@@ -98,7 +98,7 @@ class Options:
     def _fixing_sizes(self, finding: Finding) -> Iterator[Option]:
         about_sizes = any(blocker.kind in (Kind.SHAPE, Kind.NOT_CONSTANT, Kind.GUARD) for blocker in finding.blockers)
         if about_sizes and input_shapes.depends_on_sizes(finding.nodes):
-            # A batch of 1 leaves the model more of its inputs than fixing every size does.
+            # The batch axis is tried first, since fixing it alone leaves the other axes dynamic.
             values = (blocker.value for blocker in finding.blockers if blocker.kind is Kind.SHAPE and blocker.value)
             for name in dict.fromkeys(filter(None, map(input_shapes.batch_axis, values))):
                 text = f"fix the axis {name} to 1, after which the model refuses a larger batch"

@@ -129,7 +129,7 @@ def is_plain_match(finding: Finding) -> bool:
 
 
 def is_only_cluttered(finding: Finding) -> bool:
-    """Return True if no mismatch says that the nodes compute something else than the pattern."""
+    """Return True if no mismatch says that the nodes compute something other than the pattern."""
     return all(blocker.source or blocker.kind not in _TELLING for blocker in finding.blockers)
 
 

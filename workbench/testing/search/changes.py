@@ -13,13 +13,21 @@ import numpy as np
 
 from workbench.graph import operators
 from workbench.graph.data import sizes
-from workbench.graph.data.dtypes import numpy_type, type_name
-from workbench.rules.terms import formula
+from workbench.graph.data.dtypes import numpy_type
+from workbench.testing.search.descriptions import (
+    say_feeding,
+    say_line,
+    say_numbers,
+    say_readers,
+    say_shape,
+    say_slot,
+    say_type,
+)
 from workbench.testing.search.draws import ELEMENTS, OPSETS
 from workbench.testing.search.fitting import move_to_opset
 from workbench.testing.search.patterns import any_operator, is_variadic, new_line
 from workbench.testing.search.sketch import Leaf, Line, Misfit, Sketch
-from workbench.testing.search.slots import ALL, Computed, Draft, Slots, resized
+from workbench.testing.search.slots import ALL, Draft, Slots, resized
 
 Edit = Callable[[Draft], None]
 
@@ -72,40 +80,40 @@ def changes(sketch: Sketch) -> Iterator[Change]:
     data = [name for name in sketch.leaves if not sketch.is_setting(name)]
     for element in sorted({sketch.leaves[name].element for name in data}):
         names = [name for name in data if sketch.leaves[name].element == element]
-        yield Change(Topic.TYPES, names[0], partial(_other_type, names), partial(_say_type, names[0]), 2)
+        yield Change(Topic.TYPES, names[0], partial(_other_type, names), partial(say_type, names[0]), 2)
     for name, leaf in sketch.leaves.items():
         yield from _leaf_changes(name, leaf, name in data)
     for index, line in enumerate(sketch.lines):
         yield from _line_changes(sketch, index, line)
     if data:
-        yield Change(Topic.SHAPES, "", _one_size_throughout, partial(_say_shape, data[0]))
+        yield Change(Topic.SHAPES, "", _one_size_throughout, partial(say_shape, data[0]))
         yield Change(Topic.SHAPES, "all", make_sizes_equal, None, 0.7)
         yield Change(Topic.DYNAMIC, "", make_axes_dynamic, None, 0.7)
 
 
 def _leaf_changes(name: str, leaf: Leaf, is_data: bool) -> Iterator[Change]:
     if leaf.data is not None or is_data:
-        say = partial(_say_feeding, name) if leaf.is_fed and leaf.data is not None else None
+        say = partial(say_feeding, name) if leaf.is_fed and leaf.data is not None else None
         yield Change(Topic.FEEDING, name, partial(_other_feeding, name), say, 0.3)
     if not is_data:
         return
     if leaf.data is not None:
         yield Change(Topic.CONSTANTS, name, partial(_other_numbers, name), partial(say_numbers, name), 2)
     elif leaf.shape:
-        yield Change(Topic.DYNAMIC, name, partial(_other_dynamism, name), partial(_say_shape, name), 0.7)
-    yield Change(Topic.SHAPES, f"rank of {name}", partial(_other_rank, name), partial(_say_shape, name))
+        yield Change(Topic.DYNAMIC, name, partial(_other_dynamism, name), partial(say_shape, name), 0.7)
+    yield Change(Topic.SHAPES, f"rank of {name}", partial(_other_rank, name), partial(say_shape, name))
     for axis in range(len(leaf.shape)):
         weight = 1 if leaf.data is None else 0.4
         yield Change(
-            Topic.SHAPES, f"{name}[{axis}]", partial(_other_size, name, axis), partial(_say_shape, name), weight
+            Topic.SHAPES, f"{name}[{axis}]", partial(_other_size, name, axis), partial(say_shape, name), weight
         )
 
 
 def _line_changes(sketch: Sketch, index: int, line: Line) -> Iterator[Change]:
     name, spec = next(filter(None, line.outputs), ""), line.signature(sketch.opset)
-    say_line = partial(_say_line, name)
+    describe_line = partial(say_line, name)
     if sketch.readers(name):
-        yield Change(Topic.READERS, name, partial(_other_readers, name), partial(_say_readers, name))
+        yield Change(Topic.READERS, name, partial(_other_readers, name), partial(say_readers, name))
     if spec is None:
         return
     slots = [*spec.defaults, *(spec.inputs[1:] if not is_variadic(spec) else ())]
@@ -116,18 +124,18 @@ def _line_changes(sketch: Sketch, index: int, line: Line) -> Iterator[Change]:
         is_optional = slot in line.attributes or (place >= spec.schema.min_input and any(line.inputs[place:][:1]))
         omit = partial(_write, index, slot, None) if is_optional else None
         choose = partial(_write, index, slot) if isinstance(spec.defaults.get(slot), float) else None
-        say = partial(_say_slot, name, slot)
+        say = partial(say_slot, name, slot)
         yield Change(topic, f"{name}.{slot}", partial(_redraw, index, slot), say, 1.5, omit, choose)
     if slots[1:]:
-        yield Change(Topic.WIRING, f"{name}.{ALL}", partial(_redraw, index, ALL), say_line, 0.7)
+        yield Change(Topic.WIRING, f"{name}.{ALL}", partial(_redraw, index, ALL), describe_line, 0.7)
     if spec.schema.max_output > len(line.outputs):
-        yield Change(Topic.READERS, f"outputs of {name}", partial(_further_output, index), say_line)
-    yield Change(Topic.OPERATORS, name, partial(_other_operator, index), say_line)
+        yield Change(Topic.READERS, f"outputs of {name}", partial(_further_output, index), describe_line)
+    yield Change(Topic.OPERATORS, name, partial(_other_operator, index), describe_line)
     yield Change(Topic.OPERATORS, f"before {name}", partial(_insert_before, index), None, 0.5)
     if line.inputs:
-        yield Change(Topic.WIRING, name, partial(_rewire, index), say_line)
+        yield Change(Topic.WIRING, name, partial(_rewire, index), describe_line)
     if is_variadic(spec):
-        yield Change(Topic.WIRING, f"count of {name}", partial(_other_count, index), say_line, 2)
+        yield Change(Topic.WIRING, f"count of {name}", partial(_other_count, index), describe_line, 2)
 
 
 # Edits
@@ -345,65 +353,3 @@ def _other_count(index: int, draft: Draft) -> None:
     while len(line.inputs) < count:
         line.inputs.append(sketch.fresh_name("z"))
     sketch.prune()
-
-
-# Descriptions
-
-
-def _say_type(name: str, sketch: Sketch) -> str:
-    return f"{name} is {type_name(sketch.fact(name).element)}"
-
-
-def say_numbers(name: str, sketch: Sketch) -> str:
-    data = sketch.leaves[name].data if name in sketch.leaves else None
-    if data is None:
-        return f"{name} is no constant"
-    if data.size == 1 or (data.size and (data == data.flat[0]).all()):
-        return f"{name} = {formula(data.item(0))}" + " throughout" * (data.size > 1)
-    return f"{name} = {formula(data.ravel()[:8].tolist())}".replace("]", ", …]" if data.size > 8 else "]")
-
-
-def _say_feeding(name: str, sketch: Sketch) -> str:
-    leaf = sketch.leaves.get(name)
-    return f"callers may override {name}" if leaf and leaf.is_fed else f"{name} is a constant"
-
-
-def _say_shape(name: str, sketch: Sketch) -> str:
-    if (leaf := sketch.leaves.get(name)) is None:
-        return f"there is no {name}"
-    names = (*leaf.axes, *[""] * len(leaf.shape))
-    return f"{name} has shape [{', '.join(axis or str(size) for size, axis in zip(leaf.shape, names))}]"
-
-
-def _say_readers(name: str, sketch: Sketch) -> str:
-    count = len(sketch.readers(name))
-    if name in sketch.outputs:
-        return f"{name} is also an output"
-    return f"{name} has {count} readers" if count > 1 else f"{name} has one reader"
-
-
-def _say_line(name: str, sketch: Sketch) -> str:
-    if (line := sketch.producer(name)) is None:
-        return f"there is no {name}"
-    settings = ", ".join(f"{key} = {formula(value)}" for key, value in line.attributes.items())
-    return f"{', '.join(line.outputs)} = {line.op}{f' <{settings}> ' if settings else ''}({', '.join(line.inputs)})"
-
-
-def _say_slot(name: str, slot: str, sketch: Sketch) -> str:
-    line = sketch.producer(name)
-    if line is None or (spec := line.signature(sketch.opset)) is None:
-        return f"there is no {name}"
-    owner = line.op if [other.op for other in sketch.lines].count(line.op) == 1 else f"{line.op} that gives {name}"
-    slots = Slots(Draft(sketch, None), line, spec)  # type: ignore[arg-type]
-    index = spec.inputs.index(slot) if slot in spec.inputs else None
-    is_tensor = index is not None and not spec.sets_sizes(index) and slots.operand(index) in sketch.leaves
-    if index is not None and is_tensor and (index < spec.schema.min_input or sketch.fact(slots.operand(index)).shape):
-        return _say_shape(slots.operand(index), sketch)
-    try:
-        value = slots.written(slot)
-    except Computed:
-        return f"the {owner} gets its {slot} at run time"
-    if value is None and index is not None:
-        return f"the {owner} has no {slot}"
-    value = spec.defaults.get(slot) if value is None else value
-    return f"the {owner} has no {slot}" if value is None else f"the {owner} has {slot} = {formula(value)}"

@@ -11,7 +11,8 @@ import numpy as np
 from workbench.check.feeds.variations import SAMPLE
 from workbench.graph.data.dtypes import numpy_type
 from workbench.rules.terms import formula
-from workbench.testing.search.changes import Change, Topic, changes, say_numbers, set_numbers
+from workbench.testing.search.changes import Change, Topic, changes, set_numbers
+from workbench.testing.search.descriptions import say_numbers
 from workbench.testing.search.draws import OPSETS
 from workbench.testing.search.explorer import Case, Explorer
 from workbench.testing.search.fitting import move_to_opset

@@ -34,7 +34,7 @@ from workbench.testing.source_lines import line_in
 from workbench.worker.client import Runtime
 from workbench.worker.process import RunError
 
-#: Among thousands of graphs some are ill-conditioned, so a counterexample must exceed a region's tolerance this often.
+#: Among thousands of graphs some are ill-conditioned, so a counterexample must exceed this many region tolerances.
 _MARGIN = 10
 #: How often one kind of input is tried on one graph. The next graph is worth more than another draw.
 _REPEATS = 2

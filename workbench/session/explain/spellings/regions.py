@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.check import flow
+from workbench.check.feeds.limits import BOUNDING, LONGEST
 from workbench.check.regions.sides import Side, cut
 from workbench.graph import operators
 from workbench.graph.data import sizes
@@ -23,9 +24,8 @@ from workbench.graph.nodes import Graph, Node, Value
 MAX_NODES = 32
 #: A region that cannot run on a small part of its input is left out if that has more elements than this.
 _MAX_ELEMENTS = 2**21
-#: The longest axis, and the most inputs next to bounds, on which a fit is confirmed.
-_LONGEST, _MAX_NEAR = 4100, 6
-_BOUNDING = operators.COMPARISONS | {"Clip", "Max", "Min", "Shrink", "ThresholdedRelu"}
+#: The most inputs next to bounds on which a fit is confirmed.
+_MAX_NEAR = 6
 #: Operators that usually hold learned weights, where a formula ends.
 LAYERS = frozenset({"Attention", "Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN"})
 
@@ -147,7 +147,7 @@ class Region:
         They have other sizes, one past each integer that the nodes name, and values next to their bounds.
         """
         random, dtype = np.random.default_rng(1), self.x.dtype
-        named = [n for v in self.side.inputs for n in v.fact.content or () if isinstance(n, int) and 8 < n < _LONGEST]
+        named = [n for v in self.side.inputs for n in v.fact.content or () if isinstance(n, int) and 8 < n < LONGEST]
         is_open = [not isinstance(size, int) for size in self.x.shape or ()]
         is_open = [
             free and not any(_spans(v, axis) for v in self.tensors) for axis, free in enumerate(is_open, -len(is_open))
@@ -157,7 +157,7 @@ class Region:
             shapes.append((*self.shape[:axis], max(named) + 1, *self.shape[axis + 1 :]))
         data = [random.standard_normal(shape) for shape in dict.fromkeys(shapes) if math.prod(shape) <= _MAX_ELEMENTS]
         data.append(random.standard_normal(self.shape) * spread)
-        if any(node.op in _BOUNDING for node in self.nodes):
+        if any(node.op in BOUNDING for node in self.nodes):
             near = [n * factor for n in self.numbers if abs(n) < 3e4 for factor in (0.999, 1.001, -0.999, -1.001, 0.5)]
             size = math.prod(self.shape) or 1
             data += [np.resize(near[start:], self.shape) for start in range(0, len(near), size)][:_MAX_NEAR]
