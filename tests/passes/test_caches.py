@@ -6,6 +6,7 @@ import pytest
 import workbench as wb
 from tests import oracle
 from tests.passes.cases import formula, graph, optimised, table_tests
+from tests.session.test_follower import traced
 
 INPUTS = "(float[N,2,S,4] q, float[N,2,S,4] k, float[N,2,S,4] v, float[N,2,M,4] pk, float[N,2,M,4] pv)"
 GROWN = "keys = Concat<axis=2>(pk, k)  values = Concat<axis=-2>(pv, v)"
@@ -131,3 +132,14 @@ def test_a_fusion_that_refuses_larger_batches_is_a_remedy():
 def test_grouped_heads_stay_where_the_new_keys_are_not_those_of_the_queries():
     text = decoder(batch=1).replace("float[1,4,S,8] q", "float[1,4,1,8] q")
     assert "MultiHeadAttention" in oracle.ops(optimised(PASSES, text, 17, target="onnxruntime"))
+
+
+def test_another_session_follows_the_fixing_of_the_batch(tmp_path):
+    model, _ = graph(decoder(), 17)
+    options = {"target": "onnxruntime", "check": "off"}
+    with wb.Session(model, **options) as old, wb.Session(model, **options) as new:
+        old.run(progress=False)
+        old.apply_remedy(old.explain("group_query_attention").blocked[0])
+        old.run(progress=False)
+        assert new.follow(traced(old, tmp_path)) == []
+        assert "GroupQueryAttention" in oracle.ops(new.model)

@@ -136,8 +136,8 @@ def swish(x: Term, alpha: Scalar = 1.0) -> Rewrite:
     That is the operator's definition. It holds back below opset 24, and where an inner value is read from outside. With
     target="onnxruntime" it writes QuickGelu, which is the same function, at any opset.
 
-    On onnxruntime's CPU provider Swish takes 2.4 times as long as the nodes that it replaces. It is for runtimes and
-    compilers that have a kernel for it. For the CPU, skip the pass or choose that target.
+    On onnxruntime's CPU provider Swish takes 1.5 to 2.4 times as long as the nodes that it replaces. It is for runtimes
+    and compilers that have a kernel for it. For the CPU, skip the pass or choose that target.
     """
     return Rewrite(
         find=x * op.Sigmoid(alpha * x),

@@ -23,7 +23,7 @@ from workbench.session.trace.decisions import Recorded
 from workbench.session.trace.places import places_of
 
 #: The passes of the steps that an option or a remedy asks for.
-OPTION_STEPS = ("raise_opset", "freeze_initializer", "set_values", "pin_shapes")
+OPTION_STEPS = ("raise_opset", "freeze_initializer", "set_values", "pin_shapes", "pin_axis")
 
 
 def standing(decisions: Sequence[Recorded]) -> list[Recorded]:
@@ -192,6 +192,12 @@ class Follower:
                 fixed = {name: sizes.static(shape) for name, shape in declared.items() if name in current}
                 shapes = {name: shape for name, shape in fixed.items() if shape is not None}
                 return WithoutFailingBranches(input_shapes.pin_shapes(input_shapes.fitting(shapes, model)))
+            if each.pass_name == "pin_axis":
+                after = {info.name: info.type.tensor_type.shape.dim for info in header.graph.input}
+                for info in model.header.graph.input:
+                    for now, then in zip(info.type.tensor_type.shape.dim, after.get(info.name, ())):
+                        if now.dim_param and then.dim_value:
+                            return WithoutFailingBranches(input_shapes.pin_axis(now.dim_param, then.dim_value))
         except WorkbenchError:
             # This export's inputs do not fit, so the decision is reported as one that found no site.
             return None
