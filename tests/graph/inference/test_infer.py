@@ -49,3 +49,15 @@ def test_facts_hold_on_random_graphs():
     for seed in range(100):
         model, feeds, _ = random_model(random.Random(seed))
         assert [value for feed in feeds for value in wrong_facts(model, feed)] == [], seed
+
+
+def test_the_caches_of_two_branches_have_lengths_of_their_own():
+    def branch(past):
+        return f"""() => (float[?,?,?,?] kept) {{ y, kept, values = com.microsoft.GroupQueryAttention
+            <num_heads = 1, kv_num_heads = 1> (x, x, x, {past}, {past}, last, total) }}"""
+
+    model = load(f"""<ir_version: 10, opset_import: ["": 18, "com.microsoft": 1]>
+        g (bool c, float[1,1,8] x, float[1,1,P,8] p, float[1,1,Q,8] q, int32[1] last, int32[1] total)
+        => (float[?,?,?,?] z) {{ z = If <then_branch = a {branch("p")}, else_branch = b {branch("q")}> (c) }}""")
+    first, second = (body.outputs[0].shape for body in model.ordered()[0].bodies)
+    assert first[:2] == second[:2] == (1, 1) and first[2] != second[2]

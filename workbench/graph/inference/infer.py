@@ -60,12 +60,11 @@ def _inferred(node: Node, given: Sequence[Fact]) -> Sequence[Fact]:
             return facts
         if node.signature is None and node.op not in RULES:
             return [_type_alone(value) for value in node.outputs]
-        rule = RULES.get(node.op) if len(node.outputs) == 1 or node.op == "MaxPool" else None
+        rule = RULES.get(node.op) if len(node.outputs) == 1 else None
         fact = rule(node, given) if rule else None
         if fact is None:
             return _by_onnx(node, given)
-        # A MaxPool's indices have the shape of its result.
-        return [contents.followed(node, given, fact), *(Fact(TensorProto.INT64, fact.shape) for _ in node.outputs[1:])]
+        return [contents.followed(node, given, fact)]
     except (ArithmeticError, IndexError, TypeError, ValueError):
         # Such a node fails when it runs, if it ever does: it may stand in a branch that is never taken.
         return [_NOTHING] * len(node.outputs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from workbench.graph.data import sizes
 from workbench.graph.data.facts import Fact
 from workbench.graph.data.sizes import Dim, Shape
-from workbench.graph.inference.shapes.registry import Facts, outputs_rule
+from workbench.graph.inference.shapes.registry import Facts, outputs_rule, owner
 from workbench.graph.nodes import Node
 
 #: For each operator: its attributes for the query and key heads, and the position of the input `past_key`.
@@ -32,7 +32,7 @@ def _attention(node: Node, given: Facts) -> list[Fact] | None:
     # onnxruntime's own operators may be given a buffer that is longer than its contents, and then write into it.
     is_buffer = node.op.endswith("GroupQueryAttention") or (node.op != "Attention" and node.operand(8))
     if is_buffer or (node.operand(past) and not past_key):
-        length: Dim = sizes.unknown(node.output.name, 2)
+        length: Dim = sizes.unknown(owner(node.output), 2)
     else:
         length = k[2] + (past_key[2] if past_key else 0)
     caches = (Fact(fact.element, (*shape[:2], length, shape[3])) for fact, shape in zip(given[1:], (k, v)))

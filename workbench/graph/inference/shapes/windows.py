@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from onnx import TensorProto
 
 from workbench.graph.data import sizes
 from workbench.graph.data.facts import Fact
 from workbench.graph.data.sizes import Dim, Shape
-from workbench.graph.inference.shapes.registry import Facts, known_axes, numbers, shape_rule, shaped
+from workbench.graph.inference.shapes.registry import Facts, known_axes, numbers, outputs_rule, shape_rule, shaped
 from workbench.graph.nodes import Node
 
 
@@ -79,7 +80,7 @@ def may_overhang(pool: Node, shape: Shape | None, pads: Sequence[int] | None = N
     return any(window.may_overhang(size) for window, size in zip(_windows(pool, pads), spatial))
 
 
-@shape_rule("MaxPool", "AveragePool", "LpPool")
+@shape_rule("AveragePool", "LpPool")
 def _pool(node: Node, given: Facts) -> Fact | None:
     shape, written = given[0].shape, node.attributes
     if not shape:
@@ -92,6 +93,13 @@ def _pool(node: Node, given: Facts) -> Fact | None:
         known = not doubtful and not window.may_overhang(size)
         result.append(sizes.floor_quotient(size - window.span, window.stride) + 1 if known else None)
     return shaped(node, given[0].element, result)
+
+
+@outputs_rule("MaxPool")
+def _max_pool(node: Node, given: Facts) -> list[Fact] | None:
+    """The indices have the shape of the result."""
+    fact = _pool(node, given)
+    return None if fact is None else [fact, *(Fact(TensorProto.INT64, fact.shape) for _ in node.outputs[1:])]
 
 
 @shape_rule("Resize", "Upsample")
