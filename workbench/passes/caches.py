@@ -6,10 +6,8 @@ from typing import Any
 
 from onnx import TensorProto
 
-from workbench.errors import WorkbenchError
 from workbench.graph.data import sizes
 from workbench.graph.data.facts import show
-from workbench.graph.io.load import load
 from workbench.graph.nodes import Node, Value
 from workbench.passes.heads import has_no_cache, joined_heads, repeated, unrepeated_shape
 from workbench.passes.size_lists import sizes_of
@@ -20,10 +18,6 @@ from workbench.rules.rewrite import Rewrite, rule
 from workbench.rules.terms import ABSENT, Term, like, op, together
 
 _CONTRIBUTED = op["com.microsoft"]
-_WITHOUT_CAUSAL_MASK = """<ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]> probe () => (float[1,1,8] y)
-<float[1,1,8] x = {1, 1, 1, 1, 1, 1, 1, 1}, int32[1] last = {0}, int32[1] total = {1}> {
-    y, k, v = com.microsoft.GroupQueryAttention <num_heads = 1, kv_num_heads = 1, causal = 0> (x, x, x, , , last, total)
-}"""
 
 
 def has_no_cache_or_causal_mask(fused: Node) -> bool:
@@ -106,12 +100,7 @@ def takes_every_feed(k: Value, fused: Node) -> Blocker | bool:
 
 def runtime_takes_any_mask(fused: Node, context: Context) -> Blocker | bool:
     expected = "an onnxruntime whose GroupQueryAttention can leave the causal mask to its caller"
-    (probe,) = load(_WITHOUT_CAUSAL_MASK).ordered()
-    try:
-        context.runtime.evaluate([probe], [probe.output])
-    except WorkbenchError:
-        return Blocker(Kind.GUARD, fused, expected, "an older one")
-    return True
+    return context.runtime.groups_take_any_mask or Blocker(Kind.GUARD, fused, expected, "an older one")
 
 
 @rule

@@ -40,6 +40,10 @@ class Runtime(Protocol):
     def masked_row_gives_nan(self) -> bool:
         """Whether its Attention gives NaN, and not zeros, for a row that is -inf throughout."""
 
+    @property
+    def groups_take_any_mask(self) -> bool:
+        """Whether its GroupQueryAttention can leave the causal mask to its caller."""
+
     def evaluate(self, nodes: Sequence[Node], wanted: Sequence[Value]) -> list[Array]:
         """The values of a constant expression. Raises RunError with the cause where it cannot run."""
 

@@ -46,6 +46,10 @@ def _newest_opset() -> int:
 
 _WHOLLY_MASKED = """<ir_version: 11, opset_import: ["": 23]> masked () => (float[1,1,1,1] y)
 <float[1,1,1,1] one = {1}, float[1,1] mask = {-inf}> { y = Attention(one, one, one, mask) }"""
+_WITHOUT_CAUSAL_MASK = """<ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]> probe () => (float[1,1,8] y)
+<float[1,1,8] x = {1, 1, 1, 1, 1, 1, 1, 1}, int32[1] last = {0}, int32[1] total = {1}> {
+    y, k, v = com.microsoft.GroupQueryAttention <num_heads = 1, kv_num_heads = 1, causal = 0> (x, x, x, , , last, total)
+}"""
 
 
 class Runtime:
@@ -162,6 +166,16 @@ class Runtime:
             return bool(np.isnan(self.evaluate([node], [node.output])[0]).any())
         except WorkbenchError:
             return False
+
+    @cached_property
+    def groups_take_any_mask(self) -> bool:
+        """Whether its GroupQueryAttention can leave the causal mask to its caller, which older ones cannot."""
+        (node,) = load(_WITHOUT_CAUSAL_MASK).ordered()
+        try:
+            self.evaluate([node], [node.output])
+        except WorkbenchError:
+            return False
+        return True
 
     def evaluate(self, nodes: Sequence[Node], wanted: Sequence[Value]) -> list[Array]:
         """Compute a constant expression. What it reads must be constant, or have known elements."""

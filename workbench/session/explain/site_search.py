@@ -19,7 +19,7 @@ from workbench.session.agenda import Agenda
 from workbench.session.explain.sites import examine, nodes_near, with_rejection
 
 _TELLING = (Kind.OPERATOR, Kind.WIRING, Kind.CONSTANT, Kind.ATTRIBUTE)
-_MISMATCHES = (Kind.OPERATOR, Kind.WIRING, Kind.CONSTANT, Kind.ATTRIBUTE, Kind.DTYPE)
+_MISMATCHES = (*_TELLING, Kind.DTYPE)
 _MAX_DEPTH = 4
 
 
